@@ -1,0 +1,37 @@
+"""Tilewright: a tensor compiler that reads MLIR and runs it fast.
+
+Names load on first use, so that importing the package costs neither NumPy nor LLVM.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tilewright.compiler.program import Function, Program, compile
+    from tilewright.errors import Error
+    from tilewright.viewer import visualize_layouts
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Function", "Program", "compile", "visualize_layouts"]
+
+_HOMES = {
+    "Error": "errors",
+    "Function": "compiler.program",
+    "Program": "compiler.program",
+    "compile": "compiler.program",
+    "visualize_layouts": "viewer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("layout", "schedule"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

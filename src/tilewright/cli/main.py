@@ -1,0 +1,47 @@
+"""The `tilewright` command: finds a subcommand, and turns errors into exit status 1."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import click
+
+from tilewright import __version__
+from tilewright.errors import Error
+
+# Each is a module of this package with a click command named `command`, imported when asked for.
+_COMMANDS = ("run", "check", "bench", "opt", "schedule", "layout")
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Show an error as a diagnostic on standard error, and exit with status 1."""
+    try:
+        yield
+    except Error as error:
+        click.echo(error.diagnostic(), err=True)
+        raise SystemExit(1) from None
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"tilewright.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting_errors():
+            return super().invoke(ctx)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tilewright")
+def main() -> None:
+    """A tensor compiler that reads MLIR and runs it fast."""
