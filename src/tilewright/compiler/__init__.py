@@ -1,0 +1,1 @@
+"""`compile()`: the pipeline, the cache, and the programs that they give."""

@@ -1,0 +1,181 @@
+"""The public face of the compiler: `compile`, and the programs and functions that it gives."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.compiler.source import Source
+from tilewright.compiler.targets import Options, Target, open_target
+from tilewright.dialects import func
+from tilewright.errors import ArgumentError, Error
+from tilewright.ir import Operation, symbols
+from tilewright.ir.dtypes import Array
+from tilewright.runtime.arguments import Parameter
+from tilewright.runtime.executable import Executable, KernelTime
+
+
+def compile(
+    source: str | os.PathLike[str],
+    target: str = "cpu",
+    chip: str | None = None,
+    threads: int | None = None,
+    comm: object = None,
+) -> Program:
+    """Read and verify a program. Each function is compiled when it is first asked for.
+
+    `source` is a path, or MLIR text; a one-line string that ends in `.mlir` is a path. `target` is
+    "cpu" or "interpreter". `chip` is an LLVM CPU name, by default this machine's. `threads` is by
+    default the number of cores that this process may use. `comm` must be None.
+    """
+    if comm is not None:
+        raise ArgumentError("running across MPI ranks is not supported; pass comm=None")
+    return Program(Source.of(source), Options(target, chip, threads))
+
+
+class UnknownFunctionError(ArgumentError, KeyError):
+    """Also a KeyError, as a mapping must raise."""
+
+
+class Program(Mapping[str, "Function"]):
+    """The public functions of one module, by name. Made by `compile`."""
+
+    def __init__(self, source: Source, options: Options):
+        self._source = source
+        module = source.parse()
+        self._target: Target = open_target(source, module, options)
+        self._definitions = {
+            name: op for name, op in func.functions(module).items() if symbols.is_public(op)
+        }
+        self._functions: dict[str, Function] = {}
+        self._lock = threading.Lock()
+
+    def __getitem__(self, name: str) -> Function:
+        if function := self._functions.get(name):
+            return function
+        if name not in self._definitions:
+            known = ", ".join(self._definitions) or "none"
+            raise UnknownFunctionError(
+                f"{self._source.file} has no public function '{name}'; it has: {known}"
+            )
+        with self._lock:
+            if name not in self._functions:
+                self._functions[name] = Function(
+                    self._source, self._definitions[name], self._target
+                )
+        return self._functions[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._definitions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._definitions)
+
+    def __len__(self) -> int:
+        return len(self._definitions)
+
+    def __repr__(self) -> str:
+        return f"<tilewright.Program {self._source.file}: {', '.join(self)}>"
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+
+class Function:
+    """One compiled function. Any number of threads may call it at once."""
+
+    def __init__(self, source: Source, definition: Operation, target: Target):
+        self.name: str = definition.attributes["sym_name"]
+        self._source = source
+        self._definition = definition
+        try:
+            self._inputs, self._results = parameters(definition)
+            self._executable: Executable = target.executable(self.name)
+        except Error as error:
+            raise source.quoted(error) from None
+        self._memrefs = [i for i, input in enumerate(self._inputs) if input.is_memref]
+
+    def __call__(self, *arguments: Any, out: Any = None) -> Any:
+        """Gives one NumPy array, a tuple of several, or None.
+
+        `out` is an array to hold the result, or a tuple with an array or None for each result.
+        """
+        results = self._run(arguments, out, None)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _run(self, arguments: Sequence[Any], out: Any, times: list[KernelTime] | None) -> list[Any]:
+        try:
+            if len(arguments) != len(self._inputs):
+                raise ArgumentError(
+                    f"@{self.name} takes {len(self._inputs)} arguments, but got {len(arguments)}",
+                    self._definition.location.place,
+                )
+            arrays = [input.adapt(value) for input, value in zip(self._inputs, arguments)]
+            if out is None:
+                results = self._executable.run(arrays, None, times)
+            else:
+                results = self._run_into(arrays, out, times)
+            for i in self._memrefs:
+                self._inputs[i].write_back(arguments[i], arrays[i])
+            return results
+        except Error as error:
+            raise self._source.quoted(error) from None
+
+    def _run_into(self, arrays: list[Array], out: Any, times: list[KernelTime] | None) -> list[Any]:
+        given = list(out) if isinstance(out, tuple | list) else [out]
+        if len(given) != len(self._results):
+            raise ArgumentError(
+                f"@{self.name} has {len(self._results)} results, but `out` has {len(given)}",
+                self._definition.location.place,
+            )
+        buffers = [None if o is None else r.destination(o) for r, o in zip(self._results, given)]
+        busy, offered = list(arrays), list[Array | None]()
+        for buffer in buffers:
+            is_free = buffer is not None and not any(np.may_share_memory(buffer, a) for a in busy)
+            offered.append(buffer if is_free else None)
+            busy += [] if buffer is None else [buffer]
+        results = self._executable.run(arrays, offered, times)
+        for parameter, buffer, result in zip(self._results, buffers, results):
+            if buffer is not None and buffer.shape != result.shape:
+                raise parameter.error(
+                    f"has shape {list(result.shape)}, but its `out` has {list(buffer.shape)}"
+                )
+        for buffer, result in zip(buffers, results):
+            if buffer is not None and buffer is not result:
+                buffer[...] = result
+        return [
+            result if buffer is None else o if isinstance(o, np.ndarray) else buffer
+            for o, buffer, result in zip(given, buffers, results)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<tilewright.Function @{self.name}: {func.function_type(self._definition)}>"
+
+
+def parameters(definition: Operation) -> tuple[list[Parameter], list[Parameter]]:
+    """The arguments and the results of a function."""
+    name, place = definition.attributes["sym_name"], definition.location.place
+    inputs = [
+        Parameter.of(
+            f"argument {value.index} of @{name}", value.type, value.location.place or place
+        )
+        for value in definition.body.arguments
+    ]
+    types = func.function_type(definition).results
+    return inputs, [Parameter.of(f"result {i} of @{name}", t, place) for i, t in enumerate(types)]
+
+
+def definition_of(program: Program, name: str) -> Operation:
+    """For the commands: a public function's IR, without compiling it."""
+    return program._definitions[name]
+
+
+def profile(function: Function, arguments: Sequence[Any]) -> list[KernelTime]:
+    """For the commands: call `function` once, and say where the time went."""
+    times: list[KernelTime] = []
+    function._run(arguments, None, times)
+    return times

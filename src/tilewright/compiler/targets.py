@@ -1,0 +1,48 @@
+"""Choosing a target, and checking the options for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Protocol
+
+from tilewright.compiler.source import Source
+from tilewright.errors import ArgumentError
+from tilewright.ir import Operation
+from tilewright.runtime.executable import Executable
+
+TARGETS = ("cpu", "interpreter")
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "cpu"
+    chip: str | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.target not in TARGETS:
+            raise ArgumentError(f"unknown target {self.target!r}; choose {' or '.join(TARGETS)}")
+        if not isinstance(self.chip, str | None):
+            raise ArgumentError(f"chip must be the name of a CPU, not {self.chip!r}")
+        threads = 1 if self.threads is None else self.threads
+        if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+            raise ArgumentError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
+
+
+class Target(Protocol):
+    """Holds one module, and the state of its globals."""
+
+    def executable(self, function: str) -> Executable: ...
+
+
+def open_target(source: Source, module: Operation, options: Options) -> Target:
+    """Each target is imported only when it is asked for."""
+    if options.target == "interpreter":
+        from tilewright.interpreter import Interpreter
+
+        return Interpreter(module)
+    from tilewright.compiler.native import NativeTarget
+
+    return NativeTarget(source, module, options.chip, options.threads)

@@ -1,0 +1,1 @@
+"""The CPU target: its templates, its kernels and its launcher."""

@@ -1,0 +1,50 @@
+"""The ops: one module for each dialect, with its syntax, verifiers and structured views.
+
+Importing this package registers them all.
+"""
+
+from __future__ import annotations
+
+from tilewright.dialects import (  # noqa: F401
+    affine,
+    arith,
+    builtin,
+    cf,
+    check,
+    flow,
+    func,
+    linalg,
+    linalg_ext,
+    linalg_named,
+    math,
+    memref,
+    scf,
+    tensor,
+    tilewright,
+    util,
+    vector,
+)
+from tilewright.errors import Error
+from tilewright.ir import Operation, verify
+from tilewright.text.parser import Parser
+
+
+def parse(
+    text: str,
+    file: str = "<string>",
+    *,
+    first_line: int = 1,
+    any_dialect: bool = True,
+    any_op: bool = False,
+) -> Operation:
+    """The verified module that `text` holds.
+
+    `any_dialect` keeps types and attributes of unknown dialects as text, and `any_op` keeps
+    unknown ops too. `first_line` is where `text` starts, if it is only a part of its file.
+    """
+    try:
+        module = Parser(text, file, first_line, any_dialect, any_op).file_module()
+        verify(module)
+    except Error as error:
+        raise error.quoting(file, "\n" * (first_line - 1) + text) from None
+    return module

@@ -1,0 +1,69 @@
+"""IREE's check dialect. A check that fails is recorded, and the program goes on."""
+
+from __future__ import annotations
+
+from tilewright.dialects import common
+from tilewright.ir import Operation
+from tilewright.ir.types import F32, FloatType, element_of
+from tilewright.text import fields
+from tilewright.text.format import Syntax, define
+from tilewright.text.parser import OpState, Parser
+from tilewright.text.printer import Printer
+
+_TOLERANCES = {"atol": 1e-4, "rtol": 0.0}
+
+
+def tolerances(op: Operation) -> tuple[float, float]:
+    """The absolute and the relative tolerance of an `expect_almost_eq`."""
+    given = {name: op.attributes[name].value for name in _TOLERANCES if name in op.attributes}
+    return given.get("atol", _TOLERANCES["atol"]), given.get("rtol", _TOLERANCES["rtol"])
+
+
+def _parse_tolerances(p: Parser, state: OpState) -> None:
+    while p.accept(","):
+        if p.token not in _TOLERANCES:
+            raise p.expected("'atol' or 'rtol'")
+        name = p.advance()
+        state.attributes[name] = p.number(F32)
+
+
+def _print_tolerances(p: Printer, op: Operation) -> str:
+    given = (name for name in _TOLERANCES if name in op.attributes)
+    return "".join(f", {name} {fields.number(F32).print(p, op.attributes[name])}" for name in given)
+
+
+def _verify_comparison(op: Operation) -> None:
+    if "almost" in op.name and not isinstance(element_of(op["lhs"].type), FloatType):
+        raise op.error(f"compares floating-point tensors, but got '{op['lhs'].type}'")
+    if op.name.endswith("_const"):
+        common.require_types(op, "an operand", op.operands, [op.attributes["value"].type])
+        common.require_resource_size(op, op.attributes["value"])
+
+
+for _name, _kind in (("true", "int"), ("false", "int"), ("all_true", "tensor")):
+    define(
+        f"check.expect_{_name}",
+        "`(` $operand `)` attr-dict `:` type($operand)",
+        operands=f"operand:{_kind}",
+    )
+
+for _name in ("eq", "almost_eq"):
+    _near = {name: fields.number(F32).maybe() for name in _TOLERANCES if _name == "almost_eq"}
+    _rest = f"{'custom(tolerances)' if _near else ''} `)` attr-dict `:` type($lhs)"
+    _custom = {"tolerances": Syntax(_parse_tolerances, _print_tolerances, tuple(_TOLERANCES))}
+    define(
+        f"check.expect_{_name}",
+        f"`(` $lhs `,` $rhs {_rest}",
+        operands="lhs:shaped rhs=lhs",
+        attributes=_near,
+        custom=_custom,
+        verify=_verify_comparison,
+    )
+    define(
+        f"check.expect_{_name}_const",
+        f"`(` $lhs `,` $value {_rest}",
+        operands="lhs:tensor",
+        attributes={"value": fields.ELEMENTS, **_near},
+        custom=_custom,
+        verify=_verify_comparison,
+    )

@@ -1,0 +1,163 @@
+"""The func dialect. IREE's `util.func` shares its syntax, so the declarations are a function."""
+
+from __future__ import annotations
+
+from tilewright.dialects.common import define_yield, require_body, require_types
+from tilewright.ir import Operation, Trait, symbols
+from tilewright.ir.attributes import DictAttr
+from tilewright.ir.spelling import name_text
+from tilewright.ir.types import FunctionType, Type
+from tilewright.text import fields
+from tilewright.text.format import Syntax, define
+from tilewright.text.parser import DEFAULT_DIALECTS, Argument, OpState, Parser
+from tilewright.text.printer import Printer
+
+FUNCTIONS = ("func.func", "util.func")
+CALLS = ("func.call", "util.call")
+RETURNS = ("func.return", "util.return")
+
+_SIGNATURE = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+
+
+def function_type(function: Operation) -> FunctionType:
+    type: FunctionType = function.attributes["function_type"]
+    return type
+
+
+def is_declaration(function: Operation) -> bool:
+    return not function.regions[0].blocks
+
+
+def functions(module: Operation) -> dict[str, Operation]:
+    """The functions directly inside a module, by name."""
+    return {name: op for name, op in symbols.symbol_table(module).items() if op.name in FUNCTIONS}
+
+
+def callee(call: Operation) -> Operation:
+    function = symbols.lookup(call, call.attributes["callee"])
+    if function is None or function.name not in FUNCTIONS:
+        raise call.error(f"'{call.attributes['callee'].name}' does not reference a valid function")
+    return function
+
+
+def _parse_function(p: Parser, state: OpState) -> None:
+    if p.token in ("public", "private", "nested"):
+        state.attributes["sym_visibility"] = p.advance()
+    state.attributes["sym_name"] = p.symbol()
+    arguments: list[Argument] = []
+
+    def annotated() -> tuple[Type, DictAttr]:
+        return p.type(), DictAttr.of(p.dictionary() if p.token == "{" else {})
+
+    def parameter() -> tuple[Type, DictAttr]:
+        if p.kind != "value":
+            return annotated()
+        named = p.argument(Type())
+        p.expect(":")
+        type, attributes = annotated()
+        p.locations.trailing(named.location)
+        arguments.append(named._replace(type=type))
+        return type, attributes
+
+    inputs, results = p.enclosed("()", parameter), []
+    if p.accept("->"):
+        results = p.enclosed("()", annotated) if p.token == "(" else [(p.type(), DictAttr())]
+    if p.accept("attributes"):
+        state.attributes.update(p.dictionary())
+    state.attributes["function_type"] = FunctionType(
+        tuple(type for type, _ in inputs), tuple(type for type, _ in results)
+    )
+    for key, items in (("arg_attrs", inputs), ("res_attrs", results)):
+        if any(attributes.entries for _, attributes in items):
+            state.attributes[key] = tuple(attributes for _, attributes in items)
+    if p.token == "{":
+        start = p.start
+        state.regions["body"] = p.region(state.definition.name, arguments)
+        if not state.regions["body"].blocks:
+            raise p.error("expected non-empty function body", start)
+
+
+def _print_function(p: Printer, op: Operation) -> str:
+    def annotations(key: str, count: int) -> list[str]:
+        dictionaries = op.attributes.get(key) or [DictAttr()] * count
+        return [f" {p.attribute(d)}" if d.entries else "" for d in dictionaries]
+
+    type = function_type(op)
+    notes = annotations("arg_attrs", len(type.inputs))
+    if is_declaration(op):
+        inputs = [p.type(input) + note for input, note in zip(type.inputs, notes)]
+    else:
+        inputs = [p.argument(value, note) for value, note in zip(op.body.arguments, notes)]
+    text = f" {op.attributes['sym_visibility']}" if "sym_visibility" in op.attributes else ""
+    text += f" @{name_text(op.attributes['sym_name'])}({', '.join(inputs)})"
+    if any(notes := annotations("res_attrs", len(type.results))):
+        text += f" -> ({', '.join(p.type(r) + note for r, note in zip(type.results, notes))})"
+    elif type.results:
+        text += f" -> {p.result_types(type.results)}"
+    text += p.attribute_dict(op, _SIGNATURE, keyword=True)
+    return text if is_declaration(op) else f"{text} {p.region(op.regions[0], arguments=False)}"
+
+
+def _verify_function(op: Operation) -> None:
+    type = function_type(op)
+    for key, types in (("arg_attrs", type.inputs), ("res_attrs", type.results)):
+        if key in op.attributes and len(op.attributes[key]) != len(types):
+            raise op.error(f"expects '{key}' to have {len(types)} entries")
+    if is_declaration(op):
+        if symbols.is_public(op):
+            raise op.error("symbol declaration cannot have public visibility")
+        return
+    require_body(op, type.inputs)
+    for block in op.regions[0].blocks:
+        if (last := block.terminator).name not in RETURNS:
+            continue
+        name = op.attributes["sym_name"]
+        if len(last.operands) != len(type.results):
+            raise last.error(
+                f"has {len(last.operands)} operands, "
+                f"but enclosing function (@{name}) returns {len(type.results)}"
+            )
+        require_types(last, f"the results of @{name} to be", last.operands, type.results)
+
+
+def _verify_call(op: Operation) -> None:
+    type = function_type(callee(op))
+    require_types(op, "operands", op.operands, type.inputs)
+    require_types(op, "results", op.results, type.results)
+
+
+def define_functions(dialect: str) -> None:
+    annotations = {
+        "arg_attrs": fields.DICTIONARIES.maybe(),
+        "res_attrs": fields.DICTIONARIES.maybe(),
+        "no_inline": fields.UNIT,
+    }
+    define(
+        f"{dialect}.func",
+        "custom(function)",
+        attributes={
+            "sym_name": fields.STRING,
+            "sym_visibility": fields.STRING.maybe(),
+            "function_type": fields.TextField(
+                "function type", lambda v: isinstance(v, FunctionType)
+            ),
+            **annotations,
+        },
+        regions="body",
+        traits=Trait.ISOLATED | Trait.MANY_BLOCKS,
+        custom={"function": Syntax(_parse_function, _print_function)},
+        verify=_verify_function,
+    )
+    define(
+        f"{dialect}.call",
+        "$callee `(` $operands `)` attr-dict `:` functional-type($operands, $results)",
+        operands="operands*",
+        results="results*",
+        attributes={"callee": fields.SYMBOL, **annotations},
+        verify=_verify_call,
+    )
+    define_yield(f"{dialect}.return", f"{dialect}.func")
+
+
+define_functions("func")
+DEFAULT_DIALECTS["func.func"] = "func"

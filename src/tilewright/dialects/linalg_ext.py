@@ -1,0 +1,195 @@
+"""IREE's iree_linalg_ext dialect: attention."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilewright.affine import AffineMap
+from tilewright.dialects import common
+from tilewright.dialects.structured import PARALLEL, REDUCTION, VIEWS, Structured, verify_view
+from tilewright.ir import Operation, Trait, Value
+from tilewright.ir.types import F32, F64, I1, I8, FloatType, Type, element_of
+from tilewright.text import fields
+from tilewright.text.format import Syntax, define
+from tilewright.text.parser import OpState, Parser
+from tilewright.text.printer import Printer
+
+ATTENTION, ONLINE_ATTENTION = "iree_linalg_ext.attention", "iree_linalg_ext.online_attention"
+INDEX_OP = "iree_linalg_ext.index"
+
+_INPUTS = ("query", "key", "value", "scale", "mask")
+_OUTPUTS = {ATTENTION: ("output",), ONLINE_ATTENTION: ("output", "max", "sum")}
+
+
+@dataclass(frozen=True)
+class Attention:
+    """An attention op, with its operands by role and its loops sorted into five classes.
+
+    The score region works in base-2 units: it receives `q.k * scale * log2(e)`, and its result
+    goes to `exp2`. So is the maximum of `online_attention`. A float mask is in natural units.
+    """
+
+    op: Operation
+    operands: dict[
+        str, Value
+    ]  # query, key, value, scale, perhaps mask, output, perhaps max and sum
+    maps: dict[str, AffineMap]
+    batch: tuple[int, ...]
+    queries: tuple[int, ...]  # with the groups of grouped-query attention
+    head: tuple[int, ...]  # contracted between query and key
+    keys: tuple[int, ...]
+    values: tuple[int, ...]  # the size of one value
+
+    @property
+    def is_online(self) -> bool:
+        return "max" in self.operands
+
+    @property
+    def compute_type(self) -> FloatType:
+        """The type of scores, maxima and sums."""
+        elements = [
+            element_of(v.type) for r, v in self.operands.items() if r not in ("mask", "scale")
+        ]
+        return F64 if F64 in elements else F32
+
+    @property
+    def view(self) -> Structured:
+        names = {
+            **dict.fromkeys(self.batch, "batch size"),
+            **dict.fromkeys(self.queries, "query count"),
+            **dict.fromkeys(self.head, "head size"),
+            **dict.fromkeys(self.keys, "key count"),
+            **dict.fromkeys(self.values, "value size"),
+        }
+        loops = range(self.maps["query"].num_dims)
+        count = len(self.operands) - len(_OUTPUTS[self.op.name])
+        return Structured(
+            self.op,
+            self.op.operands[:count],
+            self.op.operands[count:],
+            tuple(self.maps.values()),
+            tuple(REDUCTION if loop in self.head + self.keys else PARALLEL for loop in loops),
+            self.op.body,
+            tuple(self.operands),
+            tuple(names.get(loop, "size") for loop in loops),
+        )
+
+
+def attention(op: Operation) -> Attention:
+    outputs = _OUTPUTS[op.name]
+    roles = (*_INPUTS[: len(op.operands) - len(outputs)], *outputs)
+    maps = dict(zip(roles, op.attributes["indexing_maps"]))
+    q, k, v, o = (maps[role].dims for role in ("query", "key", "value", "output"))
+    batch = (q & v) | (k & o) | (o - q - v)
+    head = (q & k) - batch
+    keys = k - batch - head
+    classes = (batch, q - batch - head, head, keys, v - batch - keys)
+    return Attention(op, dict(zip(roles, op.operands)), maps, *(tuple(sorted(c)) for c in classes))
+
+
+def _verify_operands(found: Attention) -> None:
+    op = found.op
+    for role, map in found.maps.items():
+        if map.positions is None:
+            raise op.error(f"the map of the {role} must be a projected permutation")
+        element = element_of(found.operands[role].type)
+        if not isinstance(element, FloatType) and not (role == "mask" and element in (I1, I8)):
+            raise op.error(f"the {role} cannot have elements of type {element}")
+
+
+def _verify_loops(found: Attention) -> None:
+    rows = {*found.batch, *found.queries}
+    expected = {"output": rows | set(found.values), "max": rows, "sum": rows}
+    for role, map in found.maps.items():
+        allowed = rows | set(found.keys) if role == "mask" else expected.get(role, map.dims)
+        if extra := map.dims - allowed:
+            raise found.op.error(f"the {role} must not vary with dimension d{min(extra)}")
+        if role in expected and (missing := allowed - map.dims):
+            raise found.op.error(f"the {role} must vary with dimension d{min(missing)}")
+
+
+def _verify_attention(op: Operation) -> None:
+    if len(op.attributes["indexing_maps"]) != len(op.operands):
+        raise op.error("should provide an indexing map for each operand")
+    if not op.regions[0].blocks:
+        raise op.error("expects a score region")
+    found = attention(op)
+    _verify_operands(found)
+    verify_view(found.view)
+    _verify_loops(found)
+    types: list[Type] = common.types_of(op.body.arguments)
+    if len(types) != 1 or not isinstance(types[0], FloatType):
+        raise op.error("expects a score region with one floating-point argument")
+    common.require_yield(op.body, types)
+
+
+def _parse_properties(p: Parser, state: OpState) -> None:
+    """`<indexing_maps = ...>` or `<{...}>`, as IREE has written it since 3.14."""
+    if p.token == "<" and p.text[p.end :][:80].lstrip().startswith("{"):
+        p.advance()
+        state.attributes.update(p.dictionary())
+        p.expect(">")
+    elif p.token == "<":
+        state.attributes.update(p.dictionary("<>"))
+
+
+def _operand_list(label: str, slots: tuple[str, ...], optional: int) -> Syntax:
+    """One `ins(...)` or `outs(...)` that fills several slots."""
+
+    def parse(p: Parser, state: OpState) -> None:
+        start = p.start
+        p.expect(label, "(")
+        uses = p.uses()
+        p.expect(":")
+        types = p.types()
+        p.expect(")")
+        if len(uses) != len(types) or not 0 <= len(slots) - len(uses) <= optional:
+            raise p.error(f"expected the operands {', '.join(slots)}, each with a type", start)
+        for slot, use, type in zip(slots, uses, types):
+            state.uses[slot], state.types[slot] = [use], [type]
+
+    def print(p: Printer, op: Operation) -> str:
+        return f" {label}({p.typed_values([value for slot in slots for value in op.group(slot)])})"
+
+    return Syntax(parse, print)
+
+
+for _name, _outputs in _OUTPUTS.items():
+    VIEWS[_name] = lambda op: attention(op).view
+    define(
+        _name,
+        "custom(properties) attr-dict custom(ins) custom(outs) $region (`->` type($results)^)?",
+        operands="query:shaped key:shaped value:shaped scale:float mask?:shaped "
+        + " ".join(f"{role}:shaped" for role in _outputs),
+        results="results*:tensor",
+        attributes={"indexing_maps": fields.MAPS, "decomposition_config": fields.ANY.maybe()},
+        regions="region",
+        traits=Trait.PURE_ON_TENSORS,
+        terminator="iree_linalg_ext.yield",
+        custom={
+            "properties": Syntax(_parse_properties, lambda p, op: ""),
+            "ins": _operand_list("ins", _INPUTS, optional=1),
+            "outs": _operand_list("outs", _outputs, optional=0),
+        },
+        verify=_verify_attention,
+    )
+
+common.define_yield("iree_linalg_ext.yield")
+
+
+def _verify_index(op: Operation) -> None:
+    assert op.parent is not None
+    found, loop = attention(op.parent), op.attributes["dim"].value
+    if loop not in found.batch + found.queries + found.keys:
+        raise op.error(f"names loop {loop}, but a score has only batch, query and key loops")
+
+
+define(
+    INDEX_OP,
+    "$dim attr-dict `:` type($result)",
+    results="result:index",
+    attributes={"dim": fields.I64},
+    traits=Trait.PURE,
+    parents=tuple(_OUTPUTS),
+    verify=_verify_index,
+)

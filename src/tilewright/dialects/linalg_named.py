@@ -1,0 +1,280 @@
+"""Linalg's named ops. Each is a table row that gives its loops and its body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from tilewright.affine import AffineMap, Dim, Expr
+from tilewright.dialects import linalg
+from tilewright.dialects.linalg import Loops
+from tilewright.dialects.structured import PARALLEL, REDUCTION
+from tilewright.errors import ParseError
+from tilewright.ir import Builder, Operation, Value
+from tilewright.ir.attributes import DenseElements, DialectAttr
+from tilewright.ir.definition import REGISTRY
+from tilewright.ir.types import (
+    F32,
+    I1,
+    I64,
+    INDEX,
+    FloatType,
+    IndexType,
+    IntegerType,
+    Type,
+    bit_width,
+)
+from tilewright.text import fields
+from tilewright.text.format import Syntax, define
+from tilewright.text.parser import OpState, Parser
+from tilewright.text.printer import Printer
+
+Body = Callable[[Builder, Sequence[Value], bool], Value]
+"""Gets one element of each operand, and whether integers are unsigned."""
+
+_UNSIGNED = DialectAttr("linalg.type_fn", "cast_unsigned")
+_CAST = {"cast": fields.enumeration("linalg.type_fn", ("cast_signed", "cast_unsigned")).maybe()}
+_MEMOIZED = "linalg.memoized_indexing_maps"  # mlir-opt's private cache, in its generic output
+
+
+def convert(b: Builder, value: Value, to: Type, unsigned: bool = False) -> Value:
+    """A scalar as another type of number."""
+    source, sign = value.type, "u" if unsigned else "s"
+    if source == to:
+        return value
+    if not all(isinstance(t, IntegerType | IndexType | FloatType) for t in (source, to)):
+        raise ParseError(f"cannot convert elements of type {source} to {to}")
+    widens = bit_width(source) < bit_width(to)
+    if isinstance(source, FloatType) and isinstance(to, FloatType):
+        if source.width == to.width:
+            return convert(b, convert(b, value, F32), to)
+        return b.value("arith.extf" if widens else "arith.truncf", [value], to)
+    if isinstance(source, FloatType) or isinstance(to, FloatType):
+        if INDEX in (source, to):
+            return convert(b, convert(b, value, I64, unsigned), to, unsigned)
+        name = f"arith.{sign}itofp" if isinstance(to, FloatType) else f"arith.fpto{sign}i"
+        return b.value(name, [value], to)
+    if INDEX in (source, to):
+        return b.value("arith.index_cast", [value], to)
+    return b.value(f"arith.ext{sign}i" if widens else "arith.trunci", [value], to)
+
+
+_BINARY = {  # on floats, on signed integers, on unsigned ones, and on i1
+    "add": ("arith.addf", "arith.addi", "arith.addi", "arith.ori"),
+    "sub": ("arith.subf", "arith.subi", "arith.subi", "arith.subi"),
+    "mul": ("arith.mulf", "arith.muli", "arith.muli", "arith.andi"),
+    "div": ("arith.divf", "arith.divsi", "arith.divui", "arith.divsi"),
+    "max": ("arith.maximumf", "arith.maxsi", "arith.maxui", "arith.maxsi"),
+    "min": ("arith.minimumf", "arith.minsi", "arith.minui", "arith.minsi"),
+    "powf": ("math.powf",) * 4,
+}
+
+
+def _binary(b: Builder, name: str, lhs: Value, rhs: Value, unsigned: bool = False) -> Value:
+    column = 0 if isinstance(lhs.type, FloatType) else 3 if lhs.type == I1 else 1 + unsigned
+    return b.value(_BINARY[name][column], [lhs, rhs], lhs.type)
+
+
+def _multiply_add(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    lhs, rhs = (convert(b, value, x[2].type, unsigned) for value in x[:2])
+    return _binary(b, "add", x[2], _binary(b, "mul", lhs, rhs))
+
+
+def _pooling(name: str) -> Body:
+    return lambda b, x, u: _binary(b, name, x[2], convert(b, x[0], x[2].type, u), u)
+
+
+def _of_two(name: str) -> Body:
+    return lambda b, x, unsigned: _binary(b, name, x[0], x[1], unsigned)
+
+
+def _of_one(name: str) -> Body:
+    return lambda b, x, _: b.value(name, [x[0]], x[0].type)
+
+
+def _copy(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    return convert(b, x[0], x[1].type, unsigned)
+
+
+def _define(
+    name: str,
+    inputs: int,
+    loops: Callable[[Operation], Loops],
+    body: Body,
+    attributes: dict[str, fields.TextField] | None = None,
+    maps: Syntax | None = None,
+) -> None:
+    def build(b: Builder, state: OpState) -> Sequence[Value]:
+        if len(state.uses.get("outputs", ())) != 1 or len(b.block.arguments) != inputs + 1:
+            raise ParseError(f"'linalg.{name}' op expects {inputs} inputs and one output")
+        unsigned = "unsigned" in name or state.attributes.get("cast") == _UNSIGNED
+        return [body(b, b.block.arguments, unsigned)]
+
+    def counted(op: Operation) -> Loops:
+        if (len(op.group("inputs")), len(op.group("outputs"))) != (inputs, 1):
+            raise op.error(f"expects {inputs} inputs and one output")
+        return loops(op)
+
+    hidden = Syntax(lambda p, state: None, lambda p, op: "", (_MEMOIZED,))
+    linalg.define_structured(
+        f"linalg.{name}",
+        "custom(maps) custom(hidden) attr-dict custom(ins) custom(outs) custom(results) custom(body)",
+        counted,
+        {"maps": maps or hidden, "hidden": hidden, "body": linalg.implicit_body(build)},
+        attributes=attributes,
+    )
+
+
+@cache
+def _loops_of(spec: str, strides: tuple[int, ...] = (), dilations: tuple[int, ...] = ()) -> Loops:
+    """From `loops: input, input, output`, where a letter is a loop.
+
+    Capitals are the loops of a window. `h+H` is output position h, by its stride, plus window
+    position H, by its dilation.
+    """
+    names, _, operands = spec.partition(": ")
+    sliding = [letter.lower() for letter in names if letter.isupper()]
+
+    def index(word: str) -> Expr:
+        if "+" not in word:
+            return Dim(names.index(word))
+        axis = sliding.index(word[0])
+        return index(word[0]) * strides[axis] + index(word[2]) * dilations[axis]
+
+    maps = [AffineMap(len(names), tuple(map(index, each.split()))) for each in operands.split(",")]
+    return maps, [PARALLEL if loop in maps[-1].dims else REDUCTION for loop in range(len(names))]
+
+
+def _fixed(spec: str) -> Callable[[Operation], Loops]:
+    return lambda _: _loops_of(spec)
+
+
+for _name, _spec in {
+    "dot": "k: k, k,",
+    "matvec": "mk: m k, k, m",
+    "vecmat": "nk: k, k n, n",
+    "batch_matvec": "bmk: b m k, b k, b m",
+    "batch_vecmat": "bnk: b k, b k n, b n",
+    "mmt4d": "mnkijl: m k i l, n k j l, m n i j",
+    "batch_mmt4d": "bmnkijl: b m k i l, b n k j l, b m n i j",
+}.items():
+    _define(_name, 2, _fixed(_spec), _multiply_add)
+
+
+def _define_matmul(name: str, spec: str | None) -> None:
+    """An op whose maps may be given. `linalg.contract` has no others."""
+
+    def default() -> tuple[AffineMap, ...] | None:
+        return tuple(_loops_of(spec)[0]) if spec else None
+
+    def loops(op: Operation) -> Loops:
+        maps = op.attributes.get("indexing_maps", default())
+        if not maps or any(map.positions is None for map in maps):
+            raise op.error("expects indexing maps that are projected permutations")
+        kept = maps[-1].dims
+        return maps, [PARALLEL if loop in kept else REDUCTION for loop in range(maps[0].num_dims)]
+
+    def parse(p: Parser, state: OpState) -> None:
+        if p.accept("indexing_maps"):
+            p.expect("=")
+            state.attributes["indexing_maps"] = p.attribute()
+
+    def print(p: Printer, op: Operation) -> str:
+        maps = op.attributes.get("indexing_maps", default())
+        return "" if maps == default() else f" indexing_maps = {p.attribute(maps)}"
+
+    attributes = {"indexing_maps": fields.MAPS.maybe(default()), **_CAST}
+    _define(name, 2, loops, _multiply_add, attributes, Syntax(parse, print, ("indexing_maps",)))
+
+
+_define_matmul("matmul", "mnk: m k, k n, m n")
+_define_matmul("batch_matmul", "bmnk: b m k, b k n, b m n")
+_define_matmul("batch_reduce_matmul", "bmnk: b m k, b k n, m n")
+_define_matmul("contract", None)
+
+
+def _define_retired(name: str, successor: str, spec: str) -> None:
+    """An op that LLVM 22 spells as another with explicit maps."""
+
+    def parse(p: Parser, state: OpState) -> None:
+        state.definition = REGISTRY[f"linalg.{successor}"]
+        state.attributes["indexing_maps"] = tuple(_loops_of(spec)[0])
+        state.definition.syntax.parse(p, state)
+
+    def refuse(op: Operation) -> None:
+        raise op.error(f"is read in its custom form only; write linalg.{successor} with its maps")
+
+    custom = {"all": Syntax(parse, lambda p, op: "")}
+    define(f"linalg.{name}", "custom(all)", custom=custom, verify=refuse)
+
+
+_define_retired("matmul_transpose_a", "matmul", "mnk: k m, k n, m n")
+_define_retired("matmul_transpose_b", "matmul", "mnk: m k, n k, m n")
+_define_retired("batch_matmul_transpose_a", "batch_matmul", "bmnk: b k m, b k n, b m n")
+_define_retired("batch_matmul_transpose_b", "batch_matmul", "bmnk: b m k, b n k, b m n")
+
+
+def _define_windowed(name: str, spec: str, body: Body) -> None:
+    rank = spec.count("+")
+
+    def steps(op: Operation, key: str) -> tuple[int, ...]:
+        return tuple(op.attributes[key].data.tolist()) if key in op.attributes else (1,) * rank
+
+    field = fields.TextField(
+        f"{rank} 64-bit integer elements",
+        lambda v: isinstance(v, DenseElements) and (v.type.shape, v.type.element) == ((rank,), I64),
+    ).maybe()
+
+    def loops(op: Operation) -> Loops:
+        return _loops_of(spec, steps(op, "strides"), steps(op, "dilations"))
+
+    _define(name, 2, loops, body, {"strides": field, "dilations": field})
+
+
+for _name, _spec in {
+    "conv_1d": "wW: w+W, W, w",
+    "conv_2d": "hwHW: h+H w+W, H W, h w",
+    "conv_3d": "dhwDHW: d+D h+H w+W, D H W, d h w",
+    "conv_1d_nwc_wcf": "nwfWc: n w+W c, W c f, n w f",
+    "conv_1d_ncw_fcw": "nfwcW: n c w+W, f c W, n f w",
+    "conv_2d_nhwc_hwcf": "nhwfHWc: n h+H w+W c, H W c f, n h w f",
+    "conv_2d_nhwc_fhwc": "nhwfHWc: n h+H w+W c, f H W c, n h w f",
+    "conv_2d_nchw_fchw": "nfhwcHW: n c h+H w+W, f c H W, n f h w",
+    "conv_2d_ngchw_gfchw": "ngfhwcHW: n g c h+H w+W, g f c H W, n g f h w",
+    "conv_3d_ndhwc_dhwcf": "ndhwfDHWc: n d+D h+H w+W c, D H W c f, n d h w f",
+    "conv_3d_ncdhw_fcdhw": "nfdhwcDHW: n c d+D h+H w+W, f c D H W, n f d h w",
+    "depthwise_conv_1d_nwc_wc": "nwcW: n w+W c, W c, n w c",
+    "depthwise_conv_2d_nhwc_hwc": "nhwcHW: n h+H w+W c, H W c, n h w c",
+    "depthwise_conv_2d_nhwc_hwcm": "nhwcmHW: n h+H w+W c, H W c m, n h w c m",
+    "depthwise_conv_2d_nchw_chw": "nhwcHW: n c h+H w+W, c H W, n c h w",
+}.items():
+    _define_windowed(_name, _spec, _multiply_add)
+
+for _layout, _spec, _kinds in (
+    ("nwc", "nwcW: n w+W c, W, n w c", "sum max min max_unsigned min_unsigned"),
+    ("ncw", "ncwW: n c w+W, W, n c w", "sum max"),
+    ("nhwc", "nhwcHW: n h+H w+W c, H W, n h w c", "sum max min max_unsigned min_unsigned"),
+    ("nchw", "nchwHW: n c h+H w+W, H W, n c h w", "sum max"),
+    ("ndhwc", "ndhwcDHW: n d+D h+H w+W c, D H W, n d h w c", "sum max min"),
+):
+    for _kind in _kinds.split():
+        _combine = _pooling("add" if _kind == "sum" else _kind[:3])
+        _define_windowed(f"pooling_{_layout}_{_kind}", _spec, _combine)
+
+_ELEMENTWISE: dict[str, tuple[int, Body]] = {
+    **{name: (2, _of_two(name)) for name in _BINARY},
+    **{
+        n: (1, _of_one(f"math.{n}"))
+        for n in ["ceil", "erf", "exp", "floor", "log", "round", "rsqrt", "sqrt", "tanh"]
+    },
+    "abs": (1, _of_one("math.absf")),
+    "negf": (1, _of_one("arith.negf")),
+    "div_unsigned": (2, _of_two("div")),
+    "square": (1, lambda b, x, _: _binary(b, "mul", x[0], x[0])),
+    "reciprocal": (1, lambda b, x, _: _binary(b, "div", b.constant(1, x[0].type), x[0])),
+    "select": (3, lambda b, x, _: b.value("arith.select", x[:3], x[1].type)),
+    "fill": (1, _copy),
+}
+for _name, (_inputs, _body) in _ELEMENTWISE.items():
+    _define(_name, _inputs, linalg.elementwise_loops, _body)
+_define("copy", 1, linalg.elementwise_loops, _copy, _CAST)

@@ -1,0 +1,61 @@
+"""Our own ops, which appear only between the passes of the compiler."""
+
+from __future__ import annotations
+
+from tilewright.dialects import common
+from tilewright.ir import Trait
+from tilewright.ir.types import INDEX
+from tilewright.text import fields
+from tilewright.text.format import define
+
+# Ends the call with an error at this op unless the condition holds. The values fill the `{}`s.
+define(
+    "tilewright.require",
+    "$condition `,` $message `(` $values `)` attr-dict",
+    operands="condition:i1 values*:index",
+    attributes={"message": fields.STRING},
+)
+
+# The code made for one source op. `work` counts its arithmetic operations, for reports.
+define(
+    "tilewright.kernel",
+    "$name `work` `(` $work `)` attr-dict-with-keyword $body",
+    operands="work:index",
+    attributes={"name": fields.STRING, "plan": fields.STRING.maybe()},
+    regions="body",
+    traits=Trait.RECURSIVE | Trait.NO_TERMINATOR,
+    verify=lambda op: common.require_body(op, []),
+)
+
+# Runs the body once for each task number, on at most `threads` threads, and waits for them all.
+# The body takes the task's number, and that of its thread, which is below `threads`.
+define(
+    "tilewright.parallel",
+    "$tasks `on` $threads attr-dict-with-keyword $body",
+    operands="tasks:index threads:index",
+    regions="body",
+    traits=Trait.RECURSIVE | Trait.NO_TERMINATOR,
+    verify=lambda op: common.require_body(op, [INDEX, INDEX]),
+)
+
+# Keeps the body a function of its own, so that a hot loop has all the registers to itself.
+define(
+    "tilewright.outline",
+    "attr-dict-with-keyword $body",
+    regions="body",
+    traits=Trait.RECURSIVE | Trait.NO_TERMINATOR,
+    verify=lambda op: common.require_body(op, []),
+)
+
+# How many threads the program may use.
+define(
+    "tilewright.threads", "attr-dict", results="result:index", traits=Trait.PURE, named="threads"
+)
+
+# Asks for an element to be brought into the cache. The indices may lie outside the buffer.
+define(
+    "tilewright.prefetch",
+    "$memref `[` $indices `]` attr-dict `:` type($memref)",
+    operands="memref:memref indices*:index",
+    verify=lambda op: common.require_indices(op, "memref"),
+)

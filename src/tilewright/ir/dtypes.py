@@ -1,0 +1,47 @@
+"""How each element type is held in a NumPy array, which is also how it lies in memory."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.errors import UnsupportedError
+from tilewright.ir.types import F32, F64, ComplexType, FloatType, IndexType, IntegerType, Type
+
+Array = NDArray[Any]
+
+
+@cache
+def dtype_of(element: Type) -> np.dtype[Any]:
+    """Signless integers are signed. Every element takes whole bytes, even an i1 or an i4.
+
+    An integer of a width that NumPy and ml_dtypes lack is extended to the next that they have.
+    """
+    match element:
+        case IndexType():
+            return np.dtype(np.int64)
+        case IntegerType(1):
+            return np.dtype(np.bool_)
+        case IntegerType(2 | 4 as width, sign):
+            return np.dtype(getattr(ml_dtypes, f"{'u' if sign == 'u' else ''}int{width}"))
+        case IntegerType(width, sign) if 0 < width <= 64:
+            size = next(size for size in (1, 2, 4, 8) if width <= 8 * size)
+            return np.dtype(f"{'u' if sign == 'u' else 'i'}{size}")
+        case FloatType(numpy_name=name):
+            return np.dtype(getattr(ml_dtypes, name, name))
+        case ComplexType(part) if part in (F32, F64):
+            return np.dtype(np.complex64 if part == F32 else np.complex128)
+    raise UnsupportedError(f"elements of type {element} are not supported")
+
+
+def byte_size(element: Type) -> int:
+    return dtype_of(element).itemsize
+
+
+def as_bits(array: Array) -> Array:
+    """The same memory, as unsigned integers."""
+    return array.view(f"u{array.dtype.itemsize}")

@@ -1,0 +1,126 @@
+"""Turning what a caller passes into arrays that fit a function's signature."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import ArgumentError, Place, UnsupportedError
+from tilewright.ir import types as t
+from tilewright.ir.attributes import IntegerAttr
+from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.runtime import dlpack
+from tilewright.text.dense import integer_range
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One argument or result of a function."""
+
+    label: str  # such as "argument 0 of @matmul"
+    type: t.Type
+    place: Place | None
+    dtype: np.dtype[Any]
+    shape: t.Shape
+    is_memref: bool
+
+    @staticmethod
+    def of(label: str, type: t.Type, place: Place | None) -> Parameter:
+        try:
+            if isinstance(type, t.UnrankedType):
+                raise UnsupportedError("its rank must be known")
+            dtype = dtype_of(t.element_of(type))
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{label} has type {type}: {error.message}", place) from None
+        return Parameter(
+            label, type, place, dtype, t.shape_of(type), isinstance(type, t.MemRefType)
+        )
+
+    def adapt(self, value: object) -> Array:
+        """`value` as a row-major array. It is copied only if it is not one already."""
+        array = value if type(value) is np.ndarray else self._as_array(value)
+        if array.dtype != self.dtype:
+            array = self._retyped(array)
+        self.require_shape(array.shape)
+        flags = array.flags
+        if self.is_memref and not flags.writeable:
+            return array.copy()
+        return array if flags.c_contiguous and flags.aligned else array.copy()
+
+    def destination(self, value: object) -> Array:
+        """The caller's own array that this result is to be written into."""
+        array = self._as_array(value) if hasattr(value, "__dlpack__") else None
+        if array is None or not array.flags.writeable:
+            raise self.error("must be given a writable array as its `out`")
+        if array.dtype != self.dtype:
+            raise self.error(f"has elements of {self.dtype}, but its `out` has {array.dtype}")
+        return array
+
+    def write_back(self, value: object, adapted: Array) -> None:
+        """Where a memref had to be copied, give the caller what the program stored in it."""
+        if adapted is value or not hasattr(value, "__dlpack__"):
+            return
+        original = self._as_array(value)
+        if np.may_share_memory(original, adapted):
+            return
+        stored = adapted.view(original.dtype.newbyteorder("="))
+        if original.flags.writeable:
+            original[...] = stored
+        elif stored.astype(original.dtype).tobytes() != original.tobytes():
+            raise self.error("is read-only, but the program stores to it")
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) == len(self.shape):
+            for size, wanted in zip(shape, self.shape):
+                if wanted is not None and size != wanted:
+                    break
+            else:
+                return
+        raise self.error(f"must be {self.type}, but got shape {list(shape)}")
+
+    def error(self, message: str) -> ArgumentError:
+        return ArgumentError(f"{self.label} {message}", self.place)
+
+    def _as_array(self, value: object) -> Array:
+        if isinstance(value, np.ma.MaskedArray):
+            raise self.error("is a masked array, whose mask would be lost; use .filled()")
+        if isinstance(value, np.ndarray):
+            return np.asarray(value)
+        if isinstance(value, np.generic) and value.dtype == self.dtype:
+            return np.array(value)
+        if isinstance(value, numbers.Number | np.generic) and not self.shape:
+            return self._scalar(value.item() if isinstance(value, np.generic) else value)
+        if hasattr(value, "__dlpack__"):
+            try:
+                return dlpack.to_numpy(value)
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                raise self.error(f"cannot be read through DLPack: {error}") from None
+        raise self.error(f"must be {self.type}, but got a {type(value).__name__}")
+
+    def _scalar(self, value: Any) -> Array:
+        element = t.element_of(self.type)
+        if isinstance(element, t.IntegerType | t.IndexType):
+            if not isinstance(value, int) or int(value) not in integer_range(element):
+                raise self.error(f"must be an integer that fits {element}, but got {value!r}")
+            return np.array(IntegerAttr.wrapping(value, element).value).astype(self.dtype)
+        try:
+            number = complex(value) if isinstance(element, t.ComplexType) else float(value)
+        except (OverflowError, TypeError, ValueError):
+            raise self.error(f"must be {self.type}, but got {value!r}") from None
+        with np.errstate(all="ignore"):
+            return np.array(number).astype(self.dtype)
+
+    def _retyped(self, array: Array) -> Array:
+        """Byte order may differ, and a signless integer may come unsigned. Nothing is rounded."""
+        found, element = array.dtype, t.element_of(self.type)
+        if not found.isnative:
+            array = array.astype(found.newbyteorder("="))
+        signless = isinstance(element, t.IntegerType) and not element.sign
+        if signless and array.dtype.name == f"u{self.dtype.name}":
+            return array.view(self.dtype)
+        if array.dtype != self.dtype:
+            raise self.error(f"must be {self.type} ({self.dtype}), but got elements of {found}")
+        return array

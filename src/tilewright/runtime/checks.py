@@ -1,0 +1,66 @@
+"""What the `check` ops mean. Every target hands their operands to this one judge."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.dialects.check import tolerances
+from tilewright.errors import Note, Place
+from tilewright.ir import Operation
+from tilewright.ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check op without its IR, so that compiled code can keep it in the cache."""
+
+    name: str
+    place: Place | None
+    atol: float = 0.0
+    rtol: float = 0.0
+
+    @staticmethod
+    def of(op: Operation) -> Check:
+        return Check(op.name, op.location.place, *(tolerances(op) if "almost" in op.name else ()))
+
+    def failure(self, operands: Sequence[Array]) -> Note | None:
+        """`operands` are the actual value and, for a comparison, the expected one."""
+        actual = operands[0]
+        if len(operands) == 2:
+            tolerance = (self.atol, self.rtol) if "almost" in self.name else None
+            fault = mismatch(actual, operands[1], tolerance)
+        else:
+            wanted = not self.name.endswith("false")
+            expected = "true" if wanted else "false"
+            fault = _first_fault(actual.astype(bool) != wanted, actual, np.array(expected))
+        return Note(f"{self.name} failed: {fault}", self.place) if fault else None
+
+
+def mismatch(actual: Array, expected: Array, tolerance: tuple[float, float] | None) -> str | None:
+    """How two arrays differ: in their bytes, or by more than an absolute and relative tolerance."""
+    if actual.shape != expected.shape:
+        return f"the shape is {list(actual.shape)}, expected {list(expected.shape)}"
+    if tolerance is None:
+        raw = f"V{actual.dtype.itemsize}"
+        return _first_fault(np.asarray(actual.view(raw) != expected.view(raw)), actual, expected)
+    with np.errstate(all="ignore"):
+        a, e = (x.astype(np.result_type(_plain(x), np.float64)) for x in (actual, expected))
+        near = np.isfinite(e) & (abs(a - e) <= tolerance[0] + tolerance[1] * abs(e))
+        return _first_fault(~(near | (a == e) | (np.isnan(a) & np.isnan(e))), actual, expected)
+
+
+def _plain(array: Array) -> type:
+    return complex if array.dtype.kind == "c" else float
+
+
+def _first_fault(wrong: Array, actual: Array, expected: Array) -> str | None:
+    if not wrong.any():
+        return None
+    index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+    values = f"got {actual[index]!s}, expected {np.broadcast_to(expected, wrong.shape)[index]!s}"
+    if not index:
+        return values
+    return f"at index {list(index)} {values} ({wrong.sum()} of {wrong.size} elements differ)"

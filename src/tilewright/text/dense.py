@@ -1,0 +1,149 @@
+"""The inside of `dense<...>`, handed to NumPy whole rather than read token by token."""
+
+from __future__ import annotations
+
+import binascii
+import math
+import re
+
+import numpy as np
+
+from tilewright.errors import ParseError
+from tilewright.ir import types as t
+from tilewright.ir.attributes import DenseElements, IntegerAttr
+from tilewright.ir.dtypes import Array, dtype_of
+
+LITERAL = re.compile(r'\s*"[^"\n]*"\s*|(?:[^<>/":%]++|//[^\n]*)*+')
+"""Matches up to the closing `>`."""
+
+_COMMENT = re.compile(r"//[^\n]*")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[](),"))
+_DECIMAL = r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?"
+_DECIMALS = re.compile(rf"{_DECIMAL}(?:,{_DECIMAL})*+")
+_SHORT_INTEGERS = re.compile(r"-?[0-9]{1,18}(?:,-?[0-9]{1,18})*+")
+_INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,40}|[0-9]{1,40})")
+_NO_BRACKETS = str.maketrans("[]()", "    ")
+_MAX_RANK = 64  # NumPy's
+
+
+def parse_dense(literal: str, type: t.ShapedType) -> DenseElements:
+    """Raises a ParseError without a place."""
+    shape = type.static_shape
+    if shape is None:
+        raise ParseError("elements literal type must have static shape")
+    dtype = dtype_of(type.element)
+    if len(shape) > _MAX_RANK or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise ParseError(f"a constant of type {type} is too large")
+    literal = literal.strip()
+    if literal.startswith('"'):
+        return DenseElements(type, _from_bytes(hex_bytes(literal), type.element, shape))
+    if "/" in literal:
+        literal = _COMMENT.sub("", literal).strip()
+    is_splat = bool(literal) and not literal.startswith("[")
+    _check_structure(literal, () if is_splat else shape, isinstance(type.element, t.ComplexType))
+    items = list(map(str.strip, literal.translate(_NO_BRACKETS).split(",")))
+    if not is_splat and 0 in shape:
+        if any(items):
+            raise ParseError(f"expected no elements for type {type}")
+        return DenseElements(type, np.zeros(shape, dtype))
+    if isinstance(type.element, t.ComplexType):
+        data = _numbers(items, type.element.element).view(dtype)
+    else:
+        data = _numbers(items, type.element)
+    return DenseElements(type, data.reshape(() if is_splat else shape))
+
+
+def hex_bytes(string: str) -> Array:
+    """The bytes of a quoted `"0x..."`."""
+    try:
+        if string.startswith('"0x'):
+            return np.frombuffer(binascii.unhexlify(string[3:-1]), np.uint8)
+    except ValueError:
+        pass
+    raise ParseError("expected string containing hex digits starting with `0x`")
+
+
+def _check_structure(literal: str, shape: tuple[int, ...], is_complex: bool) -> None:
+    """Compares the brackets and commas with those that the shape must have."""
+    found = literal.encode("utf-8", "replace").translate(None, _NOT_STRUCTURE)
+    if not literal and 0 in shape:
+        return
+    expected = b"(,)" if is_complex else b""
+    for size in reversed(shape):
+        if size * (len(expected) + 1) > len(found) + 1:
+            size = len(found) + 1  # already too long to match, and may be too long to build
+            expected = b""
+        expected = b"[" + b",".join([expected] * size) + b"]"
+    if found != expected:
+        raise ParseError(f"the shape of the elements literal does not match type {list(shape)}")
+
+
+def _from_bytes(data: Array, element: t.Type, shape: tuple[int, ...]) -> Array:
+    count, dtype = math.prod(shape), dtype_of(element)
+    size = -(-t.bit_width(element) // 8)
+    if element == t.I1 and data.size == -(-count // 8):
+        return np.unpackbits(data, count=count, bitorder="little").view(dtype).reshape(shape)
+    if data.size not in (size, size * count):
+        raise ParseError(f"elements hex data size is invalid for {count} elements of {element}")
+    shape = shape if data.size == size * count else ()
+    if isinstance(element, t.IntegerType) and element.width != 8 * dtype.itemsize:
+        wide = np.zeros((data.size // size, 8), np.uint8)
+        wide[:, :size] = data.reshape(-1, size)
+        return _narrow(wide.view(np.int64), element).reshape(shape)
+    return data.view(dtype).reshape(shape)
+
+
+def _narrow(values: Array, type: t.Type) -> Array:
+    """The low bits of 64-bit integers, in the dtype of `type`."""
+    spare = 64 - t.bit_width(type)
+    if isinstance(type, t.IntegerType) and type.sign == "u":
+        values = values.view(np.uint64)
+    narrow: Array = (values << spare >> spare).astype(dtype_of(type))
+    return narrow
+
+
+def integer_range(type: t.Type) -> range:
+    """The literals that a type takes. A signless one takes both readings, so `255 : i8` is -1."""
+    width = t.bit_width(type)
+    sign = type.sign if isinstance(type, t.IntegerType) else "s"
+    half = 1 << width >> 1
+    return range(0 if sign == "u" else -half, half if sign == "s" else 1 << width)
+
+
+def _numbers(items: list[str], type: t.Type) -> Array:
+    text = ",".join(items)
+    if isinstance(type, t.FloatType):
+        if _DECIMALS.fullmatch(text):
+            with np.errstate(all="ignore"):
+                return np.array(items, np.float64).astype(dtype_of(type))
+        return np.concatenate([_one_float(item, type) for item in items])
+    allowed = integer_range(type)
+    if _SHORT_INTEGERS.fullmatch(text):
+        values = np.array(items, np.int64)
+        if int(values.min()) in allowed and int(values.max()) in allowed:
+            return _narrow(values, type)
+    return _narrow(np.array([_one_integer(item, type, allowed) for item in items], np.int64), type)
+
+
+def _one_float(item: str, type: t.FloatType) -> Array:
+    dtype = dtype_of(type)
+    if _DECIMALS.fullmatch(item):
+        return _numbers([item], type)
+    if item.startswith("0x") and _INTEGER.fullmatch(item):
+        if int(item, 16) >> type.width:
+            raise ParseError("hexadecimal float constant out of range for type")
+        return np.array([int(item, 16)], f"u{dtype.itemsize}").view(dtype)
+    if _INTEGER.fullmatch(item):
+        raise ParseError(f"expected floating-point elements, but parsed integer: write {item}.0")
+    raise ParseError(f"expected a floating-point element, but found '{item[:40]}'")
+
+
+def _one_integer(item: str, type: t.Type, allowed: range) -> int:
+    if item in ("true", "false") and t.bit_width(type) == 1:
+        return int(item == "true")
+    if not _INTEGER.fullmatch(item):
+        raise ParseError(f"expected an element of type {type}, but found '{item[:40]}'")
+    value = int(item, 16 if "x" in item else 10)
+    if value not in allowed:
+        raise ParseError(f"integer constant {item} out of range for type {type}")
+    return IntegerAttr.wrapping(value, t.I64).value

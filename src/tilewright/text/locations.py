@@ -1,0 +1,98 @@
+"""Reading `loc(...)`, whose aliases are defined after their uses."""
+
+from __future__ import annotations
+
+from tilewright.errors import Place
+from tilewright.ir.location import DebugInfo, Location
+from tilewright.ir.spelling import Speller, quoted
+from tilewright.text.attribute_parser import AttributeParser
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def file_info(place: Place) -> DebugInfo:
+    return DebugInfo(f"{_literal(quoted(place.file))}:{place.line}:{place.column}", (), place)
+
+
+class LocationParser:
+    def __init__(self, parser: AttributeParser):
+        self.p = parser
+        self.aliases: dict[str, DebugInfo] = {}
+        self.deferred: list[tuple[Location, str, int]] = []
+
+    def define_alias(self, name: str) -> None:
+        """The `loc(...)` after `#name =`."""
+        self.p.expect("loc", "(")
+        self.aliases[name] = self._info()
+        self.p.expect(")")
+
+    def trailing(self, location: Location) -> None:
+        """An optional `loc(...)` after an op or an argument."""
+        p = self.p
+        if not p.accept("loc"):
+            return
+        p.expect("(")
+        if p.kind == "hash":
+            self.deferred.append((location, p.token, p.start))
+            p.advance()
+        else:
+            location.debug = self._info()
+        p.expect(")")
+
+    def resolve(self) -> None:
+        for location, name, start in self.deferred:
+            location.debug = self._alias(name, start)
+
+    def _alias(self, name: str, start: int) -> DebugInfo:
+        if name not in self.aliases:
+            raise self.p.error(f"location alias '{name}' was never defined", start)
+        return self.aliases[name]
+
+    def _info(self) -> DebugInfo:
+        p = self.p
+        if p.kind == "hash":
+            start = p.start
+            return self._alias(p.advance(), start)
+        if p.accept("unknown"):
+            return DebugInfo("unknown")
+        p.enter()
+        parts: list[DebugInfo] = []
+        if p.accept("callsite"):
+            p.expect("(")
+            parts.append(self._info())
+            p.expect("at")
+            parts.append(self._info())
+            p.expect(")")
+            form = "callsite({} at {})"
+        elif p.accept("fused"):
+            tags = p.enclosed("<>", p.attribute) if p.token == "<" else []
+            tag = "".join(f"<{_literal(Speller().attribute(tag))}>" for tag in tags)
+            parts = p.enclosed("[]", self._info)
+            form = f"fused{tag}[{', '.join('{}' for _ in parts)}]"
+        elif p.kind != "string":
+            raise p.expected("location instance")
+        else:
+            name = p.string()
+            form = _literal(quoted(name))
+            if p.accept(":"):
+                p.depth -= 1
+                return self._position(name, form)
+            if p.accept("("):
+                parts, form = [self._info()], form + "({})"
+                p.expect(")")
+        p.depth -= 1
+        return DebugInfo(form, tuple(parts), next((x.place for x in parts if x.place), None))
+
+    def _position(self, file: str, form: str) -> DebugInfo:
+        """`line:column`, perhaps followed by `to line:column` or `to :column`."""
+        p = self.p
+        line = p.integer()
+        column = p.integer() if p.accept(":") else 0
+        form += f":{line}:{column}"
+        if p.accept("to"):
+            last_line = "" if p.token == ":" else p.integer()
+            p.expect(":")
+            form += f" to {last_line}:{p.integer()}"
+        return DebugInfo(form, (), Place(file, line, column))

@@ -1,0 +1,1 @@
+"""Passes over the IR that do not depend on the target."""
