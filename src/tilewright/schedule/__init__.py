@@ -1,4 +1,10 @@
-"""Mapping loop nests onto accelerators. Pure mathematics: no IR and no LLVM."""
+"""Mapping loop nests onto accelerators. Pure mathematics: no IR and no LLVM.
+
+The targets import only the backtracking search; accelerators and ranking load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from tilewright.schedule.backtrack import NoScheduleError, scheduler, scheduler_backtrack
 from tilewright.schedule.checks import (
@@ -12,12 +18,18 @@ from tilewright.schedule.checks import (
 )
 from tilewright.schedule.patterns import Schedule, SchedulePattern, Template, TemplatePattern
 
+if TYPE_CHECKING:
+    from tilewright.schedule.accelerator_file import load_accelerator
+    from tilewright.schedule.ranking.search import rank_schedules
+    from tilewright.schedule.workload import Workload
+
 __all__ = [
     "NoScheduleError",
     "Schedule",
     "SchedulePattern",
     "Template",
     "TemplatePattern",
+    "Workload",
     "fits_in_memory",
     "is_contiguous",
     "is_input_stationary",
@@ -25,6 +37,24 @@ __all__ = [
     "is_output_channel_stationary",
     "is_pure_output_stationary",
     "is_weight_stationary",
+    "load_accelerator",
+    "rank_schedules",
     "scheduler",
     "scheduler_backtrack",
 ]
+
+_HOMES = {
+    "Workload": "workload",
+    "load_accelerator": "accelerator_file",
+    "rank_schedules": "ranking.search",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

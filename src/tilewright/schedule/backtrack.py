@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import TypeVar
 
 from tilewright.errors import ArgumentError, Error, Note
 from tilewright.schedule.checks import Check, check_name, is_hereditary, is_pure_output_stationary
 from tilewright.schedule.nest import positive
 from tilewright.schedule.patterns import Schedule, Template
+
+T = TypeVar("T")
 
 
 class NoScheduleError(Error):
@@ -19,9 +22,9 @@ class NoScheduleError(Error):
         return tuple(note.message for note in self.notes)
 
 
-def as_checks(checks: Iterable[Check]) -> tuple[Check, ...]:
-    given = tuple(checks) if isinstance(checks, Iterable) else None
-    if given is None or not all(map(callable, given)):
+def as_checks(checks: Iterable[T], *, or_names: bool = False) -> tuple[T, ...]:
+    given = tuple(checks) if isinstance(checks, Iterable) and not isinstance(checks, str) else None
+    if given is None or not all(callable(c) or (or_names and isinstance(c, str)) for c in given):
         raise ArgumentError(
             f"checks are a sequence of functions of (template, schedule), not {checks!r}"
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, repeat
 from math import ceil
 
 from tilewright.errors import ArgumentError
@@ -15,6 +16,7 @@ from tilewright.schedule.access import Rows
 from tilewright.schedule.footprint import fills, footprint
 from tilewright.schedule.nest import Loop, Nest
 from tilewright.schedule.patterns import Schedule, Template
+from tilewright.schedule.tiles import box_size
 
 Check = Callable[[Template, Schedule], object]
 
@@ -137,26 +139,29 @@ def fits_in_memory(
 ) -> bool:
     """Whether the operands' tiles take at most `capacity` bytes together.
 
-    A tile is what the template's loops and the `outer_loops` loops around them touch; None means
-    all loops. A tile with a run-time bound does not fit. A size of 0 leaves an operand out.
+    A tile is the box around what the template's loops and the `outer_loops` loops around them
+    touch; None means all loops. A tile with a run-time bound does not fit. An element size of 0
+    leaves an operand out.
     """
     _check_sizes(schedule, element_sizes, allow_zero=True)
     nest = schedule._nest
     if outer_loops is not None:
         nest = nest.inner(template.num_dims + outer_loops)
-    loops = list(nest.loops)
-    for back, limit in enumerate(template.bounds[::-1][: len(loops)], 1):
-        piece = loops[-back]  # a search asks before it tiles the newest loop
-        if limit is not None:
-            loops[-back] = Loop(piece.origin, piece.step, min(limit, piece.bound or limit))
+    tile = [1] * len(nest.extents)
+    endless = []
+    limits = chain(reversed(template.bounds), repeat(None))
+    for loop, limit in zip(reversed(nest.loops), limits):
+        # A search asks before it tiles the newest loop, so the template's bound counts too.
+        trips = min(filter(None, (loop.bound, limit)), default=None)
+        if loop.origin is not None and trips is None:
+            endless.append(loop.origin)
+        elif loop.origin is not None and trips is not None:
+            tile[loop.origin] += loop.step * (trips - 1)
+    tile = [min(size, extent or size) for size, extent in zip(tile, nest.extents)]
     held = [(access, size) for access, size in zip(schedule._accesses, element_sizes) if size]
-    unknown = [p.origin for p in loops if p.bound is None and p.origin is not None]
-    if any(access.uses(origin) for origin in unknown for access, _ in held):
+    if any(access.uses(origin) for origin in endless for access, _ in held):
         return False
-    loops = [piece for piece in loops if piece.bound is not None]
-    reach = max((piece.step * (piece.bound or 1) for piece in loops), default=1)
-    tile = Nest(tuple(loops), tuple(extent or reach for extent in nest.extents))
-    return sum(ceil(footprint(access.rows, tile) * size) for access, size in held) <= capacity
+    return sum(ceil(box_size(access.rows, tile) * size) for access, size in held) <= capacity
 
 
 def _check_sizes(schedule: Schedule, sizes: Sequence[float], allow_zero: bool = False) -> None:
@@ -184,9 +189,17 @@ def is_hereditary(check: Check) -> bool:
     Then a loop that fails it at one depth fails it at each depth further out.
     """
     return unbound(check) in (
-        is_stationary,
         is_pure_output_stationary,
         is_input_stationary,
         is_weight_stationary,
         is_memory_flexible_enough,
     )
+
+
+def stationary_operand(check: Check, count: int) -> int | None:
+    """Which of `count` operands a check keeps stationary, if it is one of ours that does."""
+    usual = {is_pure_output_stationary: -1, is_input_stationary: 0, is_weight_stationary: 1}
+    operand = next((index for known, index in usual.items() if known is unbound(check)), None)
+    if operand is not None and isinstance(check, partial):
+        operand = check.keywords.get("operand", operand)
+    return operand % count if operand is not None and -count <= operand < count else None

@@ -1,0 +1,59 @@
+"""An op as the ranked search sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tilewright.errors import ArgumentError
+from tilewright.schedule.accelerator import element_bits
+from tilewright.schedule.nest import positive
+from tilewright.schedule.patterns import Schedule
+
+DEFAULT_SIZE = 1024
+
+
+class Workload:
+    """A loop nest with what its cost depends on.
+
+    `element_types` has an MLIR type name for each operand; by default they are the instruction's.
+    `sizes` gives, by loop name, the sizes at which to cost run-time bounds. `computes` is
+    "multiply-add" or a few words for another body; None passes for any. `reads_output` says
+    whether the output's first values are loaded.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        *,
+        element_types: Sequence[str] | None = None,
+        loop_names: Sequence[str] | None = None,
+        sizes: Mapping[str, int] | None = None,
+        computes: str | None = None,
+        reads_output: bool = True,
+    ):
+        if not isinstance(schedule, Schedule):
+            raise ArgumentError(f"expected a Schedule, not {type(schedule).__name__}")
+        count = len(schedule.extents)
+        self.schedule = schedule
+        self.element_types = None if element_types is None else tuple(element_types)
+        self.loop_names = tuple(loop_names or (f"d{i}" for i in range(count)))
+        self.computes = computes
+        self.reads_output = reads_output
+        if len(self.loop_names) != count or len(set(self.loop_names)) != count:
+            raise ArgumentError(f"loop_names needs {count} different names, not {self.loop_names}")
+        if self.element_types is not None:
+            if len(self.element_types) != len(schedule):
+                raise ArgumentError(f"element_types needs one for each of {len(schedule)} operands")
+            for name in self.element_types:
+                element_bits(name)
+        given = dict(sizes or {})
+        self.sizes = tuple(
+            extent or positive(given.pop(name, DEFAULT_SIZE), f"the size of {name}")
+            for name, extent in zip(self.loop_names, schedule.extents)
+        )
+        if given:
+            raise ArgumentError(f"there is no loop {next(iter(given))!r} with a run-time bound")
+
+    @property
+    def extents(self) -> tuple[int | None, ...]:
+        return self.schedule.extents
