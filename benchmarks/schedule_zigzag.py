@@ -9,6 +9,7 @@ turn, and our caches are emptied before each layer.
 """
 
 import argparse
+import gc
 import json
 import logging
 import sys
@@ -108,6 +109,11 @@ energy = {DRAM_PJ}
 """
 
 
+def start_clock():
+    gc.collect()  # or one tool pays for collecting the other's garbage
+    return time.perf_counter()
+
+
 def empty_our_caches():
     for name, module in list(sys.modules.items()):
         if name.startswith("tilewright."):
@@ -120,7 +126,7 @@ def ours(layer, folder):
     path = folder / "ours.toml"
     path.write_text(OUR_ACCELERATOR)
     empty_our_caches()
-    start = time.perf_counter()
+    start = start_clock()
     bounds = (layer.side, layer.side, layer.filters, layer.kernel, layer.kernel, layer.channels)
     image = f"{layer.stride} * y + r, {layer.stride} * x + s, c"
     schedule = Schedule(
@@ -220,7 +226,7 @@ def zigzag(layer, folder, spatial_mappings):
     paths = {name: folder / f"{name}.yaml" for name in inputs}
     for name, value in inputs.items():
         paths[name].write_text(json.dumps(value))  # JSON is YAML
-    start = time.perf_counter()
+    start = start_clock()
     stages = [
         *(WorkloadParserStage, AcceleratorParserStage, WorkloadStage),
         *(MinimalLatencyStage, SpatialMappingGeneratorStage),
