@@ -1,0 +1,132 @@
+"""IREE's attention, computed in f64 for a block of queries at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialects.linalg_ext import ATTENTION, ONLINE_ATTENTION, Attention, attention
+from tilewright.interpreter.frame import Frame
+from tilewright.interpreter.grids import GRID_POINTS, at_points
+from tilewright.interpreter.meanings import meaning
+from tilewright.interpreter.nests import checked_bounds, destinations
+from tilewright.interpreter.numbers import rounded
+from tilewright.ir import Operation
+from tilewright.ir.dtypes import Array
+from tilewright.ir.types import FloatType, element_of
+
+_LOG2_E = math.log2(math.e)
+
+
+@meaning(ATTENTION, ONLINE_ATTENTION)
+def _attention(frame: Frame, op: Operation) -> list[Array]:
+    launch = _Launch(frame, attention(op))
+    with frame.run.timing(op, "NumPy, in f64 by blocks of queries", launch.work):
+        launch.run()
+    return launch.outputs if op.results else []
+
+
+@dataclass(frozen=True)
+class _Span:
+    """A range of one class of loops, which are counted as one in row-major order."""
+
+    loops: tuple[int, ...]
+    positions: range
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def pieces(self, size: int) -> Iterator[_Span]:
+        size = max(size, 1)
+        for start in range(0, len(self), size):
+            yield _Span(self.loops, self.positions[start : start + size])
+
+
+_NO_AXIS = _Span((), range(1))
+
+
+class _Launch:
+    """Every block has three axes: batches, then rows, then columns."""
+
+    def __init__(self, frame: Frame, found: Attention):
+        self.frame, self.found = frame, found
+        view = found.view
+        self.outputs = destinations(frame, view)
+        inputs = [frame.array(found.op, value) for value in view.inputs]
+        inputs = [  # a memref may be an input and an output at once
+            a.copy() if any(np.may_share_memory(a, o) for o in self.outputs) else a for a in inputs
+        ]
+        self.bounds = checked_bounds(view, inputs + self.outputs)
+        self.arrays = dict(zip(found.operands, inputs + self.outputs))
+        self.batch, self.queries, self.head, self.keys, self.values = (
+            _Span(loops, range(math.prod(self.bounds[loop] for loop in loops)))
+            for loops in (found.batch, found.queries, found.head, found.keys, found.values)
+        )
+
+    @property
+    def work(self) -> int:
+        scores = len(self.batch) * len(self.queries) * len(self.keys)
+        return 2 * scores * (len(self.head) + len(self.values))
+
+    def run(self) -> None:
+        widest = max(len(self.queries), len(self.head), len(self.values), 1)
+        longest = max(len(self.keys), len(self.head), len(self.values), 1)
+        for batch in self.batch.pieces(GRID_POINTS // (widest * longest)):
+            key = self._read("key", batch, self.head, self.keys)
+            value = self._read("value", batch, self.keys, self.values)
+            for queries in self.queries.pieces(GRID_POINTS // longest):
+                self._attend(batch, queries, self._scores(batch, queries, key), value)
+
+    def _scores(self, batch: _Span, queries: _Span, key: Array) -> Array:
+        """In base-2 units, after the region and the mask."""
+        region, scale = self.found.op.body, float(self.arrays["scale"])
+        products = self._read("query", batch, queries, self.head) @ key
+        argument = rounded(products * (scale * _LOG2_E), region.arguments[0].type)
+        counters = self._counters(batch, queries, self.keys)
+        scores = at_points(self.frame, region, [argument], counters).astype(np.float64)
+        if "mask" in self.arrays:
+            mask = self._read("mask", batch, queries, self.keys)
+            is_float = isinstance(element_of(self.found.operands["mask"].type), FloatType)
+            scores += mask * _LOG2_E if is_float else np.where(mask != 0, 0.0, -np.inf)
+        return scores
+
+    def _attend(self, batch: _Span, queries: _Span, scores: Array, value: Array) -> None:
+        rows, whole = (batch, queries, _NO_AXIS), (batch, queries, self.values)
+        old_max = self._read("max", *rows) if self.found.is_online else -np.inf
+        new_max = np.maximum(old_max, scores.max(2, keepdims=True, initial=-np.inf))
+        is_hidden = new_max == -np.inf
+        shift = np.where(is_hidden, 0.0, new_max)
+        weights = np.exp2(scores - shift)
+        total, mixed = weights.sum(2, keepdims=True), weights @ value
+        if self.found.is_online:
+            decay = np.exp2(old_max - shift)
+            self._write("output", self._read("output", *whole) * decay + mixed, *whole)
+            self._write("sum", self._read("sum", *rows) * decay + total, *rows)
+            self._write("max", new_max, *rows)
+        else:
+            self._write("output", np.where(is_hidden, 0.0, mixed / total), *whole)
+
+    def _counters(self, *spans: _Span) -> list[Any]:
+        counters: list[Any] = [0] * len(self.bounds)
+        for axis, span in enumerate(spans):
+            rest = np.arange(span.positions.start, span.positions.stop)
+            rest = rest.reshape([len(span) if a == axis else 1 for a in range(3)])
+            for loop in reversed(span.loops):
+                rest, counters[loop] = np.divmod(rest, max(self.bounds[loop], 1))
+        return counters
+
+    def _index(self, role: str, spans: tuple[_Span, ...]) -> tuple[Any, ...]:
+        return self.found.maps[role].evaluate(self._counters(*spans))
+
+    def _read(self, role: str, *spans: _Span) -> Array:
+        block = np.asarray(self.arrays[role][self._index(role, spans)]).astype(np.float64)
+        return np.broadcast_to(block, tuple(map(len, spans)))
+
+    def _write(self, role: str, block: Array, *spans: _Span) -> None:
+        array = self.arrays[role]
+        stored = rounded(block, self.found.operands[role].type)
+        array[self._index(role, spans)] = stored if array.ndim else stored.reshape(())

@@ -1,0 +1,51 @@
+"""Running a scalar region at many points at once, where its ops allow that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.interpreter.frame import Frame
+from tilewright.interpreter.meanings import MEANINGS
+from tilewright.ir import Block, Operation
+from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir.types import element_of
+
+GRID_POINTS = 1 << 18
+"""The most points that are taken at once, which bounds the memory of each value in a body."""
+
+
+def runs_on_grids(holder: Operation) -> bool:
+    """Whether every op in the region gives scalars only, and takes whole grids of them."""
+    return all(
+        op.name in MEANINGS
+        and MEANINGS[op.name].on_grids
+        and all(element_of(result.type) is result.type for result in op.results)
+        for op in list(holder.walk())[1:]
+    )
+
+
+def at_points(
+    frame: Frame, block: Block, arguments: Sequence[Array], counters: Sequence[Any] = ()
+) -> Array:
+    """The one value that a region yields, at each point that its arguments and counters span."""
+    holder = block.op
+    assert holder is not None
+    shape = np.broadcast_shapes(*map(np.shape, (*arguments, *counters)))
+    result = np.empty(shape, dtype_of(block.terminator.operands[0].type))
+    if not result.size:
+        return result
+    if runs_on_grids(holder):
+        frame.counters[holder] = counters
+        result[...] = frame.evaluate(block, arguments)[0]
+        return result
+    for point in np.ndindex(shape):
+        frame.counters[holder] = _at(point, shape, counters)
+        result[point] = frame.evaluate(block, _at(point, shape, arguments))[0]
+    return result
+
+
+def _at(point: tuple[int, ...], shape: tuple[int, ...], arrays: Sequence[Any]) -> list[Array]:
+    return [np.asarray(np.broadcast_to(array, shape)[point]) for array in arrays]

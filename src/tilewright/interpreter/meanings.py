@@ -1,0 +1,76 @@
+"""The table of what each op means, and the decorators that fill it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from tilewright.errors import Error, RunError
+from tilewright.ir import Operation
+from tilewright.ir.dtypes import Array
+from tilewright.ir.types import TensorType, UnrankedType
+
+if TYPE_CHECKING:
+    from tilewright.interpreter.frame import Frame
+
+Handler = Callable[["Frame", Operation], Any]
+"""Gives the op's one result, a list of any number of results, or None.
+
+One that runs a region or a function is a generator (see `frame.Steps`) and returns the same.
+"""
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Meaning:
+    handler: Handler
+    on_grids: bool  # each scalar may be an array instead, with an element for each point of a grid
+
+
+MEANINGS: dict[str, Meaning] = {}
+
+
+def meaning(*names: str, on_grids: bool = False) -> Callable[[_F], _F]:
+    def register(handler: _F) -> _F:
+        for name in names:
+            assert name not in MEANINGS, name
+            MEANINGS[name] = Meaning(handler, on_grids)
+        return handler
+
+    return register
+
+
+def elementwise(*names: str) -> Callable[[_F], _F]:
+    """For a scalar op that also applies to each element of vectors and tensors.
+
+    The rule gets the op and an array for each operand, and gives the result in its own dtype.
+    """
+
+    def register(rule: _F) -> _F:
+        def handler(frame: Frame, op: Operation) -> Any:
+            operands = frame.all(op.operands)
+            if isinstance(op.result.type, TensorType | UnrankedType):
+                _require_one_shape(op, operands)
+            result = rule(op, *operands)
+            return np.asarray(result) if isinstance(result, np.generic) else result
+
+        meaning(*names, on_grids=True)(handler)
+        return rule
+
+    return register
+
+
+def _require_one_shape(op: Operation, operands: list[Array]) -> None:
+    is_tensor = (isinstance(value.type, TensorType | UnrankedType) for value in op.operands)
+    first, *rest = (list(array.shape) for array, tensor in zip(operands, is_tensor) if tensor)
+    for shape in rest:
+        if shape != first:
+            raise fault(op, f"has operands of different shapes, {first} and {shape}")
+
+
+def fault(op: Operation, message: str) -> Error:
+    return op.error(message, RunError)

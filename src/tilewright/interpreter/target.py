@@ -1,0 +1,88 @@
+"""The interpreter as a target: arrays in, a function run, arrays out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialects import func
+from tilewright.errors import ArgumentError, CheckError, UnsupportedError
+from tilewright.interpreter.frame import Frame, Run
+from tilewright.interpreter.memory import MemRef, allocate
+from tilewright.ir import Operation, Value, symbols
+from tilewright.ir.dtypes import Array
+from tilewright.ir.types import MemRefType, element_of
+from tilewright.runtime.executable import Executable, KernelTime
+
+
+class Interpreter:
+    """One module, and the state of its globals. `threads` is what `tilewright.threads` gives."""
+
+    def __init__(self, module: Operation, threads: int = 1):
+        self.module = module
+        self.threads = threads
+        self.globals: dict[Operation, MemRef] = {}
+
+    def executable(self, function: str) -> Executable:
+        definition = func.functions(self.module)[function]
+        if func.is_declaration(definition):
+            raise definition.error("has no body to run", UnsupportedError)
+        return _Function(self, definition)
+
+
+@dataclass(frozen=True)
+class _Function:
+    interpreter: Interpreter
+    definition: Operation
+
+    def run(
+        self,
+        arguments: Sequence[Array],
+        destinations: Sequence[Array | None] | None = None,
+        profile: list[KernelTime] | None = None,
+    ) -> list[Array]:
+        body, run = self.definition.body, Run(self.interpreter.globals, self.interpreter.threads)
+        with np.errstate(all="ignore"), symbols.frozen_symbols():
+            given = Frame(run).evaluate(body, self._bind(arguments))
+            results = [_fresh(body.terminator, *pair) for pair in enumerate(given)]
+        if profile is not None:
+            profile += run.times.values()
+        if run.failures:
+            raise CheckError(run.failures)
+        return results
+
+    def _bind(self, arguments: Sequence[Array]) -> list[Any]:
+        pairs = list(zip(self.definition.body.arguments, map(np.asarray, arguments)))
+        stored_to = [array for value, array in pairs if isinstance(value.type, MemRefType)]
+        return [
+            self._memref(value, array)
+            if isinstance(value.type, MemRefType)
+            else _apart(array, stored_to)
+            for value, array in pairs
+        ]
+
+    def _memref(self, value: Value, array: Array) -> MemRef:
+        assert isinstance(value.type, MemRefType)
+        memref = MemRef.over(array)
+        if not memref.has_layout(value.type):
+            raise ArgumentError(
+                f"argument {value.index} of @{self.definition.attributes['sym_name']} has type "
+                f"{value.type}, but arrays are passed in row-major order with no offset",
+                value.location.place or self.definition.location.place,
+            )
+        return memref
+
+
+def _apart(tensor: Array, stored_to: Sequence[Array]) -> Array:
+    """A tensor keeps its value even where the caller passes its memory as a memref too."""
+    return tensor.copy() if any(np.may_share_memory(tensor, a) for a in stored_to) else tensor
+
+
+def _fresh(terminator: Operation, position: int, given: Array | MemRef) -> Array:
+    source = given.elements(terminator) if isinstance(given, MemRef) else given
+    result = allocate(terminator, source.shape, element_of(terminator.operands[position].type))
+    result[...] = source
+    return result
