@@ -40,7 +40,7 @@ def _verify_comparison(op: Operation) -> None:
         common.require_resource_size(op, op.attributes["value"])
 
 
-for _name, _kind in (("true", "int"), ("false", "int"), ("all_true", "tensor")):
+for _name, _kind in (("true", "int"), ("false", "int"), ("all_true", "shaped")):
     define(
         f"check.expect_{_name}",
         "`(` $operand `)` attr-dict `:` type($operand)",

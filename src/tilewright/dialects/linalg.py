@@ -74,7 +74,7 @@ def _argument_name(op: Operation, argument: Value) -> str:
 
 
 def implicit_body(build: Callable[[Builder, OpState], Sequence[Value]]) -> Syntax:
-    """A region that the text leaves out. `build` fills a block that takes each operand's element."""
+    """A region that the text leaves out. `build` fills a block of the operands' elements."""
 
     def parse(p: Parser, state: OpState) -> None:
         types = [*state.types.get("inputs", ()), *state.types.get("outputs", ())]
@@ -174,7 +174,7 @@ define(
     "$dim attr-dict `:` type($result)",
     results="result:index",
     attributes={"dim": fields.I64},
-    traits=Trait.PURE,
+    traits=Trait.PURE | Trait.PINNED,
     verify=_verify_index,
 )
 

@@ -75,6 +75,10 @@ class Attention:
         )
 
 
+def is_attention(op: Operation) -> bool:
+    return op.name in _OUTPUTS
+
+
 def attention(op: Operation) -> Attention:
     outputs = _OUTPUTS[op.name]
     roles = (*_INPUTS[: len(op.operands) - len(outputs)], *outputs)
@@ -189,7 +193,7 @@ define(
     "$dim attr-dict `:` type($result)",
     results="result:index",
     attributes={"dim": fields.I64},
-    traits=Trait.PURE,
+    traits=Trait.PURE | Trait.PINNED,
     parents=tuple(_OUTPUTS),
     verify=_verify_index,
 )

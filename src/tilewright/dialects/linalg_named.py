@@ -22,7 +22,10 @@ from tilewright.ir.types import (
     IndexType,
     IntegerType,
     Type,
+    VectorType,
     bit_width,
+    element_of,
+    shaped_like,
 )
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
@@ -38,25 +41,26 @@ _MEMOIZED = "linalg.memoized_indexing_maps"  # mlir-opt's private cache, in its 
 
 
 def convert(b: Builder, value: Value, to: Type, unsigned: bool = False) -> Value:
-    """A scalar as another type of number."""
-    source, sign = value.type, "u" if unsigned else "s"
+    """A scalar, or each element of a vector, as the scalar type `to`."""
+    source = element_of(value.type) if isinstance(value.type, VectorType) else value.type
     if source == to:
         return value
     if not all(isinstance(t, IntegerType | IndexType | FloatType) for t in (source, to)):
         raise ParseError(f"cannot convert elements of type {source} to {to}")
-    widens = bit_width(source) < bit_width(to)
+    sign, widens = "u" if unsigned else "s", bit_width(source) < bit_width(to)
     if isinstance(source, FloatType) and isinstance(to, FloatType):
         if source.width == to.width:
             return convert(b, convert(b, value, F32), to)
-        return b.value("arith.extf" if widens else "arith.truncf", [value], to)
-    if isinstance(source, FloatType) or isinstance(to, FloatType):
+        name = "extf" if widens else "truncf"
+    elif isinstance(source, FloatType) or isinstance(to, FloatType):
         if INDEX in (source, to):
             return convert(b, convert(b, value, I64, unsigned), to, unsigned)
-        name = f"arith.{sign}itofp" if isinstance(to, FloatType) else f"arith.fpto{sign}i"
-        return b.value(name, [value], to)
-    if INDEX in (source, to):
-        return b.value("arith.index_cast", [value], to)
-    return b.value(f"arith.ext{sign}i" if widens else "arith.trunci", [value], to)
+        name = f"{sign}itofp" if isinstance(to, FloatType) else f"fpto{sign}i"
+    elif INDEX in (source, to):
+        name = "index_castui" if unsigned else "index_cast"
+    else:
+        name = f"ext{sign}i" if widens else "trunci"
+    return b.value(f"arith.{name}", [value], shaped_like(value.type, to))
 
 
 _BINARY = {  # on floats, on signed integers, on unsigned ones, and on i1
@@ -118,7 +122,8 @@ def _define(
     hidden = Syntax(lambda p, state: None, lambda p, op: "", (_MEMOIZED,))
     linalg.define_structured(
         f"linalg.{name}",
-        "custom(maps) custom(hidden) attr-dict custom(ins) custom(outs) custom(results) custom(body)",
+        "custom(maps) custom(hidden) attr-dict custom(ins) custom(outs) custom(results) "
+        "custom(body)",
         counted,
         {"maps": maps or hidden, "hidden": hidden, "body": linalg.implicit_body(build)},
         attributes=attributes,

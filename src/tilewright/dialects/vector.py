@@ -120,7 +120,8 @@ def _verify_position(op: Operation, whole: Type, part: Type) -> None:
 
 define(
     "vector.extract",
-    "$source `` mixed($position, $static_position) attr-dict `:` type($result) `from` type($source)",
+    "$source `` mixed($position, $static_position) attr-dict `:` "
+    "type($result) `from` type($source)",
     operands="source:vector position*:index",
     results="result",
     attributes={"static_position": fields.INTEGERS},

@@ -12,6 +12,8 @@ from tilewright.ir.location import UNKNOWN, Location
 from tilewright.ir.slots import group_sizes
 from tilewright.ir.types import MemRefType, ShapedType, Type
 
+_HARMLESS = Trait.PURE | Trait.READS | Trait.ALLOCATES
+
 
 class Value:
     """The result of an op, or the argument of a block."""
@@ -152,7 +154,7 @@ class Operation:
 
     def has(self, traits: Trait) -> bool:
         """Whether the op has any of these traits."""
-        return self.definition is not None and bool(self.definition.traits.value & traits.value)
+        return self.definition is not None and bool(self.definition.traits._value_ & traits._value_)
 
     @property
     def is_pure(self) -> bool:
@@ -162,9 +164,20 @@ class Operation:
     @property
     def is_dead(self) -> bool:
         """Whether the program means the same without this op."""
-        if any(result.users for result in self.results) or self.has(Trait.TERMINATOR):
-            return False
-        return self._only_has(Trait.PURE | Trait.READS | Trait.ALLOCATES)
+        for result in self.results:
+            if result.users:
+                return False
+        return not self.has(Trait.TERMINATOR) and not self.may_write
+
+    @property
+    def may_write(self) -> bool:
+        """Whether the op may change memory or anything else that later ops can see."""
+        return not self._only_has(_HARMLESS)
+
+    @property
+    def may_be_isolated(self) -> bool:
+        """Whether values from outside must be kept out of the op's regions."""
+        return self.definition is None or self.has(Trait.ISOLATED)
 
     def _only_has(self, effects: Trait) -> bool:
         if self.has(Trait.PURE_ON_TENSORS):
@@ -195,6 +208,16 @@ class Operation:
         inside = list(self.walk())[1:]
         blocks = {op.block for op in inside}
         return list(dict.fromkeys(v for op in inside for v in op.operands if v.block not in blocks))
+
+    def inserted_since(self, previous: Operation | None) -> list[Operation]:
+        """The ops put in front of this one since `previous` was the op before it."""
+        assert self.block is not None
+        found = []
+        op = self.block.first if previous is None else previous.next
+        while op is not None and op is not self:
+            found.append(op)
+            op = op.next
+        return found
 
     def detach(self) -> None:
         if self.block is not None:
@@ -328,6 +351,6 @@ class Region:
             for op in block:
                 mapping[block].insert(op.clone(mapping))
         if len(self.blocks) > 1:  # a block may use values of blocks that are written after it
-            for op in (inner for block in copy.blocks for op in block for inner in op.walk()):
+            for op in (inner for block in copy.blocks for top in block for inner in top.walk()):
                 op.set_operands([mapping.get(value, value) for value in op.operands])
         return copy

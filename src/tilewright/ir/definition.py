@@ -32,6 +32,7 @@ class Trait(Flag):
     SYMBOL_TABLE = auto()
     NO_TERMINATOR = auto()
     MANY_BLOCKS = auto()  # its regions may have more than one block
+    PINNED = auto()  # its value comes from the op that holds it, so it must stay directly inside
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def dtype_of(element: Type) -> np.dtype[Any]:
         case IntegerType(1):
             return np.dtype(np.bool_)
         case IntegerType(2 | 4 as width, sign):
-            return np.dtype(getattr(ml_dtypes, f"{'u' if sign == 'u' else ''}int{width}"))
+            return np.dtype(f"{'u' if sign == 'u' else ''}int{width}")  # ml_dtypes adds these
         case IntegerType(width, sign) if 0 < width <= 64:
             size = next(size for size in (1, 2, 4, 8) if width <= 8 * size)
             return np.dtype(f"{'u' if sign == 'u' else 'i'}{size}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Operation, Value
@@ -11,8 +11,11 @@ from tilewright.ir.core import Operation, Value
 Rewrite = Callable[[Builder, Operation], Sequence[Value] | None]
 """Gives the values that replace the op's results, built in front of it, or None to decline.
 
-A rewrite that changes the op in place gives back the op's own results.
+A rewrite that changes the op in place gives back the op's own results, or `IN_PLACE`, which
+also serves for an op that has none.
 """
+
+IN_PLACE: Sequence[Value] = []
 
 
 class Rewrites:
@@ -32,44 +35,56 @@ class Rewrites:
 
         return add
 
-    def apply(self, root: Operation, drop_dead: bool = True) -> None:
-        """Rewrite the ops inside `root` to a fixed point, dropping those that become unused."""
+    def apply(self, root: Operation, drop_dead: bool = True) -> bool:
+        """Rewrite the ops inside `root` to a fixed point, dropping those that become unused.
+
+        Gives whether anything changed.
+        """
         pending = dict.fromkeys(reversed(list(root.walk())[1:]))
-
-        def revisit(ops: Iterable[Operation | None]) -> None:
-            pending.update((op, None) for op in ops if op is not None and op is not root)
-
-        while pending:
+        # Looking at an op with regions can cost as much as its size, so those whose insides
+        # changed wait until everything else has settled.
+        holders: dict[Operation, None] = {}
+        changed = False
+        while pending or holders:
+            if not pending:
+                pending, holders = holders, {}
             op, _ = pending.popitem()
-            if op.block is None:
+            block = op.block
+            if block is None or op is root:
                 continue
             if drop_dead and op.is_dead:
-                revisit(_producers(op))
+                affected: list[Operation] | None = _producers(op)
                 op.erase()
-            elif op.name in self.by_name:
-                revisit(self._rewrite(op))
+            else:
+                affected = self._rewrite(op) if op.name in self.by_name else None
+            if affected is None:
+                continue
+            changed = True
+            for other in affected:
+                (holders if other.regions else pending)[other] = None
+            holder = block.op
+            while holder is not None and holder is not root and holder not in holders:
+                holders[holder] = None
+                holder = holder.parent
+        return changed
 
-    def _rewrite(self, op: Operation) -> list[Operation | None]:
-        """Try the op's rewrites in turn, and give the ops to look at again."""
-        block, previous, producers = op.block, op.previous, _producers(op)
-        assert block is not None
+    def _rewrite(self, op: Operation) -> list[Operation] | None:
+        """Try the op's rewrites in turn. If one applies, give the ops to look at again."""
+        b, previous, producers = Builder.before(op), op.previous, _producers(op)
         for rewrite in self.by_name[op.name]:
-            values = rewrite(Builder.before(op), op)
+            values = rewrite(b, op)
             if values is None:
                 continue
-            made = []
-            cursor = previous.next if previous is not None else block.first
-            while cursor is not None and cursor is not op:
-                made += cursor.walk()
-                cursor = cursor.next
+            made = [inner for new in op.inserted_since(previous) for inner in new.walk()]
             users = [user for result in op.results for user in result.users]
-            if op.results and tuple(values) == op.results:
+            if values is IN_PLACE or (op.results and tuple(values) == op.results):
                 made.append(op)
             else:
                 op.replace_with(values)
-            return [block.op, *producers, *reversed(users), *reversed(made)]
-        return []
+            return [*producers, *reversed(users), *reversed(made)]
+        return None
 
 
-def _producers(op: Operation) -> list[Operation | None]:
-    return [value.op for inner in op.walk() for value in inner.operands]
+def _producers(op: Operation) -> list[Operation]:
+    ops = op.walk() if op.regions else (op,)
+    return [v.owner for inner in ops for v in inner.operands if isinstance(v.owner, Operation)]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from tilewright.ir.attributes import Attribute, DictAttr, SymbolRef
+from tilewright.ir.attributes import Attribute, DialectAttr, DictAttr, SymbolRef
 from tilewright.ir.core import Operation
 from tilewright.ir.definition import Trait
 
+_REFERENCE = re.compile(r'@([\w$.]+|"[^"]*")')
 _tables: ContextVar[dict[Operation, dict[str, Operation]] | None] = ContextVar("t", default=None)
 
 
@@ -36,10 +38,18 @@ def frozen_symbols() -> Iterator[None]:
 
 def lookup(user: Operation, reference: SymbolRef) -> Operation | None:
     """What `reference` names in the nearest symbol table around `user`."""
+    path = resolve(user, reference)
+    return path[-1] if len(path) > len(reference.nested) else None
+
+
+def resolve(user: Operation, reference: SymbolRef) -> list[Operation]:
+    """The op behind each part of `@a::@b`, as far as there is one."""
     found = next((op for op in user.ancestors() if op.has(Trait.SYMBOL_TABLE)), None)
+    path = []
     for name in (reference.name, *reference.nested):
-        found = symbol_table(found).get(name) if found is not None else None
-    return found
+        if found is not None and (found := symbol_table(found).get(name)) is not None:
+            path.append(found)
+    return path
 
 
 def is_symbol(op: Operation) -> bool:
@@ -52,7 +62,13 @@ def is_public(symbol: Operation) -> bool:
 
 def references(root: Operation) -> Iterator[SymbolRef]:
     """Every symbol reference in the attributes of `root` and of the ops inside it."""
-    pending: list[Attribute] = [a for op in root.walk() for a in op.attributes.values()]
+    for op in root.walk():
+        yield from references_of(op)
+
+
+def references_of(op: Operation) -> Iterator[SymbolRef]:
+    """Those in the op's own attributes, even inside attributes that we keep as text."""
+    pending: list[Attribute] = [*op.attributes.values(), op.properties]
     while pending:
         match pending.pop():
             case SymbolRef() as reference:
@@ -61,3 +77,5 @@ def references(root: Operation) -> Iterator[SymbolRef]:
                 pending += items
             case DictAttr(entries):
                 pending += [value for _, value in entries]
+            case DialectAttr(body=str(body)) if "@" in body:
+                yield from (SymbolRef(name.strip('"')) for name in _REFERENCE.findall(body))

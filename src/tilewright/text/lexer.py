@@ -177,7 +177,7 @@ class Lexer:
 
     def bracketed_text(self) -> str:
         """The raw text between the current `<` and its partner."""
-        start, closers = self.start, []
+        start, closers = self.start, list[str]()
         if self.token != "<":
             raise self.expected("'<'")
         for match in _BRACKET.finditer(self.text, start):

@@ -189,7 +189,7 @@ class Parser(AttributeParser):
             raise self.error(f"redefinition of SSA value '{name}'", start, note)
         self._values[name] = values
         self._scope.append(name)
-        for number, value in enumerate(values) if self._forward else ():
+        for number in range(len(values)) if self._forward else ():
             if early := self._forward.pop((name, number), None):
                 early[0].replace_uses(self._resolve(Use(name, number, early[1]), early[0].type))
 

@@ -47,11 +47,11 @@ class Printer(Speller):
         return self._resources.setdefault(resource, name_text(resource.name))
 
     def resource_section(self) -> str:
-        blobs = [
-            f'      {name}: "0x{(r.alignment.to_bytes(4, "little") + r.data.tobytes()).hex().upper()}"'
-            for r, name in self._resources.items()
-            if r.data is not None
-        ]
+        blobs = []
+        for resource, name in self._resources.items():
+            if resource.data is not None:
+                data = resource.alignment.to_bytes(4, "little") + resource.data.tobytes()
+                blobs.append(f'      {name}: "0x{data.hex().upper()}"')
         if not blobs:
             return ""
         entries = ",\n".join(blobs)

@@ -1,0 +1,20 @@
+"""Folding constants and simplifying ops, with one table of rewrites for each dialect.
+
+A rewrite keeps the meaning of every value exactly, and leaves a program that verifies: where
+constant sizes turn out not to fit, the op stays as it is and fails when it runs.
+"""
+
+from __future__ import annotations
+
+from tilewright.ir import Operation, Rewrites
+from tilewright.transforms.canonicalize.constants import hoist_constants
+
+_REWRITES = Rewrites()
+
+
+def canonicalize(op: Operation, *, max_iterations: int = 10) -> None:
+    """Fold constants, simplify ops and drop dead code."""
+    hoist_constants(op)
+    rounds = 0
+    while rounds != max_iterations and _REWRITES.apply(op) and hoist_constants(op):
+        rounds += 1

@@ -1,0 +1,82 @@
+"""Common subexpression elimination.
+
+%a = arith.addi %x, %y          %a = arith.addi %x, %y
+%b = arith.addi %y, %x    ->    use(%a, %a)
+use(%a, %b)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from tilewright.ir import Block, Operation, Region, Trait, Value
+
+_Known = dict[Hashable, Operation]
+
+
+def cse(op: Operation) -> None:
+    """Merge ops that compute the same value, and drop those that are unused."""
+    for region in op.regions:
+        _merge_in_region(region, {})
+
+
+def _merge_in_region(region: Region, known: _Known) -> None:
+    """`known` holds the ops that dominate the region, and is left as it was found."""
+    if not region.blocks:
+        return
+    entry, *others = region.blocks
+    from_entry = _merge_in_block(entry, known)
+    for block in others:
+        for key in _merge_in_block(block, known):
+            del known[key]
+    for key in from_entry:
+        del known[key]
+
+
+def _merge_in_block(block: Block, known: _Known) -> list[Hashable]:
+    """Gives the keys that the block added to `known`."""
+    added: list[Hashable] = []
+    reads: _Known = {}  # since the last op that may have written
+    for op in block:
+        if op.is_dead:
+            op.erase()
+            continue
+        for region in op.regions:
+            _merge_in_region(region, {} if op.may_be_isolated else known)
+        if op.is_pure:
+            table = known
+        elif op.has(Trait.READS):
+            table = reads
+        else:
+            if reads and op.may_write:
+                reads = {}
+            continue
+        if not op.results:
+            continue
+        key = (op.parent if op.has(Trait.PINNED) else None, _signature(op, {}))
+        if (twin := table.setdefault(key, op)) is not op:
+            op.replace_with(twin.results)
+        elif table is known:
+            added.append(key)
+    return added
+
+
+def _signature(op: Operation, local: dict[Value, int]) -> Hashable:
+    """Equal for ops that compute the same. `local` numbers the values defined inside the op."""
+    operands = [local.get(value, value) for value in op.operands]
+    bodies = []
+    for region in op.regions:
+        for block in region.blocks:
+            for argument in block.arguments:
+                local[argument] = len(local)
+            types = tuple(argument.type for argument in block.arguments)
+            bodies.append((types, tuple(_signature(inner, local) for inner in block)))
+    for result in op.results:
+        local[result] = len(local)
+    return (
+        op.name,
+        frozenset(operands) if op.has(Trait.COMMUTATIVE) else tuple(operands),
+        frozenset(op.attributes.items()),
+        tuple([result.type for result in op.results]),
+        tuple(bodies),
+    )

@@ -1,0 +1,48 @@
+"""The passes that can be run by name.
+
+A pass is a function `(op, *, option=default, ...)` that changes what is inside `op`. The first
+line of its docstring is its help. An option is a bool, an int or a str, as its default is.
+"""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+
+from tilewright.errors import ArgumentError
+
+# Each is `module:function` below the `tilewright` package, imported when it is asked for.
+PASSES = {
+    "canonicalize": "transforms.canonicalize:canonicalize",
+    "cse": "transforms.cse:cse",
+    "inline": "transforms.inline:inline",
+    "symbol-dce": "transforms.symbol_dce:symbol_dce",
+}
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[..., object]
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.run) or "").partition("\n")[0]
+
+    @property
+    def options(self) -> dict[str, object]:
+        """The default of each option, by its name on the command line."""
+        parameters = inspect.signature(self.run).parameters.values()
+        return {p.name.replace("_", "-"): p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def find(name: str) -> Pass:
+    if name not in PASSES:
+        close = difflib.get_close_matches(name, PASSES, 1)
+        advice = f"did you mean '{close[0]}'?" if close else "`opt --help` lists them"
+        raise ArgumentError(f"'{name}' does not refer to a registered pass; {advice}")
+    module, _, function = PASSES[name].partition(":")
+    return Pass(name, getattr(import_module(f"tilewright.{module}"), function))
