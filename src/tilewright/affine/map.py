@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.affine.expr import Dim, Expr, Linear
+from tilewright.affine.expr import Binary, Const, Dim, Expr, Kind, Linear
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,16 @@ class AffineMap:
     def dims(self) -> frozenset[int]:
         """The positions of the dimensions that any result reads."""
         return frozenset().union(*(result.dims for result in self.results))
+
+    @property
+    def may_fault(self) -> bool:
+        """Whether any result divides by something that is not known to be positive."""
+        return any(
+            not (isinstance(part.rhs, Const) and part.rhs.value > 0)
+            for result in self.results
+            for part in result.walk()
+            if isinstance(part, Binary) and part.kind not in (Kind.ADD, Kind.MUL)
+        )
 
     def linear(self) -> tuple[Linear, ...] | None:
         """One row of coefficients for each result, or None if any is not linear."""

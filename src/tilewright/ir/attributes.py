@@ -6,13 +6,15 @@ Where Python has the thing already, the attribute is that thing: a string is a `
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tilewright.ir.dtypes import Array, as_bits, dtype_of
+from tilewright.errors import UnsupportedError
+from tilewright.ir.dtypes import Array, as_bits, dtype_of, rounded
 from tilewright.ir.types import (
     I1,
     I32,
@@ -25,6 +27,8 @@ from tilewright.ir.types import (
 )
 
 Attribute = Any
+
+_MAX_RANK = 32  # of the arrays that NumPy can iterate over
 
 DYNAMIC = -(2**63)
 """Marks the entries of a `static_*` array that an operand supplies."""
@@ -64,8 +68,7 @@ class FloatAttr:
 
     @staticmethod
     def of(value: float, type: FloatType) -> FloatAttr:
-        with np.errstate(all="ignore"):
-            return FloatAttr(int(as_bits(np.array(value).astype(dtype_of(type)))), type)
+        return FloatAttr(int(as_bits(rounded(np.array(value, np.float64), type))), type)
 
     @property
     def value(self) -> float:
@@ -110,6 +113,16 @@ class DenseElements:
 
     def __hash__(self) -> int:
         return hash((self.type, self.data.flat[:16].tobytes()))
+
+
+def can_be_dense(type: ShapedType) -> bool:
+    """Whether NumPy can hold a constant of this type."""
+    try:
+        size = dtype_of(type.element).itemsize
+    except UnsupportedError:
+        return False
+    is_small = type.rank <= _MAX_RANK and math.prod(filter(None, type.shape)) * size < 2**63
+    return is_small and type.static_shape is not None
 
 
 def _all_alike(data: Array) -> bool:

@@ -42,6 +42,17 @@ def byte_size(element: Type) -> int:
     return dtype_of(element).itemsize
 
 
+def rounded(values: Array, type: FloatType) -> Array:
+    """f64 values in the dtype of `type`, rounded once."""
+    with np.errstate(all="ignore"):
+        if type.width < 32:  # these convert by way of f32, which rounding to odd makes harmless
+            near = values.astype(np.float32)
+            bits = near.view(np.uint32) - (np.abs(near) > np.abs(values))
+            inexact = (near != values) & ~np.isnan(values)
+            values = np.asarray(bits | inexact, np.uint32).view(np.float32)
+        return values.astype(dtype_of(type))
+
+
 def as_bits(array: Array) -> Array:
     """The same memory, as unsigned integers."""
     return array.view(f"u{array.dtype.itemsize}")

@@ -32,6 +32,14 @@ def verify(root: Operation) -> None:
                 op.definition.verify(op)
 
 
+def verify_alone(op: Operation) -> None:
+    """Check one op's own rules, trusting the ops inside and around it."""
+    if op.definition:
+        _check_declaration(op, op.definition)
+        if op.definition.verify:
+            op.definition.verify(op)
+
+
 def _check_declaration(op: Operation, definition: OpDef) -> None:
     for name, field in definition.attributes.items():
         if name not in op.attributes:

@@ -10,8 +10,8 @@ import numpy as np
 
 from tilewright.errors import ParseError
 from tilewright.ir import types as t
-from tilewright.ir.attributes import DenseElements, IntegerAttr
-from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir.attributes import DenseElements, IntegerAttr, can_be_dense
+from tilewright.ir.dtypes import Array, dtype_of, rounded
 
 LITERAL = re.compile(r'\s*"[^"\n]*"\s*|(?:[^<>/":%]++|//[^\n]*)*+')
 """Matches up to the closing `>`."""
@@ -23,7 +23,6 @@ _DECIMALS = re.compile(rf"{_DECIMAL}(?:,{_DECIMAL})*+")
 _SHORT_INTEGERS = re.compile(r"-?[0-9]{1,18}(?:,-?[0-9]{1,18})*+")
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,40}|[0-9]{1,40})")
 _NO_BRACKETS = str.maketrans("[]()", "    ")
-_MAX_RANK = 64  # NumPy's
 
 
 def parse_dense(literal: str, type: t.ShapedType) -> DenseElements:
@@ -32,7 +31,7 @@ def parse_dense(literal: str, type: t.ShapedType) -> DenseElements:
     if shape is None:
         raise ParseError("elements literal type must have static shape")
     dtype = dtype_of(type.element)
-    if len(shape) > _MAX_RANK or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+    if not can_be_dense(type):
         raise ParseError(f"a constant of type {type} is too large")
     literal = literal.strip()
     if literal.startswith('"'):
@@ -114,8 +113,7 @@ def _numbers(items: list[str], type: t.Type) -> Array:
     text = ",".join(items)
     if isinstance(type, t.FloatType):
         if _DECIMALS.fullmatch(text):
-            with np.errstate(all="ignore"):
-                return np.array(items, np.float64).astype(dtype_of(type))
+            return rounded(np.array(items, np.float64), type)
         return np.concatenate([_one_float(item, type) for item in items])
     allowed = integer_range(type)
     if _SHORT_INTEGERS.fullmatch(text):

@@ -15,11 +15,14 @@ from tilewright.text.names import Names
 from tilewright.text.parser import DEFAULT_DIALECTS
 
 _NOWHERE = DebugInfo("unknown")
+_MAX_INLINE_LOCATION = 1000  # characters; without aliases a location can be exponentially long
 
 
-def print_ir(root: Operation, generic: bool = False, debug_info: bool = False) -> str:
+def print_ir(
+    root: Operation, generic: bool = False, debug_info: bool = False, aliases: bool = True
+) -> str:
     """The text of `root`, with the aliases and resources that it needs. It must verify."""
-    printer = Printer(root, generic, debug_info)
+    printer = Printer(root, generic, debug_info, aliases)
     body = printer.operation(root)
     maps = "".join(f"{name} = affine_map<{map}>\n" for map, name in printer.maps.items())
     locations = "".join(f"{name} = loc({text})\n" for text, name in printer.locations.items())
@@ -29,7 +32,10 @@ def print_ir(root: Operation, generic: bool = False, debug_info: bool = False) -
 class Printer(Speller):
     """Every method gives text. An op's syntax calls these to print its parts."""
 
-    def __init__(self, root: Operation, generic: bool = False, debug_info: bool = False):
+    def __init__(
+        self, root: Operation, generic: bool = False, debug_info: bool = False, aliases: bool = True
+    ):
+        self.aliases = aliases
         self.names = Names(root, generic)
         self.generic = generic
         self.debug_info = debug_info
@@ -41,6 +47,8 @@ class Printer(Speller):
         self._default_dialect = "builtin"
 
     def affine_map(self, map: AffineMap) -> str:
+        if not self.aliases:
+            return super().affine_map(map)
         return self.maps.setdefault(map, f"#map{len(self.maps) or ''}")
 
     def resource(self, resource: Resource) -> str:
@@ -68,8 +76,9 @@ class Printer(Speller):
                 pending += reversed(unnamed)
                 continue
             text = current.form.format(*(self._location_names[part] for part in current.parts))
-            name = self.locations.setdefault(text, f"#loc{len(self.locations) or ''}")
-            self._location_names[pending.pop()] = name
+            if self.aliases or len(text) > _MAX_INLINE_LOCATION:
+                text = self.locations.setdefault(text, f"#loc{len(self.locations) or ''}")
+            self._location_names[pending.pop()] = text
         return f" loc({self._location_names[info]})"
 
     def value(self, value: Value) -> str:

@@ -19,7 +19,16 @@ PASSES = {
     "canonicalize": "transforms.canonicalize:canonicalize",
     "cse": "transforms.cse:cse",
     "inline": "transforms.inline:inline",
+    "linalg-generalize-named-ops": "transforms.generalize:generalize_named_ops",
+    "loop-invariant-code-motion": "transforms.licm:hoist_invariants",
+    "schedule": "transforms.scheduling:schedule",
     "symbol-dce": "transforms.symbol_dce:symbol_dce",
+}
+_TITLES = {
+    "canonicalize": "Canonicalizer",
+    "cse": "CSE",
+    "inline": "Inliner",
+    "symbol-dce": "SymbolDCE",
 }
 
 
@@ -27,6 +36,11 @@ PASSES = {
 class Pass:
     name: str
     run: Callable[..., object]
+
+    @property
+    def title(self) -> str:
+        """What IR dumps and timing reports call it, which is mlir-opt's name where it has one."""
+        return _TITLES.get(self.name) or self.name.title().replace("-", "") + "Pass"
 
     @property
     def summary(self) -> str:

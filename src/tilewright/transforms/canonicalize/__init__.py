@@ -7,9 +7,21 @@ constant sizes turn out not to fit, the op stays as it is and fails when it runs
 from __future__ import annotations
 
 from tilewright.ir import Operation, Rewrites
+from tilewright.transforms.canonicalize import (
+    affine,
+    arith,
+    builtin,
+    folding,
+    linalg,
+    scf,
+    shapes,
+    tensor,
+    vector,
+)
 from tilewright.transforms.canonicalize.constants import hoist_constants
 
-_REWRITES = Rewrites()
+_TABLES = (folding, arith, affine, builtin, shapes, tensor, linalg, scf, vector)
+_REWRITES = Rewrites(*(table.REWRITES for table in _TABLES))
 
 
 def canonicalize(op: Operation, *, max_iterations: int = 10) -> None:
