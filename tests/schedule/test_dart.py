@@ -1,6 +1,7 @@
 """The backtracking search against the lists that DART gave."""
 
 import json
+import math
 
 import outside
 import pytest
@@ -12,6 +13,8 @@ from tilewright.schedule import (
     Template,
     TemplatePattern,
     is_pure_output_stationary,
+    load_accelerator,
+    rank_schedules,
     scheduler,
     scheduler_backtrack,
 )
@@ -53,3 +56,11 @@ def test_stationary_counts_are_the_truth(case):
     else:
         with pytest.raises(NoScheduleError, match=r"loop \d"):
             scheduler(template, schedule)
+
+
+def test_the_ranked_search_fills_the_array_where_darts_first_schedule_does_not():
+    (case,) = (case for case in RECORD["workloads"] if case["name"] == "conv3x3_stride1")
+    template, schedule = problem(case)
+    assert math.prod(scheduler(template, schedule).bounds[-3:]) == 8 * 8 * 3
+    (plan,) = rank_schedules(load_accelerator("gemm8"), schedule)
+    assert plan.cost.utilisation == 1 and plan.schedule.bounds[-3:] == (8, 8, 8)

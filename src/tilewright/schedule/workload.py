@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from tilewright.errors import ArgumentError
@@ -10,6 +11,8 @@ from tilewright.schedule.nest import positive
 from tilewright.schedule.patterns import Schedule
 
 DEFAULT_SIZE = 1024
+_MAX_SIZE = 1 << 60
+_MAX_POINTS = 1 << 400  # costs are floats, and their product must be one too
 
 
 class Workload:
@@ -51,6 +54,8 @@ class Workload:
             extent or positive(given.pop(name, DEFAULT_SIZE), f"the size of {name}")
             for name, extent in zip(self.loop_names, schedule.extents)
         )
+        if math.prod(self.sizes) > _MAX_POINTS or max(self.sizes, default=1) > _MAX_SIZE:
+            raise ArgumentError(f"loops of sizes {self.sizes} are too long to cost")
         if given:
             raise ArgumentError(f"there is no loop {next(iter(given))!r} with a run-time bound")
 

@@ -1,4 +1,4 @@
-"""A schedule built loop by loop, for checks so strict that the cheap regions hold none."""
+"""Placing loops with no regard for cost: to see if the checks can pass, and as a last resort."""
 
 from __future__ import annotations
 
@@ -13,11 +13,33 @@ from tilewright.schedule.ranking.tilings import Tilings
 Built = tuple[tuple[Loop, ...], tuple[Piece, ...]]
 
 
-def instructions(bounds: Bounds, judge: Judge, choices: Choices) -> Iterator[tuple[int, ...]]:
+def _instructions(bounds: Bounds, judge: Judge, choices: Choices) -> Iterator[tuple[int, ...]]:
     """The instruction tiles that pass the checks, largest first."""
     for tile in product(*(tilings.values[0][::-1] for tilings in choices)):
         if judge.allows_instruction(lane_loops(bounds.lanes, tile)):
             yield tile
+
+
+def is_possible(bounds: Bounds, judge: Judge, choices: Choices) -> bool:
+    """Whether two trips of each outer loop pass the hereditary checks in some order.
+
+    Every schedule contains such a nest, so if none does, no tiling needs to be tried.
+    """
+
+    def orderable(left: list[Loop], placed: tuple[Loop, ...]) -> bool:
+        return not left or (
+            all(judge.allows_later((loop, *placed)) for loop in left)
+            and any(orderable([o for o in left if o != loop], (loop, *placed)) for loop in left)
+        )
+
+    wholes = [tilings.values[-1][0] for tilings in choices]
+    return any(
+        orderable(
+            [Loop(origin, size, 2) for origin, size in enumerate(tile) if size < wholes[origin]],
+            lane_loops(bounds.lanes, tile),
+        )
+        for tile in _instructions(bounds, judge, choices)
+    )
 
 
 def build(bounds: Bounds, judge: Judge, choices: Choices) -> Built | None:
@@ -44,7 +66,7 @@ def build(bounds: Bounds, judge: Judge, choices: Choices) -> Built | None:
         closed = [t.looping(band, False) if o in open_ else t for o, t in enumerate(left)]
         return grow(bounds.fitting(closed), band + 1, _inner_first(left), built)
 
-    for tile in instructions(bounds, judge, choices):
+    for tile in _instructions(bounds, judge, choices):
         pinned = [_pin(tilings, 0, size) for tilings, size in zip(choices, tile)]
         start = lane_loops(bounds.lanes, tile), ()
         if found := grow(bounds.fitting(pinned), 0, _inner_first(choices), start):

@@ -57,6 +57,7 @@ class Judge:
         self.stationary = sorted({operand for operand in operands if operand is not None})
         self.effort = effort
         self.reasons: dict[str, None] = {}
+        self._later: dict[tuple[Loop, ...], bool] = {}
 
     def spend(self) -> bool:
         self.effort.left -= 1
@@ -75,7 +76,12 @@ class Judge:
 
     def allows_later(self, loops: Sequence[Loop]) -> bool:
         """Whether the first loop could ever lie outside the others."""
-        return self._passes(self.hereditary, loops)
+        if not self.hereditary:
+            return True
+        key = tuple(loops)
+        if key not in self._later:
+            self._later[key] = self._passes(self.hereditary, loops)
+        return self._later[key]
 
     def _passes(self, checks: Sequence[Check], loops: Sequence[Loop]) -> bool:
         if not checks:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tilewright.schedule.accelerator import MULTIPLY_ADD, Instruction
-from tilewright.schedule.access import same_row_space
+from tilewright.schedule.access import Access, Rows, same_row_space
 from tilewright.schedule.workload import Workload
 
 Lanes = tuple[int | None, ...]  # the op's loop for each template loop; None leaves it idle
@@ -27,14 +27,16 @@ def mismatch(instruction: Instruction, workload: Workload, lanes: Lanes) -> str 
     """Why these loops are not one instruction.
 
     Two points must share an element in the op exactly when they do in the template. An operand
-    that can be broadcast may share more.
+    that can be broadcast may also ignore any of the loops.
     """
     busy = [(lane, origin) for lane, origin in enumerate(lanes) if origin is not None]
     operands = zip(instruction.ports, instruction.template._accesses, workload.schedule._accesses)
     for port, template, access in operands:
-        ours = [tuple(row[lane] for lane, _ in busy) for row in template.rows]
-        theirs = [tuple(row[origin] for _, origin in busy) for row in access.rows]
-        if same_row_space(ours + theirs if port.broadcast else theirs, ours):
+        ours, theirs = _columns(template, access, busy)
+        walked = [pair for pair in busy if access.uses(pair[1]) or not port.broadcast]
+        if same_row_space(ours + theirs, ours) and same_row_space(
+            *_columns(template, access, walked)
+        ):
             continue
         for lane, origin in busy:
             if access.uses(origin) and not template.uses(lane):
@@ -43,6 +45,13 @@ def mismatch(instruction: Instruction, workload: Workload, lanes: Lanes) -> str 
                 return f"it does not index {port.name}, which {instruction.loop_names[lane]} does"
         return f"with the other loops, it reuses {port.name} differently from the template"
     return None
+
+
+def _columns(template: Access, access: Access, pairs: list[tuple[int, int]]) -> tuple[Rows, Rows]:
+    return (
+        tuple(tuple(row[lane] for lane, _ in pairs) for row in template.rows),
+        tuple(tuple(row[origin] for _, origin in pairs) for row in access.rows),
+    )
 
 
 def working_loops(workload: Workload) -> list[int]:

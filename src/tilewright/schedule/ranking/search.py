@@ -36,7 +36,6 @@ from tilewright.schedule.workload import Workload
 DEFAULT_EFFORT = 50_000
 _LAST_EFFORT = 2_000  # for each attempt to finish a dataflow once the effort is spent
 _LAST_ATTEMPTS = 8
-_EXPLAINING_EFFORT = 20
 _DONE = -(1 << 30)  # among equal costs, a finished schedule comes before any region
 
 
@@ -94,7 +93,7 @@ class _Search:
                 judge.reasons[why] = None
                 continue
             bounds = Bounds(model, match, choices, self.objective)
-            if next(greedy.instructions(bounds, judge, choices), None) is None:
+            if not greedy.is_possible(bounds, judge, choices):
                 continue
             hopeful = (frozenset(range(len(model.rows))),) * (bounds.bands - 1)
             for kept in dict.fromkeys([*dataflows.kinds(bounds, choices), frozenset()]):
@@ -162,13 +161,6 @@ class _Search:
                     plans.append(_assemble(dataflow.judge, *built, optimal=False))
         measure = OBJECTIVES[self.objective]
         return sorted(plans, key=lambda plan: measure(plan.cost.cycles, plan.cost.energy))[:wanted]
-
-    def reasons(self) -> list[str]:
-        """Why nothing was found. Stationary checks prune unasked, so put some orders to them."""
-        for dataflow in {d.bounds: d for d in self.dataflows if d.judge.stationary}.values():
-            self.effort.left = _EXPLAINING_EFFORT
-            greedy.build(dataflow.bounds, dataflow.judge, dataflow.choices)
-        return [f"{j.model.instruction.name}: {why}" for j in self.judges for why in j.reasons]
 
 
 def _overflow(model: Model, choices: Choices) -> str | None:
@@ -239,7 +231,7 @@ def rank_schedules(
         plans += search.finish(done, top - len(plans))
     if plans:
         return plans
-    reasons = search.reasons()
+    reasons = [f"{j.model.instruction.name}: {why}" for j in search.judges for why in j.reasons]
     ending = f" was found in {effort:,} steps" if gave_up else " fits"
     raise NoScheduleError(
         f"no schedule on {accelerator.name}{ending}", notes=map(Note, reasons + skipped)

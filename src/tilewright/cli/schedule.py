@@ -1,0 +1,167 @@
+"""`tilewright schedule`: how each op of a program best maps to an accelerator."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import click
+
+from tilewright import files
+from tilewright.cli import schedule_report as report
+from tilewright.compiler.program import compile
+from tilewright.compiler.source import Source
+from tilewright.compiler.targets import TARGETS
+from tilewright.errors import ArgumentError, Error, Note, UnsupportedError
+from tilewright.ir.dtypes import Array
+from tilewright.schedule.accelerator_file import load_accelerator, presets
+from tilewright.schedule.named_checks import KINDS
+from tilewright.schedule.ranking.bounds import OBJECTIVES
+from tilewright.schedule.ranking.search import DEFAULT_EFFORT
+from tilewright.schedule.user_checks import find_check
+from tilewright.schedule.workload import DEFAULT_SIZE
+from tilewright.text import print_ir
+from tilewright.transforms.scheduling.choose import Choice, Request, choose
+from tilewright.transforms.scheduling.emit import rewrite
+from tilewright.transforms.scheduling.verify import FUNCTION, Verification, verify_plan
+
+_COUNT = click.IntRange(min=1)
+
+
+def _print_preset(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        click.echo(presets()[name].read_text("utf-8"), nl=False)
+        ctx.exit()
+
+
+def _sizes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, int]:
+    """By loop name; the empty name stands for every loop."""
+    pairs = (text.rpartition("=") for text in given)
+    return {name.strip(): _COUNT(size, option, ctx) for name, _, size in pairs}
+
+
+@click.command(
+    "schedule",
+    epilog=f"\b\nPresets:\n  {', '.join(presets())}\n\n\b\nChecks:\n  " + "\n  ".join(KINDS),
+)
+@click.argument("file")
+@click.option("--accelerator", required=True, metavar="NAME_OR_FILE", help="A preset or a file.")
+@click.option(
+    "--check",
+    "checks",
+    multiple=True,
+    metavar="NAME",
+    help="A check that schedules must pass: NAME[:KEY=VALUE,...] or FILE.py:FUNCTION.",
+)
+@click.option("--top", type=_COUNT, default=1, metavar="N", help="Show the N best dataflows.")
+@click.option(
+    "--objective", type=click.Choice(list(OBJECTIVES)), default="cycles", help="What to minimise."
+)
+@click.option(
+    "--size",
+    "sizes",
+    multiple=True,
+    metavar="[LOOP=]N",
+    callback=_sizes,
+    help=f"The size at which to cost run-time bounds; {DEFAULT_SIZE} by default.",
+)
+@click.option(
+    "--effort", type=_COUNT, default=DEFAULT_EFFORT, metavar="N", help="Search steps for each op."
+)
+@click.option("--verify", is_flag=True, help="Run each schedule, and count its traffic.")
+@click.option("--target", type=click.Choice(TARGETS), default="cpu", help="Where --verify runs.")
+@click.option("-o", "--output", metavar="FILE", help="Write the program with the best schedules.")
+@click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+@click.option(
+    "--print-preset",
+    type=click.Choice(list(presets())),
+    metavar="NAME",
+    is_eager=True,
+    expose_value=False,
+    callback=_print_preset,
+    help="Print a preset's file, to start your own from.",
+)
+def command(
+    file: str,
+    accelerator: str,
+    checks: Sequence[str],
+    top: int,
+    objective: str,
+    sizes: dict[str, int],
+    effort: int,
+    verify: bool,
+    target: str,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Rank the schedules of each op of FILE on an accelerator."""
+    request = Request(
+        accelerator=load_accelerator(accelerator),
+        checks=tuple(map(find_check, checks)),
+        objective=objective,
+        top=top,
+        effort=effort,
+        sizes={name: size for name, size in sizes.items() if name},
+        default_size=sizes.get("", DEFAULT_SIZE),
+    )
+    source = _read(file)
+    module = source.parse()
+    choices = choose(module, request)
+    if not choices:
+        raise ArgumentError(f"{source.file} has no linalg op to schedule")
+    echo = partial(click.echo, err=output == "-")  # standard output is then the program's
+    any_fits = any(choice.plans for choice in choices)
+    records, passed = [], True
+    for position, choice in enumerate(choices):
+        verifications = _verify(source, choice, target) if verify else []
+        passed &= all(verification.passed for verification in verifications)
+        if as_json:
+            records.append(report.as_json(choice, verifications))
+        elif any_fits:
+            echo("\n" * (position > 0) + report.as_text(choice, verifications))
+    if as_json:
+        head = {"accelerator": request.accelerator.name, "objective": objective}
+        echo(json.dumps({**head, "ops": records}, indent=2))
+    if not any_fits:
+        raise source.quoted(_nothing_fits(choices))
+    if not passed:
+        raise Error("a schedule failed verification")
+    if output is not None:
+        for choice in choices:
+            if choice.plans:
+                rewrite(choice.view.op, choice.plans[0])
+        if output == "-":
+            click.echo(print_ir(module), nl=False)
+        else:
+            files.write_text(output, print_ir(module))
+
+
+def _read(file: str) -> Source:
+    if file == "-":
+        return Source.of_bytes(sys.stdin.buffer.read(), "<stdin>")
+    return Source.of_bytes(files.read_bytes(file), file)
+
+
+def _nothing_fits(choices: Sequence[Choice]) -> Error:
+    """One diagnostic for all ops, led by the one with most loops: the likeliest to be meant."""
+    notes = []
+    for choice in sorted(choices, key=lambda choice: -choice.view.num_loops):
+        op = choice.view.op
+        notes.append(Note(f"'{op.name}' op: {choice.verdict}", op.location.place))
+        notes += map(Note, report.reasons(choice))
+    return UnsupportedError(notes[0].message, notes[0].place, notes[1:])
+
+
+def _verify(source: Source, choice: Choice, target: str) -> list[Verification]:
+    def run(target: str, text: str, arguments: Sequence[Array]) -> Any:
+        return compile(text, target=target)[FUNCTION](*arguments)
+
+    runners = partial(run, "interpreter"), partial(run, target)
+    try:
+        return [verify_plan(choice.view, plan, *runners) for plan in choice.plans]
+    except Error as error:
+        message = f"cannot be verified: {error.message}"
+        raise source.quoted(choice.view.op.error(message, UnsupportedError)) from None

@@ -1,0 +1,145 @@
+"""Finding the ops of a program, and ranking the schedules of each."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tilewright.dialects.structured import Structured, structured
+from tilewright.errors import ArgumentError
+from tilewright.ir import Operation
+from tilewright.ir.types import FloatType, IndexType, IntegerType, MemRefType, bit_width
+from tilewright.schedule import NoScheduleError, Schedule, SchedulePattern, Workload, rank_schedules
+from tilewright.schedule.accelerator import Accelerator
+from tilewright.schedule.checks import Check
+from tilewright.schedule.plan import Plan
+from tilewright.schedule.ranking.search import DEFAULT_EFFORT
+from tilewright.schedule.workload import DEFAULT_SIZE
+from tilewright.transforms.scheduling.body import describe
+
+TEMPLATE = "schedule.template"  # the attribute of an op that is one instruction already
+
+
+@dataclass(frozen=True)
+class Request:
+    """`sizes` has, by loop name, the sizes at which to cost run-time bounds."""
+
+    accelerator: Accelerator
+    checks: tuple[Check | str, ...] = ()
+    objective: str = "cycles"
+    top: int = 1
+    effort: int = DEFAULT_EFFORT
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    default_size: int = DEFAULT_SIZE
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An op's plans, cheapest first. Where it has none, `verdict` and `reasons` say why."""
+
+    view: Structured
+    plans: tuple[Plan, ...] = ()
+    verdict: str = ""
+    reasons: tuple[str, ...] = ()
+
+
+def choose(root: Operation, request: Request) -> list[Choice]:
+    """Rank each structured op under `root`. Ops that differ only in their values share a search."""
+    ranked: dict[Hashable, tuple[Plan, ...] | NoScheduleError] = {}
+    choices = []
+    views = list(_views(root))
+    _require_named_loops(views, request)
+    for view in views:
+        if why := _obstacle(view):
+            choices.append(Choice(view, (), "the scheduler does not take this op", (why,)))
+            continue
+        work = _workload(view, request)
+        key = work.schedule, work.element_types, work.computes, work.reads_output
+        if key not in ranked:
+            ranked[key] = _rank(work, request)
+        if isinstance(found := ranked[key], NoScheduleError):
+            choices.append(Choice(view, (), found.message, found.reasons))
+        else:
+            choices.append(Choice(view, found))
+    return choices
+
+
+def _rank(workload: Workload, request: Request) -> tuple[Plan, ...] | NoScheduleError:
+    try:
+        return tuple(
+            rank_schedules(
+                request.accelerator,
+                workload,
+                top=request.top,
+                extra_checks=request.checks,
+                objective=request.objective,
+                effort=request.effort,
+            )
+        )
+    except NoScheduleError as error:
+        return error
+
+
+def _views(root: Operation) -> Iterator[Structured]:
+    """An op inside another's body is part of that body."""
+    for op in root.walk():
+        view = None if TEMPLATE in op.attributes else structured(op)
+        if view is not None and not any(map(structured, op.ancestors())):
+            yield view
+
+
+def _dynamic_loops(view: Structured) -> list[str]:
+    return [f"d{loop}" for loop, bound in enumerate(view.bounds()) if bound is None]
+
+
+def _require_named_loops(views: list[Structured], request: Request) -> None:
+    for name in request.sizes:
+        if not any(name in _dynamic_loops(view) for view in views):
+            raise ArgumentError(f"no op has a loop '{name}' with a run-time bound")
+
+
+def _obstacle(view: Structured) -> str | None:
+    if not view.op.name.startswith("linalg."):
+        return "it is several loop nests fused into one op"
+    if len(view.outputs) != 1:
+        return f"it has {len(view.outputs)} outputs, and a template has one"
+    if 0 in view.bounds():
+        return f"loop d{view.bounds().index(0)} is empty"
+    for operand, (value, map, element) in enumerate(zip(view.operands, view.maps, view.elements)):
+        name, rows = view.operand_name(operand), map.linear()
+        if rows is None:
+            return f"the map of {name} divides or takes a remainder"
+        if not isinstance(element, IntegerType | IndexType | FloatType) or not bit_width(element):
+            return f"{name} has elements of type {element}"
+        if isinstance(value.type, MemRefType):
+            if value.type.strided is None:
+                return f"{name} is a memref without strides"
+            if any(c < 0 for row in rows for c in row.coefficients):
+                return f"{name} is a memref that is walked backwards"
+    return None
+
+
+def _workload(view: Structured, request: Request) -> Workload:
+    return Workload(
+        Schedule(SchedulePattern(view.bounds(), map) for map in view.maps),
+        element_types=[str(element) for element in view.elements],
+        sizes=_sizes(view, request),
+        computes=describe(view.body),
+        reads_output=bool(view.body.arguments[-1].users),
+    )
+
+
+def _sizes(view: Structured, request: Request) -> dict[str, int]:
+    """The sizes of the run-time bounds. The default shrinks until no index leaves its axis."""
+    bounds = view.bounds()
+    sizes = {loop: request.default_size for loop, bound in enumerate(bounds) if bound is None}
+    for map, shape in zip(view.maps, view.shapes):
+        for row, extent in zip(map.linear() or (), shape):
+            for sign, room in ((-1, row.offset), (1, extent and extent - 1 - row.offset)):
+                pulls = {loop: c * sign for loop, c in enumerate(row.coefficients) if c * sign > 0}
+                free = [loop for loop in pulls if loop in sizes]
+                if free and room is not None:
+                    room -= sum(c * ((bounds[loop] or 1) - 1) for loop, c in pulls.items())
+                    most = 1 + max(0, room) // sum(pulls[loop] for loop in free)
+                    sizes.update({loop: min(sizes[loop], most) for loop in free})
+    return {f"d{loop}": request.sizes.get(f"d{loop}", size) for loop, size in sizes.items()}

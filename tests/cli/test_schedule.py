@@ -1,0 +1,147 @@
+"""`tilewright schedule`, as a user runs it."""
+
+import json
+import re
+import shlex
+
+import pytest
+from click.testing import CliRunner
+from outside import ROOT
+
+from tilewright.cli.main import main
+from tilewright.dialects import parse
+
+PROGRAM = """\
+func.func @layer(%a: tensor<20x9xf32>, %b: tensor<9x?xf32>, %c: tensor<20x?xf32>) -> tensor<20x?xf32> {
+  %zero = arith.constant 0.0 : f32
+  %init = linalg.fill ins(%zero : f32) outs(%c : tensor<20x?xf32>) -> tensor<20x?xf32>
+  %r = linalg.matmul ins(%a, %b : tensor<20x9xf32>, tensor<9x?xf32>) outs(%init : tensor<20x?xf32>) -> tensor<20x?xf32>
+  return %r : tensor<20x?xf32>
+}
+"""  # noqa: E501
+
+
+def run(arguments, program=PROGRAM):
+    command = ["schedule", *shlex.split(arguments)]
+    return CliRunner().invoke(main, command, input=program, catch_exceptions=False)
+
+
+def test_the_report_has_nests_costs_and_reasons():
+    result = run("- --accelerator gemm8 --top 2 --size 12")
+    assert result.exit_code == 0
+    for line in [
+        "<stdin>:3:11: linalg.fill in @layer",
+        "gemm: it takes 3 operands and the op has 2",
+        "loops: d0 = 20, d1 = ? (costed at 12), d2 = 9 (reduction)",
+        "for d0 in 0..20 step 8  # the last tile has 4",
+        "update C[8, 8]  scratchpad <-> gemm",
+        "gemm(m: 8 of d0, n: 8 of d1, k: 8 of d2)",
+        "35.2% of the array in use",
+        "#2 ",
+    ]:
+        assert line in result.stdout
+
+
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+@pytest.mark.parametrize("accelerator", ["gemm8", "vector"])
+def test_json_with_verification(accelerator, target):
+    result = run(
+        f"- --accelerator {accelerator} --size d1=12 --top 2 --json --verify --target {target}"
+    )
+    assert result.exit_code == 0
+    _, matmul = json.loads(result.stdout)["ops"]
+    assert (matmul["op"], matmul["location"]["line"]) == ("linalg.matmul", 4)
+    assert matmul["loops"][1] == {"name": "d1", "kind": "parallel", "bound": None, "size": 12}
+    costs = [(s["cost"]["cycles"], s["cost"]["energy"]) for s in matmul["schedules"]]
+    assert len(costs) == 2 and costs == sorted(costs)
+    for schedule in matmul["schedules"]:
+        assert schedule["verification"]["passed"]
+        assert all(t["counted"] == t["predicted"] > 0 for t in schedule["verification"]["traffic"])
+
+
+def test_a_named_check_changes_the_order():
+    result = run("- --accelerator gemm8 --size 32 --check weight-stationary --json")
+    (best,) = json.loads(result.stdout)["ops"][1]["schedules"]
+    assert best["loops"][-1]["loop"] == "d0"
+
+
+def test_where_nothing_fits_the_error_says_why():
+    result = run("- --accelerator systolic --check output-stationary --check input-stationary")
+    assert result.exit_code == 0  # one tile of weights holds all of d2
+    result = run("- --accelerator gemm8 --check output-stationary --check input-stationary")
+    assert result.exit_code == 1
+    assert result.stderr.startswith("<stdin>:4:8: error: 'linalg.matmul' op: no schedule on gemm8")
+    assert re.search(r"check input-stationary fails with loop d1 around loop d2", result.stderr)
+
+
+def test_the_rewritten_program_is_written_only_on_success(tmp_path):
+    path = tmp_path / "out.mlir"
+    assert run(f"- --accelerator tensor-core -o {path}").exit_code == 1
+    assert not path.exists()
+    assert run(f"- --accelerator gemm8 -o {path}").exit_code == 0
+    assert path.read_text() == run("- --accelerator gemm8 -o -").stdout
+    names = {op.name for op in parse(path.read_text()).walk()}
+    assert {"scf.for", "linalg.fill", "linalg.generic"} <= names and "linalg.matmul" not in names
+
+
+def test_a_printed_preset_is_a_file_to_start_from(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text(run("--print-preset systolic").stdout)
+    assert run(f"- --accelerator {path}").stdout == run("- --accelerator systolic").stdout != ""
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def mine(t, s):\n    return 1 / 0", ":2:1: error: the check mine failed to run: ZeroDiv"),
+        ("def mine(t):\n    return True", "the check mine failed to run: TypeError"),
+        ("def mine(:", "cannot load"),
+        ("other = 1", "has no function 'mine'"),
+        ("def mine(t, s):\n    return False", "the check mine fails with loop d2 as k"),
+    ],
+)
+def test_faults_in_a_users_check(code, message, tmp_path):
+    (tmp_path / "checks.py").write_text(code)
+    result = run(f"- --accelerator gemm8 --check {tmp_path}/checks.py:mine")
+    assert result.exit_code == 1 and message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "program", "status", "message"),
+    [
+        ("absent.mlir --accelerator gemm8", "", 1, "cannot read absent.mlir"),
+        ("- --accelerator gem8", PROGRAM, 1, "did you mean 'gemm8'?"),
+        ("- --accelerator gemm8", "func.func @f(", 1, "<stdin>:1:"),
+        ("- --accelerator gemm8", "", 1, "has no linalg op to schedule"),
+        ("- --accelerator gemm8 --check stationary", PROGRAM, 1, "unknown check 'stationary'"),
+        ("- --accelerator gemm8 --check fits-in-memory", PROGRAM, 1, "fits-in-memory:capacity="),
+        ("- --accelerator gemm8 --size d0=4", PROGRAM, 1, "no op has a loop 'd0' with a run-time"),
+        ("- --accelerator gemm8 --size 99999999 --verify", PROGRAM, 1, "give smaller run-time"),
+        ("- --accelerator gemm8 --size d1=-4", PROGRAM, 2, "--size"),
+        ("- --accelerator gemm8 --top 0", PROGRAM, 2, "--top"),
+        ("-", PROGRAM, 2, "--accelerator"),
+    ],
+)
+def test_bad_input(arguments, program, status, message):
+    result = run(arguments, program)
+    assert result.exit_code == status and message in result.stderr
+
+
+def test_the_walk_through_in_the_docs_is_what_the_command_prints(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = (ROOT / "docs/accelerators.md").read_text()
+    assert (ROOT / "examples/accelerator.toml").read_text() in page
+    sessions = re.findall(
+        r"```console\n\$ tilewright schedule ((?:.*\\\n)*.*)\n((?s:.*?))```", page
+    )
+    assert len(sessions) >= 2
+    for command, shown in sessions:
+        output = run(command.replace("\\\n", " ")).output
+        assert all(part in output for part in shown.split("...\n")), output
+
+
+def test_the_python_in_the_docs_prints_what_it_says(capsys):
+    page = (ROOT / "docs/scheduling.md").read_text()
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []
