@@ -1,0 +1,42 @@
+"""Linear layouts: which register, lane and memory offset holds each element of a tensor.
+
+This package is pure mathematics. It needs no GPU, no Triton and no LLVM.
+"""
+
+from tilewright.layout.access import Coalescing, coalescing, vector_width
+from tilewright.layout.amd import mfma, wmma
+from tilewright.layout.banks import BankConflicts, bank_conflicts
+from tilewright.layout.convert import Conversion, plan_conversion
+from tilewright.layout.distributed import blocked, sliced
+from tilewright.layout.foreign import as_layout
+from tilewright.layout.linear import LinearLayout
+from tilewright.layout.nvidia import ldmatrix, mma, stmatrix, wgmma
+from tilewright.layout.shared import nvmma_shared, swizzled_shared
+from tilewright.layout.swizzle import Swizzle, best_swizzle
+from tilewright.layout.ttg import parse_layout, parse_layouts
+
+__all__ = [
+    "BankConflicts",
+    "Coalescing",
+    "Conversion",
+    "LinearLayout",
+    "Swizzle",
+    "as_layout",
+    "bank_conflicts",
+    "best_swizzle",
+    "blocked",
+    "coalescing",
+    "ldmatrix",
+    "mfma",
+    "mma",
+    "nvmma_shared",
+    "parse_layout",
+    "parse_layouts",
+    "plan_conversion",
+    "sliced",
+    "stmatrix",
+    "swizzled_shared",
+    "vector_width",
+    "wgmma",
+    "wmma",
+]
