@@ -69,8 +69,8 @@ class Combiner:
             terms = terms * self.widen(factors[1])
         terms = np.broadcast_to(-terms if self.kind.startswith("sub") else terms, grid)
         fold = _FOLDS[self.kind]
-        start = {"initial": -0.0} if self.kind in ("addf", "subf") else {}  # 0 + -0 is not -0
-        result = fold(total, fold.reduce(terms, axes, keepdims=True, **start))
+        start = -0.0 if self.kind in ("addf", "subf") else None  # NumPy's 0 would absorb a -0
+        result = fold(total, fold.reduce(terms, axes, keepdims=True, initial=start))
         if self.kind.startswith(("max", "min")) and isinstance(self.type, FloatType):
             best = -0.0 if self.kind.startswith("min") else 0.0  # NumPy takes the zeros for equal
             found = _is(total, best) | _is(terms, best).any(axes, keepdims=True)

@@ -194,7 +194,8 @@ def _resize_float(op: Operation, x: Array) -> Array:
 def _neighbours(exact: Array, nearest: Array, type: Type) -> tuple[Array, Array]:
     """The numbers of `type` that enclose `exact`."""
     assert isinstance(type, FloatType)
-    limit = np.inf if type.specials is Specials.IEEE else float(ml_dtypes.finfo(nearest.dtype).max)
+    finfo: Any = ml_dtypes.finfo
+    limit = np.inf if type.specials is Specials.IEEE else float(finfo(nearest.dtype).max)
     down, up = (
         np.nextafter(nearest, np.array(end).astype(nearest.dtype)) for end in (-limit, limit)
     )

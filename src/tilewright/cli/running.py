@@ -1,0 +1,140 @@
+"""What `run`, `check` and `bench` share: their options, their program, and their output."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+import click
+
+from tilewright import files
+from tilewright.compiler.program import Program, definition_of, parameters
+from tilewright.compiler.source import Source
+from tilewright.compiler.targets import MAX_THREADS, TARGETS, Options
+from tilewright.errors import ArgumentError, Error, Note, Place
+from tilewright.runtime.arguments import Parameter
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_SHARED_OPTIONS = (
+    click.option("--target", type=click.Choice(TARGETS), default="cpu", show_default=True),
+    click.option("--chip", metavar="NAME", help="An LLVM CPU name.  [default: this machine's]"),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, MAX_THREADS),
+        metavar="N",
+        help="[default: one for each core that this process may use]",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
+)
+function_option = click.option(
+    "--function", "name", metavar="NAME", help="[default: the only public function]"
+)
+
+
+def shared_options(command: _F) -> _F:
+    """Adds `as_json`, and the fields of `Options`."""
+    for option in reversed(_SHARED_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_source(path: str) -> Source:
+    if path != "-":
+        return Source.of_bytes(files.read_bytes(path), path)
+    if sys.stdin is None:
+        raise ArgumentError("cannot read standard input: it is closed")
+    return Source.of_bytes(sys.stdin.buffer.read(), "<stdin>")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The function that a command was asked for, not yet compiled."""
+
+    program: Program
+    name: str
+    place: Place | None
+    inputs: list[Parameter]
+    results: list[Parameter]
+
+    def miscounted(self, has: int, what: str, given: int, option: str) -> ArgumentError:
+        times = counted(given, "time")
+        message = f"@{self.name} has {counted(has, what)}, but {option} is given {times}"
+        return ArgumentError(message, self.place)
+
+
+@contextmanager
+def opened(path: str, name: str | None, options: Options) -> Iterator[Entry]:
+    """Errors that are raised within will quote the program's lines."""
+    source = read_source(path)
+    try:
+        program = Program(source, options)
+        name = _chosen(program, source, name)
+        definition = definition_of(program, name)
+        yield Entry(program, name, definition.location.place, *parameters(definition))
+    except Error as error:
+        raise source.quoted(error) from None
+
+
+def _chosen(program: Program, source: Source, name: str | None) -> str:
+    if name is not None:
+        name = name if name in program else name.removeprefix("@")
+        return name if name in program else program[name].name  # which raises, with the choices
+    if not program:
+        raise ArgumentError(f"{source.file} has no public function")
+    if len(program) > 1:
+        raise ArgumentError(
+            f"{source.file} has {len(program)} public functions; "
+            f"choose one with --function: {', '.join(program)}"
+        )
+    return next(iter(program))
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Lets Ctrl-C end the process at once. Python would wait for native code to return."""
+    is_ours = threading.current_thread() is threading.main_thread()
+    if not is_ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def show(text: str) -> None:
+    """Print a line. A name that the terminal's encoding lacks is escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+    except OSError as error:
+        if error.errno == errno.EPIPE:
+            raise  # click ends quietly
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit fails too
+        raise ArgumentError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def show_json(report: dict[str, Any]) -> None:
+    show(json.dumps(report, indent=2))
+
+
+def place_json(place: Place | None) -> dict[str, Any] | None:
+    return asdict(place) if place else None
+
+
+def failure_json(failure: Note | Error) -> dict[str, Any]:
+    return {"message": failure.message, "place": place_json(failure.place)}
