@@ -44,5 +44,6 @@ def open_target(source: Source, module: Operation, options: Options) -> Target:
 
         return Interpreter(module)
     from tilewright.compiler.native import NativeTarget
+    from tilewright.cpu.chips import runnable_chip
 
-    return NativeTarget(source, module, options.chip, options.threads)
+    return NativeTarget(source, module, runnable_chip(options.chip), options.threads)

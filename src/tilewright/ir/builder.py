@@ -64,7 +64,7 @@ class Builder:
             Operation(name, flat, result_types, attributes, regions, (), self.location)
         )
 
-    def value(self, name: str, operands: Operands, type: Type, **attributes: Attribute) -> Value:
+    def value(self, name: str, operands: Operands, type: Type, /, **attributes: Attribute) -> Value:
         """The result of an op that has one."""
         return self.op(name, operands, [type], attributes).result
 

@@ -24,7 +24,8 @@ class Check:
 
     @staticmethod
     def of(op: Operation) -> Check:
-        return Check(op.name, op.location.place, *(tolerances(op) if "almost" in op.name else ()))
+        name = op.attributes.get("tilewright.written", op.name)
+        return Check(name, op.location.place, *(tolerances(op) if "almost" in op.name else ()))
 
     def failure(self, operands: Sequence[Array]) -> Note | None:
         """`operands` are the actual value and, for a comparison, the expected one."""

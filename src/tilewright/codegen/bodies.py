@@ -1,0 +1,167 @@
+"""What the body of a structured op does: reading its shape, and emitting it on vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.dialects.linalg_ext import INDEX_OP, attention, is_attention
+from tilewright.dialects.structured import Structured, is_array
+from tilewright.ir import Block, Operation, Trait, Value
+from tilewright.ir.types import ShapedType, Type, bit_width, shaped_like
+from tilewright.transforms.emitter import Emitter, Index, Val, dot
+from tilewright.transforms.strided import Strided
+
+INDEX_OPS = ("linalg.index", INDEX_OP)
+_LANEWISE = (*INDEX_OPS, "arith.constant", "memref.load", "memref.dim", "tilewright.require")
+
+_NEUTRAL: dict[str, Callable[[int], float]] = {  # from the width of the type
+    "arith.addf": lambda _: -0.0,
+    "arith.mulf": lambda _: 1.0,
+    "arith.maximumf": lambda _: -math.inf,
+    "arith.minimumf": lambda _: math.inf,
+    "arith.maxnumf": lambda _: math.nan,
+    "arith.minnumf": lambda _: math.nan,
+    "arith.addi": lambda _: 0,
+    "arith.muli": lambda _: 1,
+    "arith.andi": lambda _: -1,
+    "arith.ori": lambda _: 0,
+    "arith.xori": lambda _: 0,
+    "arith.maxsi": lambda width: -(1 << (width - 1)),
+    "arith.minsi": lambda width: (1 << (width - 1)) - 1,
+    "arith.maxui": lambda _: 0,
+    "arith.minui": lambda _: -1,
+}
+
+
+@dataclass(frozen=True)
+class Update:
+    """An output that the body sets to `op(output, term)`, and uses for nothing else."""
+
+    op: Operation
+    term: Value
+
+    @property
+    def can_reorder(self) -> bool:
+        return self.op.name in _NEUTRAL
+
+    def neutral(self, e: Emitter, type: Type) -> Val:
+        return e.const(_NEUTRAL[self.op.name](bit_width(type)), type)
+
+
+def update_of(view: Structured, output: int) -> Update | None:
+    current = view.body.arguments[len(view.inputs) + output]
+    result = view.body.terminator.operands[output]
+    op = result.op
+    if op is None or len(op.operands) != 2 or current.users != {op: 1}:
+        return None
+    if result.users != {view.body.terminator: 1}:
+        return None
+    if op.operands[0] is not current and not op.has(Trait.COMMUTATIVE):
+        return None
+    return Update(op, op.operands[op.operands[0] is current])
+
+
+def overwrites(view: Structured, output: int) -> bool:
+    """Whether the op sets every element of an output without reading any."""
+    map = view.output_maps[output]
+    if is_attention(view.op):
+        return not attention(view.op).is_online
+    covers = map.positions is not None and len(map.results) == view.num_loops
+    return covers and not view.body.arguments[len(view.inputs) + output].users
+
+
+def is_fill(view: Structured) -> bool:
+    """Whether the op sets its one output to one value throughout."""
+    return (
+        len(view.outputs) == 1
+        and not any(map(is_array, view.inputs))
+        and overwrites(view, 0)
+        and all(op.has(Trait.ELEMENTWISE | Trait.CONSTANT) for op in view.body.without_terminator())
+    )
+
+
+def fill_value(e: Emitter, view: Structured) -> Val:
+    return evaluate(e, view.body, [*map(e.val, view.inputs), None])[0]
+
+
+def is_lanewise(body: Block) -> bool:
+    """Whether `evaluate` can run this body on vectors."""
+    return all(
+        (op.has(Trait.ELEMENTWISE) or op.name in _LANEWISE)
+        and not any(isinstance(result.type, ShapedType) for result in op.results)
+        for op in body.without_terminator()
+    ) and not any(isinstance(argument.type, ShapedType) for argument in body.arguments)
+
+
+def has_effects(body: Block) -> bool:
+    """Whether the order in which the body runs on different elements could be told."""
+    harmless = Trait.PURE | Trait.READS | Trait.RECURSIVE
+    ops = (inner for op in body for inner in op.walk())
+    return not all(op.has(harmless) or op.name == "tilewright.require" for op in ops)
+
+
+def uses_indices(body: Block) -> bool:
+    return any(op.name in INDEX_OPS for op in body)
+
+
+def dependencies(value: Value, body: Block) -> tuple[list[Operation], set[Value]]:
+    """The ops of `body` that `value` comes from, in order, and the arguments that they read."""
+    needed, ops = {value}, []
+    for op in reversed(list(body)):
+        if needed.intersection(op.results):
+            ops.append(op)
+            needed.update(operand for inner in op.walk() for operand in inner.operands)
+    return ops[::-1], needed.intersection(body.arguments)
+
+
+def evaluate(
+    e: Emitter,
+    body: Block,
+    arguments: Sequence[Val | None],
+    indices: Sequence[Index] = (),
+    mask: Val | None = None,
+    only: Value | None = None,
+) -> list[Val]:
+    """Emit `body`, and give what it yields, or just the value `only`.
+
+    Any argument or loop index may be a vector; then so is everything that depends on it. Lanes
+    outside `mask` touch no memory and raise no error. An unused argument may be None.
+    """
+    values: dict[Any, Any] = {
+        a: v.value for a, v in zip(body.arguments, arguments) if v is not None
+    }
+    saved = e.location
+    for op in body.without_terminator() if only is None else dependencies(only, body)[0]:
+        e.location = op.location
+        operands = [e.val(values.get(value, value)) for value in op.operands]
+        widened = any(new.type != old.type for new, old in zip(operands, op.operands))
+        if op.name in INDEX_OPS:
+            values[op.result] = e.like(indices[op.attributes["dim"].value]).value
+        elif not widened:
+            e.insert(op.clone(values))
+        elif (result := _on_lanes(e, op, operands, mask)) is not None:
+            values[op.result] = result.value
+    e.location = saved
+    wanted = body.terminator.operands if only is None else [only]
+    return [e.val(values.get(value, value)) for value in wanted]
+
+
+def _on_lanes(e: Emitter, op: Operation, operands: list[Val], mask: Val | None) -> Val | None:
+    model = next(operand.type for operand in operands if operand.lanes)
+    if op.name == "memref.load":
+        source = Strided.of(e, operands[0].value)
+        offsets = e.like(source.offset + dot(operands[1:], source.strides), model)
+        return e.gather(source.buffer, offsets, mask)
+    if op.name == "tilewright.require":
+        holds = e.like(operands[0], model)
+        holds = holds if mask is None else holds | ~mask
+        for _ in e.when(~e.reduce("and", holds)):
+            with e.loop(0, holds.lanes or 0) as lane:
+                shown = [e.lane(value, lane) for value in operands[1:]]
+                e.require(e.lane(holds, lane), op.attributes["message"], *shown)
+        return None
+    aligned = [e.like(operand, model) for operand in operands]
+    return e.make(op.name, aligned, shaped_like(model, op.result.type), **op.attributes)

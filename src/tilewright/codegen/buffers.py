@@ -1,0 +1,136 @@
+"""Passes that settle the lifetime of buffers, and which of them the caller provides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilewright.dialects import func
+from tilewright.dialects.common import constant_integer
+from tilewright.ir import Builder, Operation, Trait, Value, symbols
+from tilewright.ir.attributes import DenseArray, IntegerAttr
+from tilewright.ir.types import FunctionType, MemRefType, element_of, shape_of
+
+DESTINATIONS = "tilewright.destinations"
+"""On the entry function, for each added argument: its result's number, then for each size either
+the size, or the argument and the axis that it is the size of."""
+
+_RESHAPES = ("memref.cast", "memref.expand_shape", "memref.collapse_shape")
+
+
+def top_level(user: Operation, anchor: Operation) -> Operation:
+    """The op in the block of `anchor` that is or holds `user`."""
+    return next(op for op in (user, *user.ancestors()) if op.block is anchor.block)
+
+
+def free_memrefs(module: Operation) -> None:
+    """Free the program's own memrefs after their last use, whatever it says itself.
+
+    So a `memref.dealloc` that comes too early, or twice, can do no harm. A buffer that leaves its
+    block is freed when the call ends.
+    """
+    for op in list(module.walk()):
+        if op.name == "memref.dealloc":
+            op.erase()
+    positions = {op: position for position, op in enumerate(module.walk())}
+    for op in positions:
+        if op.name in ("memref.alloc", "memref.alloca"):
+            users = {top_level(user, op) for user in _alias_users(op.result)}
+            last = max(users, key=positions.__getitem__, default=op)
+            if not last.has(Trait.TERMINATOR):
+                Builder.after(last).op("memref.dealloc", [op.result])
+
+
+def _alias_users(buffer: Value) -> Iterator[Operation]:
+    """Every op that uses the buffer, or anything that could be a view of it."""
+    home, seen, pending = buffer.block, {buffer}, [buffer]
+    while pending:
+        for user in pending.pop().users:
+            yield user
+            leaves = user.has(Trait.TERMINATOR) and user.block is not home
+            holder = user.parent if leaves else user
+            assert holder is not None
+            blocks = (block for region in holder.regions for block in region.blocks)
+            for value in (*holder.results, *(v for block in blocks for v in block.arguments)):
+                if isinstance(value.type, MemRefType) and value not in seen:
+                    seen.add(value)
+                    pending.append(value)
+
+
+def entry_function(module: Operation) -> Operation:
+    """The one public function of a module that is being compiled."""
+    return next(filter(symbols.is_public, func.functions(module).values()))
+
+
+def pass_destinations(module: Operation) -> None:
+    """Let the caller provide each result whose size it can tell from the arguments."""
+    function = entry_function(module)
+    returned, records, kept = function.body.terminator, [], []
+    _box_results(returned)
+    allocs = [_allocation_of(value, function) for value in returned.operands]
+    shapes = [_shape_from_arguments(alloc, function) if alloc else None for alloc in allocs]
+    for number, (alloc, shape) in enumerate(zip(allocs, shapes)):
+        if alloc is None or shape is None or allocs.count(alloc) > 1:
+            kept.append(returned.operands[number])
+        else:
+            alloc.replace_with([function.body.add_argument(alloc.result.type, alloc.location)])
+            records.append((IntegerAttr(number), *shape))
+    returned.set_operands(kept)
+    function.attributes.pop("arg_attrs", None)
+    function.attributes.pop("res_attrs", None)
+    function.attributes[DESTINATIONS] = tuple(records)
+    function.attributes["function_type"] = FunctionType(
+        tuple(value.type for value in function.body.arguments), tuple(v.type for v in kept)
+    )
+
+
+def _box_results(returned: Operation) -> None:
+    """A scalar or a vector is returned in a buffer of its own."""
+    b, boxed = Builder.before(returned), []
+    for value in returned.operands:
+        if not isinstance(value.type, MemRefType):
+            box = b.value(
+                "memref.alloc", [[], []], MemRefType(shape_of(value.type), element_of(value.type))
+            )
+            first = [b.constant(0)] * box.shaped.rank
+            b.op("vector.store" if first else "memref.store", [value, box, first])
+            value = box
+        boxed.append(value)
+    returned.set_operands(boxed)
+
+
+def _allocation_of(value: Value, function: Operation) -> Operation | None:
+    """The allocation that `value` is the whole of, in its own shape or in a static one."""
+    result = value
+    while view := value.made_by(*_RESHAPES):
+        static = None not in (result.shaped.count, view.operands[0].shaped.count)
+        if view.name != "memref.cast" and not static:
+            return None
+        value = view.operands[0]
+    alloc = value.made_by("memref.alloc")
+    is_dense = all(getattr(v.type, "layout", None) is None for v in (value, result))
+    return alloc if alloc and is_dense and alloc.block is function.body else None
+
+
+def _shape_from_arguments(alloc: Operation, function: Operation) -> list[DenseArray] | None:
+    dynamic = iter(alloc.operands)
+    sizes = [_size(next(dynamic) if n is None else n, function) for n in alloc.result.shaped.shape]
+    return None if None in sizes else [DenseArray(size) for size in sizes if size]
+
+
+def _size(size: Value | int, function: Operation) -> tuple[int, ...] | None:
+    while (number := constant_integer(size)) is None:
+        assert isinstance(size, Value)
+        dim = size.made_by("memref.dim")
+        if dim is None:
+            return None
+        source, axis = dim["source"], constant_integer(dim["index"]) or 0
+        while source.shaped.shape[axis] is None and (cast := source.made_by("memref.cast")):
+            source = cast["source"]
+        if (static := source.shaped.shape[axis]) is not None:
+            return (static,)
+        if source.owner is function.body:
+            return source.index, axis
+        if (alloc := source.made_by("memref.alloc")) is None:
+            return None
+        size = alloc.operands[source.shaped.shape[:axis].count(None)]
+    return (number,) if number >= 0 else None

@@ -1,0 +1,89 @@
+"""Spells out the integer and float ops that LLVM has no instruction for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tilewright.ir import Operation, Rewrites, Value
+from tilewright.ir.types import F64, bit_width
+from tilewright.transforms.emitter import Emitter, Val
+
+Expansion = Callable[..., Val | None]
+"""Takes an Emitter and the op's operands, scalars or vectors. None declines."""
+
+
+def expands(table: Rewrites, *names: str) -> Callable[[Expansion], Expansion]:
+    """Adds an expansion of elementwise ops to a table of rewrites."""
+
+    def add(expansion: Expansion) -> Expansion:
+        @table.on(*names)
+        def rewrite(_: object, op: Operation) -> list[Value] | None:
+            e = Emitter.before(op)
+            result = expansion(e, *map(e.val, op.operands))
+            return None if result is None else [result.value]
+
+        return expansion
+
+    return add
+
+
+EXPANSIONS = Rewrites()
+
+
+def _inexact(e: Emitter, a: Val, b: Val, same_signs: bool) -> Val:
+    """1 where `a / b` leaves a remainder and the signs are as given; else 0."""
+    remainder = e.apply("arith.remsi", a, b)
+    signs = (remainder ^ b) >= 0 if same_signs else (remainder ^ b) < 0
+    return (remainder.ne(0) & signs).to(a.element, unsigned=True)
+
+
+@expands(EXPANSIONS, "arith.floordivsi")
+def _floor_divide(e: Emitter, a: Val, b: Val) -> Val:
+    return e.apply("arith.divsi", a, b) - _inexact(e, a, b, same_signs=False)
+
+
+@expands(EXPANSIONS, "arith.ceildivsi")
+def _ceil_divide(e: Emitter, a: Val, b: Val) -> Val:
+    return e.apply("arith.divsi", a, b) + _inexact(e, a, b, same_signs=True)
+
+
+@expands(EXPANSIONS, "arith.ceildivui")
+def _ceil_divide_unsigned(e: Emitter, a: Val, b: Val) -> Val:
+    return a // b + (a % b).ne(0).to(a.element, unsigned=True)
+
+
+@expands(EXPANSIONS, "math.rsqrt")
+def _rsqrt(e: Emitter, x: Val) -> Val:
+    return 1.0 / e.apply("math.sqrt", x)
+
+
+@expands(EXPANSIONS, "math.isnan")
+def _isnan(e: Emitter, x: Val) -> Val:
+    return x.ne(x)
+
+
+@expands(EXPANSIONS, "math.isinf")
+def _isinf(e: Emitter, x: Val) -> Val:
+    return e.apply("math.absf", x).eq(math.inf)
+
+
+@expands(EXPANSIONS, "math.isfinite")
+def _isfinite(e: Emitter, x: Val) -> Val:
+    return e.apply("math.absf", x) < math.inf
+
+
+@expands(EXPANSIONS, "math.fpowi")
+def _float_power(e: Emitter, x: Val, n: Val) -> Val:
+    return e.apply("math.powf", x.to(F64), n.to(F64)).to(x.element)
+
+
+@expands(EXPANSIONS, "math.ipowi")
+def _integer_power(e: Emitter, base: Val, n: Val) -> Val:
+    """By squaring. A negative power is 0, unless the base is 1 or -1."""
+    result, square, rest = e.var(e.const(1, base.type)), e.var(base), e.var(n)
+    with e.loop(0, bit_width(n.type), carry=[result, square, rest]):
+        result.set(e.select((rest & 1).ne(0), result * square, result))
+        square.set(square * square)
+        rest.set(rest >> 1 if bit_width(n.type) > 1 else rest)
+    return e.select((n < 0) & base.ne(1) & base.ne(-1), 0, result)

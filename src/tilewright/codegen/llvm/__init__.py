@@ -1,0 +1,20 @@
+"""Translation of loops over memrefs to the text of an LLVM module."""
+
+from __future__ import annotations
+
+from tilewright.codegen.llvm import arithmetic, control, memory, vectors  # noqa: F401
+from tilewright.codegen.llvm.entry import write_entry
+from tilewright.codegen.llvm.interface import Interface
+from tilewright.codegen.llvm.writer import ModuleWriter
+from tilewright.dialects import func
+from tilewright.ir import Operation
+
+
+def translate(module: Operation, function_attributes: str = "") -> tuple[str, Interface]:
+    """The LLVM text for a module with one public function, and what its caller must know."""
+    writer = ModuleWriter(module, function_attributes)
+    for function in writer.symbols:
+        if not func.is_declaration(function):
+            control.write_function(writer, function)
+    write_entry(writer, module)
+    return writer.text(), writer.interface

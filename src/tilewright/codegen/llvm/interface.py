@@ -1,0 +1,86 @@
+"""What compiled code and its caller agree on.
+
+The entry point is `int32 tilewright_entry(int64 *frame)`, and returns 0 or, after an error, 1. The
+frame holds the slots below, then the address of a NumPy array object for each argument and each
+destination, then room for the results that the code allocates itself.
+
+An array that the code describes to its caller (such a result, or the operand of a check) takes
+`1 + 2 * rank` slots: the address of its first element, its sizes, and its strides in elements.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from tilewright.errors import Note, Place
+from tilewright.ir.dtypes import Array
+from tilewright.runtime.checks import Check
+
+ENTRY = "tilewright_entry"
+MAX_SHOWN = 6  # values in one error message
+
+
+class Slot(IntEnum):
+    THREADS = 0
+    GLOBALS = 1  # the address of a table with the address of each global
+    JUDGE = 2  # `int32 (*)(int64 check, int64 *operands)`, which gives 1 to end the call
+    PROFILE = 3  # 0, or the address of launches, nanoseconds and work for each kernel
+    ALLOCATIONS = 4  # the head of the list of live buffers
+    STACK_LIMIT = 5
+    FAULT = 6  # 1 + the number of the first Fault that occurred
+    SHOWN = 7
+    ARGUMENTS = SHOWN + MAX_SHOWN
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One error that the code can end with."""
+
+    message: str  # with a `{}` for each value shown
+    place: Place | None
+    notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Described:
+    """An array that the code describes to its caller."""
+
+    dtype: str
+    rank: int
+
+    @property
+    def slots(self) -> int:
+        return 1 + 2 * self.rank
+
+
+@dataclass(frozen=True)
+class CheckSite:
+    check: Check
+    operands: tuple[Described, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    place: Place | None
+    plan: str
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A result that the caller allocates. A size is `(size,)` or `(argument, axis)`."""
+
+    result: int
+    sizes: tuple[tuple[int, ...], ...]
+    place: Place | None
+
+
+@dataclass
+class Interface:
+    faults: list[Fault] = field(default_factory=list)
+    checks: list[CheckSite] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
+    globals: list[str | Array] = field(default_factory=list)  # a `memref.global`, or a constant
+    destinations: list[Destination] = field(default_factory=list)
+    returned: list[Described] = field(default_factory=list)  # the other results, in order

@@ -1,0 +1,52 @@
+"""Refuses, with a location, the types that generated code cannot hold."""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.dialects import func
+from tilewright.errors import UnsupportedError
+from tilewright.ir import Operation
+from tilewright.ir import types as t
+
+_MAX_LANES = 4096
+_MAX_RANK = 32
+
+
+def check_support(module: Operation) -> None:
+    """Raise a located error at the first op that the compiler cannot generate code for."""
+    seen: set[t.Type] = set()
+    for op in module.walk():
+        if op.name in func.CALLS and func.is_declaration(callee := func.callee(op)):
+            name = callee.attributes["sym_name"]
+            raise op.error(f"calls @{name}, which has no body", UnsupportedError)
+        if any(len(region.blocks) > 1 for region in op.regions):
+            raise op.error("with more than one block is not supported", UnsupportedError)
+        arguments = (v for region in op.regions for block in region.blocks for v in block.arguments)
+        for value in (*op.results, *arguments):
+            if value.type not in seen and (reason := _fault(value.type)):
+                raise op.error(
+                    f"with type {value.type} is not supported: {reason}", UnsupportedError
+                )
+            seen.add(value.type)
+
+
+def _fault(type: t.Type) -> str | None:
+    element = t.element_of(type)
+    if isinstance(type, t.UnrankedType):
+        return "the rank must be known"
+    if not isinstance(element, t.IntegerType | t.IndexType | t.FloatType):
+        return "elements must be integers or floats"
+    if not 1 <= element.width <= 64:
+        return "integers must have from 1 to 64 bits"
+    if isinstance(type, t.VectorType) and (type.rank != 1 or type.scalable):
+        return "vectors must have rank 1 and a fixed length"
+    if isinstance(type, t.VectorType) and type.lanes > _MAX_LANES:
+        return f"vectors can have at most {_MAX_LANES} elements"
+    if isinstance(type, t.MemRefType) and type.strided is None:
+        return "the layout must be strided"
+    if len(shape := t.shape_of(type)) > _MAX_RANK:
+        return f"the rank can be at most {_MAX_RANK}"
+    if math.prod(size or 1 for size in shape) >= 2**58:
+        return "it has too many elements"
+    return None

@@ -1,0 +1,67 @@
+"""The way of a function from verified MLIR to LLVM's text: one list of named passes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+from tilewright.codegen import llvm
+from tilewright.codegen.accumulators import widen_accumulators
+from tilewright.codegen.bufferize import bufferize
+from tilewright.codegen.buffers import free_memrefs, pass_destinations
+from tilewright.codegen.llvm.interface import Interface
+from tilewright.codegen.maths import expand_maths
+from tilewright.codegen.narrow_floats import expand_narrow_floats
+from tilewright.codegen.support import check_support
+from tilewright.cpu.chips import Chip
+from tilewright.cpu.kernels import emit_kernels
+from tilewright.ir import Operation, symbols, verify
+from tilewright.transforms.canonicalize import canonicalize
+from tilewright.transforms.cse import cse
+from tilewright.transforms.decompose import decompose
+from tilewright.transforms.extract import extract_function
+from tilewright.transforms.guards import insert_guards
+from tilewright.transforms.inline import inline
+
+Pass = Callable[[Operation], None]
+
+
+def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
+    return [
+        # On tensors.
+        ("inline", inline),
+        ("canonicalize", canonicalize),
+        ("check-support", check_support),
+        ("decompose", decompose),
+        ("widen-accumulators", widen_accumulators),
+        ("insert-guards", insert_guards),
+        ("cse", cse),
+        # To buffers.
+        ("free-memrefs", free_memrefs),
+        ("bufferize", bufferize),
+        # To loops over vectors.
+        ("emit-kernels", partial(emit_kernels, chip=chip)),
+        ("pass-destinations", pass_destinations),
+        ("expand-narrow-floats", partial(expand_narrow_floats, converts_f16=chip.converts_f16)),
+        ("expand-maths", expand_maths),
+    ]
+
+
+def lower(module: Operation, function: str, chip: Chip) -> Operation:
+    """A copy of one function, and of what it uses, after every pass.
+
+    With TILEWRIGHT_VERIFY_EACH set, as it is in the tests, the IR is verified after each.
+    """
+    module = extract_function(module, function)
+    for _, run in cpu_passes(chip):
+        run(module)
+        if os.environ.get("TILEWRIGHT_VERIFY_EACH"):
+            verify(module)
+    return module
+
+
+def to_llvm(module: Operation, function: str, chip: Chip) -> tuple[str, Interface]:
+    lowered = lower(module, function, chip)
+    with symbols.frozen_symbols():
+        return llvm.translate(lowered, chip.function_attributes)

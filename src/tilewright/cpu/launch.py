@@ -1,0 +1,54 @@
+"""What every kernel does around its loops: choosing threads, and giving each its scratch space."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tilewright.ir.dtypes import byte_size
+from tilewright.ir.types import INDEX, MemRefType, Type
+from tilewright.transforms.emitter import Emitter, Index, Val, round_up
+
+_CACHE_LINE = 64
+
+
+def threads_for(e: Emitter, work: Index, work_per_thread: int) -> Index:
+    """As many threads as the program may use, but none with too little to be worth waking."""
+    wanted = e.max(work // work_per_thread, 1)
+    return (
+        wanted
+        if isinstance(wanted, int) and wanted == 1
+        else e.min(wanted, e.make("tilewright.threads", [], INDEX))
+    )
+
+
+class Scratch:
+    """The layout of one thread's scratch space. Each part starts on a cache line."""
+
+    def __init__(self, element: Type):
+        self.element = element
+        self.size: Index = 0
+
+    def reserve(self, count: Index) -> Index:
+        """Room for `count` elements, and where it starts."""
+        start = self.size
+        self.size += round_up(count, _CACHE_LINE // byte_size(self.element))
+        return start
+
+
+@dataclass(frozen=True)
+class Task:
+    number: Val
+    buffer: Val  # the scratch space of all threads
+    start: Index  # where this thread's begins
+
+
+@contextmanager
+def tasks(e: Emitter, count: Index, threads: Index, scratch: Scratch) -> Iterator[Task]:
+    """Emits the body once, to be run for each of `count` tasks."""
+    threads = e.max(e.min(threads, count), 1)
+    buffer = e.allocate(MemRefType((None,), scratch.element), [scratch.size * threads])
+    with e.region("tilewright.parallel", count, threads, takes=2) as (number, thread):
+        yield Task(number, buffer, thread * scratch.size)
+    e.op("memref.dealloc", [buffer.value])

@@ -1,0 +1,162 @@
+"""Calling compiled code from Python."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tilewright.codegen.llvm.interface import (
+    ENTRY,
+    MAX_SHOWN,
+    Described,
+    Destination,
+    Interface,
+    Slot,
+)
+from tilewright.cpu import machine
+from tilewright.cpu.runtime import Runtime
+from tilewright.errors import CheckError, Note, RunError
+from tilewright.ir.dtypes import Array
+from tilewright.runtime.executable import KernelTime
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # ctypes releases the GIL around it
+_Judge = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
+
+
+class Launcher:
+    """The Executable of the cpu target. All the state of a call is in its own frame."""
+
+    def __init__(
+        self,
+        code: bytes,
+        interface: Interface,
+        result_dtypes: Sequence[np.dtype[Any]],
+        runtime: Runtime,
+        threads: int,
+        global_array: Callable[[str], Array],
+    ):
+        self._interface = interface
+        self._result_dtypes = result_dtypes
+        self._runtime = runtime
+        self._library = machine.Library(code, [ENTRY], runtime.addresses)
+        self._entry = _Entry(self._library.addresses[ENTRY])
+        self._globals = [
+            global_array(entry)
+            if isinstance(entry, str)
+            else np.require(entry, requirements=["C", "A"])
+            for entry in interface.globals
+        ]
+        self._table = np.array([array.ctypes.data for array in self._globals], np.uint64)
+        self._head = (threads, self._table.ctypes.data)
+        self._frame: Any = None  # its type, and how to fill it, once the first call gives its size
+
+    def run(
+        self,
+        arguments: Sequence[Array],
+        destinations: Sequence[Array | None] | None = None,
+        profile: list[KernelTime] | None = None,
+    ) -> list[Array]:
+        interface = self._interface
+        results = [self._destination(d, arguments, destinations) for d in interface.destinations]
+        frame_type, fill = self._frame or self._frame_layout(len(arguments) + len(results))
+        frame = frame_type()
+        fill(frame, 0, *self._head, *map(id, arguments), *map(id, results))
+        try:
+            if interface.checks or profile is not None:
+                self._run_watched(frame, profile)
+            elif self._entry(frame):
+                raise self._fault(frame)
+            if interface.returned:
+                return self._with_returned(
+                    results, frame, Slot.ARGUMENTS + len(arguments) + len(results)
+                )
+            return results
+        finally:
+            if frame[_ALLOCATIONS]:
+                self._runtime.free_all(frame)
+
+    def _frame_layout(self, arrays: int) -> Any:
+        returned = sum(described.slots for described in self._interface.returned)
+        unset = 8 * (Slot.ARGUMENTS - len(self._head))
+        fill = struct.Struct(f"{len(self._head)}Q{unset}x{arrays}Q").pack_into
+        self._frame = ctypes.c_int64 * (Slot.ARGUMENTS + arrays + returned), fill
+        return self._frame
+
+    def _destination(
+        self,
+        wanted: Destination,
+        arguments: Sequence[Array],
+        offered: Sequence[Array | None] | None,
+    ) -> Array:
+        shape = tuple([s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes])
+        if offered is not None and (array := offered[wanted.result]) is not None:
+            if array.shape == shape and array.flags.c_contiguous and array.flags.aligned:
+                return array
+        try:
+            return np.empty(shape, self._result_dtypes[wanted.result])
+        except (MemoryError, ValueError):
+            message = f"cannot allocate a result of shape {list(shape)}: out of memory"
+            raise RunError(message, wanted.place) from None
+
+    def _fault(self, frame: Any) -> RunError:
+        fault = self._interface.faults[frame[Slot.FAULT] - 1]
+        shown = frame[Slot.SHOWN : Slot.SHOWN + MAX_SHOWN]
+        return RunError(fault.message.format(*shown), fault.place, fault.notes)
+
+    def _run_watched(self, frame: Any, profile: list[KernelTime] | None) -> None:
+        """A call whose checks are judged, or whose kernels are timed."""
+        failures: list[Note] = []
+        raised: list[BaseException] = []
+
+        def judge(number: int, table: Any) -> int:
+            try:
+                site = self._interface.checks[number]
+                failure = site.check.failure(list(_borrowed(site.operands, table, 0)))
+                failures.extend([failure] if failure else [])
+            except BaseException as error:  # it cannot pass through native code
+                raised.append(error)
+            return len(raised)
+
+        callback, counters = _Judge(judge), np.zeros((len(self._interface.kernels), 3), np.int64)
+        frame[Slot.JUDGE] = ctypes.cast(callback, ctypes.c_void_p).value
+        frame[Slot.PROFILE] = 0 if profile is None else counters.ctypes.data
+        if self._entry(frame):
+            raise raised[0] if raised else self._fault(frame)
+        for kernel, (launches, time, work) in zip(self._interface.kernels, counters.tolist()):
+            if launches and profile is not None:
+                profile.append(
+                    KernelTime(kernel.name, kernel.place, kernel.plan, launches, time / 1e9, work)
+                )
+        if failures:
+            raise CheckError(failures)
+
+    def _with_returned(self, filled: list[Array], frame: Any, start: int) -> list[Array]:
+        """All the results in order, with copies of those that the code allocated itself."""
+        provided = {d.result: array for d, array in zip(self._interface.destinations, filled)}
+        others = _borrowed(self._interface.returned, frame, start)
+        numbers = range(len(self._result_dtypes))
+        return [provided[n] if n in provided else next(others).copy() for n in numbers]
+
+
+_ALLOCATIONS = int(Slot.ALLOCATIONS)
+
+
+def _borrowed(arrays: Sequence[Described], table: Any, position: int) -> Iterator[Array]:
+    """Views of the native memory that `table` describes from `position` on."""
+    for described in arrays:
+        address, *numbers = table[position : position + described.slots]
+        position += described.slots
+        dtype = np.dtype(described.dtype)
+        layout = {
+            "version": 3,
+            "data": (address, True),
+            "typestr": f"V{dtype.itemsize}",
+            "shape": tuple(numbers[: described.rank]),
+            "strides": tuple(stride * dtype.itemsize for stride in numbers[described.rank :]),
+        }
+        yield np.asarray(SimpleNamespace(__array_interface__=layout)).view(dtype)

@@ -1,0 +1,69 @@
+"""LLVM itself: from its text to object code, and from object code to functions that we can call."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tilewright.cpu.chips import Chip
+
+_lock = threading.Lock()
+_library_numbers = itertools.count()
+
+
+@cache
+def _target_machine(chip: Chip) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(chip.triple)
+    return target.create_target_machine(chip.name, chip.features, 2, "pic", "small")
+
+
+def _optimised(text: str, chip: Chip, context: Any) -> Any:
+    """Kernels arrive vectorised and unrolled, and LLVM must not do either again."""
+    machine = _target_machine(chip)
+    module = llvm.parse_assembly(text, context)
+    module.triple, module.data_layout = chip.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def object_code(text: str, chip: Chip) -> bytes:
+    with _lock, llvm.create_context() as context, _optimised(text, chip, context) as module:
+        return bytes(_target_machine(chip).emit_object(module))
+
+
+def assembly(text: str, chip: Chip) -> str:
+    with _lock, llvm.create_context() as context, _optimised(text, chip, context) as module:
+        return str(_target_machine(chip).emit_assembly(module))
+
+
+@cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+class Library:
+    """Object code in memory. It stays loaded for as long as this lives."""
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]):
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        with _lock:
+            self._tracker = builder.link(_jit(), f"library{next(_library_numbers)}")
+        self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}

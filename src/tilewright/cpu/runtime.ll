@@ -1,0 +1,402 @@
+; The native runtime: errors, allocation, timing and the thread pool.
+;
+; It is LLVM IR so that it needs no C compiler. It calls only the C library and pthreads.
+; Each dollar name is filled in before it is compiled: a slot of the frame, or a fact of the system.
+
+declare ptr @malloc(i64)
+declare void @free(ptr)
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @sched_yield()
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_detach(i64)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @pthread_sigmask(i32, ptr, ptr)
+declare i32 @sigfillset(ptr)
+declare {i64, i1} @llvm.umul.with.overflow.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
+$DECLARE_PAUSE
+
+; ---- Errors ----
+
+; The first fault of a call is the one that is reported.
+define void @tw_fail(ptr %frame, i64 %fault, i64 %a, i64 %b, i64 %c, i64 %d, i64 %e, i64 %f) {
+  %slot = getelementptr i64, ptr %frame, i64 $FAULT
+  %swap = cmpxchg ptr %slot, i64 0, i64 %fault seq_cst seq_cst
+  %first = extractvalue {i64, i1} %swap, 1
+  br i1 %first, label %record, label %done
+record:
+  %v0 = insertvalue [6 x i64] poison, i64 %a, 0
+  %v1 = insertvalue [6 x i64] %v0, i64 %b, 1
+  %v2 = insertvalue [6 x i64] %v1, i64 %c, 2
+  %v3 = insertvalue [6 x i64] %v2, i64 %d, 3
+  %v4 = insertvalue [6 x i64] %v3, i64 %e, 4
+  %v5 = insertvalue [6 x i64] %v4, i64 %f, 5
+  %shown = getelementptr i64, ptr %frame, i64 $SHOWN
+  store [6 x i64] %v5, ptr %shown
+  br label %done
+done:
+  ret void
+}
+
+; ---- Allocation ----
+;
+; A buffer is aligned to 64 bytes. The three words before it are the next live buffer of the call,
+; the address of the link that points to this one, and what malloc gave. So all that a call leaves
+; behind, after an error too, can be freed from the frame.
+
+define ptr @tw_allocate(ptr %frame, i64 %count, i64 %width) {
+  %product = call {i64, i1} @llvm.umul.with.overflow.i64(i64 %count, i64 %width)
+  %bytes = extractvalue {i64, i1} %product, 0
+  %wrapped = extractvalue {i64, i1} %product, 1
+  %negative = icmp slt i64 %bytes, 0
+  %absurd = or i1 %wrapped, %negative
+  br i1 %absurd, label %refuse, label %ask
+ask:
+  %padded = add i64 %bytes, 96
+  %raw = call ptr @malloc(i64 %padded)
+  %none = icmp eq ptr %raw, null
+  br i1 %none, label %refuse, label %link
+link:
+  %address = ptrtoint ptr %raw to i64
+  %past = add i64 %address, 87
+  %aligned = and i64 %past, -64
+  %skip = sub i64 %aligned, %address
+  %buffer = getelementptr i8, ptr %raw, i64 %skip
+  %next.at = getelementptr ptr, ptr %buffer, i64 -1
+  %link.at = getelementptr ptr, ptr %buffer, i64 -2
+  %raw.at = getelementptr ptr, ptr %buffer, i64 -3
+  %head = getelementptr i64, ptr %frame, i64 $ALLOCATIONS
+  %next = load ptr, ptr %head
+  store ptr %next, ptr %next.at
+  store ptr %head, ptr %link.at
+  store ptr %raw, ptr %raw.at
+  store ptr %buffer, ptr %head
+  call void @relink(ptr %next, ptr %next.at)
+  ret ptr %buffer
+refuse:
+  ret ptr null
+}
+
+define internal void @relink(ptr %buffer, ptr %link) {
+  %none = icmp eq ptr %buffer, null
+  br i1 %none, label %done, label %set
+set:
+  %link.at = getelementptr ptr, ptr %buffer, i64 -2
+  store ptr %link, ptr %link.at
+  br label %done
+done:
+  ret void
+}
+
+define void @tw_free(ptr %buffer) {
+  %next.at = getelementptr ptr, ptr %buffer, i64 -1
+  %link.at = getelementptr ptr, ptr %buffer, i64 -2
+  %raw.at = getelementptr ptr, ptr %buffer, i64 -3
+  %next = load ptr, ptr %next.at
+  %link = load ptr, ptr %link.at
+  %raw = load ptr, ptr %raw.at
+  store ptr %next, ptr %link
+  call void @relink(ptr %next, ptr %link)
+  call void @free(ptr %raw)
+  ret void
+}
+
+define void @tw_free_all(ptr %frame) {
+entry:
+  %head = getelementptr i64, ptr %frame, i64 $ALLOCATIONS
+  br label %look
+look:
+  %buffer = load ptr, ptr %head
+  %none = icmp eq ptr %buffer, null
+  br i1 %none, label %done, label %release
+release:
+  call void @tw_free(ptr %buffer)
+  br label %look
+done:
+  ret void
+}
+
+; ---- Timing ----
+
+define internal i64 @now() {
+  %time = alloca {i64, i64}
+  call i32 @clock_gettime(i32 $CLOCK_MONOTONIC, ptr %time)
+  %both = load {i64, i64}, ptr %time
+  %seconds = extractvalue {i64, i64} %both, 0
+  %rest = extractvalue {i64, i64} %both, 1
+  %whole = mul i64 %seconds, 1000000000
+  %nanoseconds = add i64 %whole, %rest
+  ret i64 %nanoseconds
+}
+
+define i64 @tw_start_timing(ptr %frame) {
+  %slot = getelementptr i64, ptr %frame, i64 $PROFILE
+  %table = load ptr, ptr %slot
+  %off = icmp eq ptr %table, null
+  br i1 %off, label %skip, label %read
+read:
+  %time = call i64 @now()
+  ret i64 %time
+skip:
+  ret i64 0
+}
+
+define void @tw_stop_timing(ptr %frame, i64 %kernel, i64 %start, i64 %work) {
+  %slot = getelementptr i64, ptr %frame, i64 $PROFILE
+  %table = load ptr, ptr %slot
+  %off = icmp eq ptr %table, null
+  br i1 %off, label %done, label %record
+record:
+  %time = call i64 @now()
+  %elapsed = sub i64 %time, %start
+  %launches.at = getelementptr [3 x i64], ptr %table, i64 %kernel, i64 0
+  %elapsed.at = getelementptr [3 x i64], ptr %table, i64 %kernel, i64 1
+  %work.at = getelementptr [3 x i64], ptr %table, i64 %kernel, i64 2
+  atomicrmw add ptr %launches.at, i64 1 monotonic
+  atomicrmw add ptr %elapsed.at, i64 %elapsed monotonic
+  atomicrmw add ptr %work.at, i64 %work monotonic
+  br label %done
+done:
+  ret void
+}
+
+; ---- The thread pool ----
+;
+; One job runs at a time; a caller that finds the pool taken does its tasks alone. The owner
+; publishes the job and opens the gate. Workers enter while it is open, and take task numbers from a
+; shared counter. When none is left the owner closes the gate and waits only for those inside, so a
+; worker that is slow to wake delays nobody.
+;
+; The gate is one word: the job's serial number from bit 32 up, whether it is open in bit 31, and
+; the number of workers inside below that. Worker n (from 1) serves only jobs for more than n
+; threads. It spins for a moment after a job, since the next often follows at once, and then sleeps.
+
+%Job = type {ptr, ptr, ptr, i64}  ; frame, task function, captured values, number of tasks
+
+@job = internal global %Job zeroinitializer, align 128
+@job.threads = internal global i64 0, align 8
+@gate = internal global i64 0, align 128
+@next.task = internal global i64 0, align 128
+@status = internal global i32 0, align 128
+@taken = internal global i32 0, align 128
+@workers = internal global i64 0
+@sleepers = internal global i64 0, align 128
+@mutex = internal global [16 x i64] zeroinitializer, align 128
+@wake = internal global [16 x i64] zeroinitializer, align 128
+
+; Called once before any job, and again in the child of a fork, which has none of the workers.
+define void @tw_reset_pool() {
+  store i64 0, ptr @gate
+  store i32 0, ptr @taken
+  store i64 0, ptr @workers
+  store i64 0, ptr @sleepers
+  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
+  call i32 @pthread_cond_init(ptr @wake, ptr null)
+  ret void
+}
+
+; Runs tasks from the counter at %next until none is left. A failure uses up the rest.
+define internal void @drain(ptr %job, ptr %next, ptr %status, i64 %thread) {
+entry:
+  %all = load %Job, ptr %job
+  %frame = extractvalue %Job %all, 0
+  %function = extractvalue %Job %all, 1
+  %captured = extractvalue %Job %all, 2
+  %count = extractvalue %Job %all, 3
+  br label %take
+take:
+  %task = atomicrmw add ptr %next, i64 1 monotonic
+  %exists = icmp slt i64 %task, %count
+  br i1 %exists, label %run, label %done
+run:
+  %result = call i32 %function(ptr %frame, ptr %captured, i64 %task, i64 %thread)
+  %good = icmp eq i32 %result, 0
+  br i1 %good, label %take, label %failed
+failed:
+  store atomic i32 1, ptr %status monotonic, align 4
+  store atomic i64 %count, ptr %next monotonic, align 8
+  br label %done
+done:
+  ret void
+}
+
+; One turn of a wait. Now and then it lets another thread have the core.
+define internal void @relax(i64 %turn) {
+  $PAUSE
+  %phase = and i64 %turn, 63
+  %due = icmp eq i64 %phase, 63
+  br i1 %due, label %yield, label %done
+yield:
+  call i32 @sched_yield()
+  br label %done
+done:
+  ret void
+}
+
+; Waits for the gate of a job other than %served, and gives its value.
+define internal i64 @await_job(i64 %served, i64 %spin.until) {
+entry:
+  br label %spin
+spin:
+  %turn = phi i64 [0, %entry], [%turn.next, %idle]
+  %gate = load atomic i64, ptr @gate acquire, align 8
+  %serial = lshr i64 %gate, 32
+  %fresh = icmp ne i64 %serial, %served
+  br i1 %fresh, label %found, label %idle
+idle:
+  call void @relax(i64 %turn)
+  %turn.next = add i64 %turn, 1
+  %time = call i64 @now()
+  %patient = icmp slt i64 %time, %spin.until
+  br i1 %patient, label %spin, label %sleep
+found:
+  ret i64 %gate
+sleep:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  br label %look
+look:
+  %gate.late = load atomic i64, ptr @gate seq_cst, align 8
+  %serial.late = lshr i64 %gate.late, 32
+  %fresh.late = icmp ne i64 %serial.late, %served
+  br i1 %fresh.late, label %woken, label %wait
+wait:
+  call i32 @pthread_cond_wait(ptr @wake, ptr @mutex)
+  br label %look
+woken:
+  atomicrmw sub ptr @sleepers, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  ret i64 %gate.late
+}
+
+define internal ptr @worker(ptr %argument) {
+entry:
+  %thread = ptrtoint ptr %argument to i64
+  br label %wait
+wait:
+  %served = phi i64 [-1, %entry], [%serial, %rest], [%served, %enter], [%serial, %unwanted]
+  %spin.until = phi i64 [0, %entry], [%deadline, %rest], [%spin.until, %enter], [0, %unwanted]
+  %gate = call i64 @await_job(i64 %served, i64 %spin.until)
+  %serial = lshr i64 %gate, 32
+  %threads = load atomic i64, ptr @job.threads monotonic, align 8
+  %wanted = icmp slt i64 %thread, %threads
+  br i1 %wanted, label %knock, label %unwanted
+unwanted:
+  br label %wait
+knock:
+  %open.bit = and i64 %gate, 2147483648
+  %closed = icmp eq i64 %open.bit, 0
+  br i1 %closed, label %rest, label %enter
+enter:
+  %one.more = add i64 %gate, 1
+  %swap = cmpxchg ptr @gate, i64 %gate, i64 %one.more acq_rel monotonic
+  %inside = extractvalue {i64, i1} %swap, 1
+  br i1 %inside, label %work, label %wait
+work:
+  call void @drain(ptr @job, ptr @next.task, ptr @status, i64 %thread)
+  atomicrmw sub ptr @gate, i64 1 release
+  br label %rest
+rest:
+  %time = call i64 @now()
+  %deadline = add i64 %time, $SPIN_NANOSECONDS
+  br label %wait
+}
+
+; Starts workers until there are %wanted, or the system refuses. They take no signals.
+define internal void @start_workers(i64 %wanted) {
+entry:
+  %id = alloca i64
+  %all = alloca [16 x i64]
+  %saved = alloca [16 x i64]
+  call i32 @sigfillset(ptr %all)
+  call i32 @pthread_sigmask(i32 $SIG_SETMASK, ptr %all, ptr %saved)
+  br label %look
+look:
+  %have = load i64, ptr @workers
+  %enough = icmp sge i64 %have, %wanted
+  br i1 %enough, label %done, label %start
+start:
+  %number = add i64 %have, 1
+  %argument = inttoptr i64 %number to ptr
+  %error = call i32 @pthread_create(ptr %id, ptr null, ptr @worker, ptr %argument)
+  %started = icmp eq i32 %error, 0
+  br i1 %started, label %count, label %done
+count:
+  %handle = load i64, ptr %id
+  call i32 @pthread_detach(i64 %handle)
+  store i64 %number, ptr @workers
+  br label %look
+done:
+  call i32 @pthread_sigmask(i32 $SIG_SETMASK, ptr %saved, ptr null)
+  ret void
+}
+
+define i32 @tw_parallel(ptr %frame, ptr %function, ptr %captured, i64 %tasks, i64 %limit) {
+entry:
+  %own.job = alloca %Job
+  %own.next = alloca i64
+  %own.status = alloca i32
+  %j0 = insertvalue %Job poison, ptr %frame, 0
+  %j1 = insertvalue %Job %j0, ptr %function, 1
+  %j2 = insertvalue %Job %j1, ptr %captured, 2
+  %job = insertvalue %Job %j2, i64 %tasks, 3
+  %threads = call i64 @llvm.smin.i64(i64 %tasks, i64 %limit)
+  %several = icmp sgt i64 %threads, 1
+  br i1 %several, label %claim, label %alone
+claim:
+  %swap = cmpxchg ptr @taken, i32 0, i32 1 acquire monotonic
+  %claimed = extractvalue {i32, i1} %swap, 1
+  br i1 %claimed, label %staff, label %alone
+alone:
+  store %Job %job, ptr %own.job
+  store i64 0, ptr %own.next
+  store i32 0, ptr %own.status
+  call void @drain(ptr %own.job, ptr %own.next, ptr %own.status, i64 0)
+  %own.result = load i32, ptr %own.status
+  ret i32 %own.result
+staff:
+  %wanted = sub i64 %threads, 1
+  %have = load i64, ptr @workers
+  %short = icmp slt i64 %have, %wanted
+  br i1 %short, label %hire, label %publish
+hire:
+  call void @start_workers(i64 %wanted)
+  br label %publish
+publish:
+  store %Job %job, ptr @job
+  store atomic i64 %threads, ptr @job.threads monotonic, align 8
+  store atomic i64 0, ptr @next.task monotonic, align 8
+  store atomic i32 0, ptr @status monotonic, align 4
+  atomicrmw add ptr @gate, i64 6442450944 seq_cst  ; the next serial number, and open
+  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
+  %any = icmp ne i64 %asleep, 0
+  br i1 %any, label %rouse, label %work
+rouse:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call i32 @pthread_cond_broadcast(ptr @wake)
+  br label %work
+work:
+  call void @drain(ptr @job, ptr @next.task, ptr @status, i64 0)
+  atomicrmw sub ptr @gate, i64 2147483648 acq_rel
+  br label %look
+look:
+  %turn = phi i64 [0, %work], [%turn.next, %idle]
+  %gate = load atomic i64, ptr @gate acquire, align 8
+  %inside = and i64 %gate, 2147483647
+  %empty = icmp eq i64 %inside, 0
+  br i1 %empty, label %done, label %idle
+idle:
+  call void @relax(i64 %turn)
+  %turn.next = add i64 %turn, 1
+  br label %look
+done:
+  %result = load atomic i32, ptr @status monotonic, align 4
+  store atomic i32 0, ptr @taken release, align 4
+  ret i32 %result
+}

@@ -1,0 +1,50 @@
+"""Builds and loads `runtime.ll`. A process has one copy, and so one thread pool."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import string
+import time
+from pathlib import Path
+
+from tilewright.codegen.llvm.interface import Slot
+from tilewright.cpu import machine
+from tilewright.cpu.chips import Chip
+
+_EXPORTS = (
+    *("tw_fail", "tw_allocate", "tw_free", "tw_free_all", "tw_start_timing", "tw_stop_timing"),
+    *("tw_reset_pool", "tw_parallel"),
+)
+_SPIN_NANOSECONDS = 200_000  # long enough to bridge the Python between two calls
+_PAUSES = {  # the declaration and the call of the hint that a loop is only waiting
+    "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
+    "aarch64": ("declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"),
+}
+
+
+def runtime_code(chip: Chip) -> bytes:
+    declaration, pause = _PAUSES.get(
+        chip.triple.replace("arm64", "aarch64").split("-")[0], ("", "")
+    )
+    text = string.Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
+        {slot.name: slot.value for slot in Slot},
+        CLOCK_MONOTONIC=time.CLOCK_MONOTONIC,
+        SIG_SETMASK=int(signal.SIG_SETMASK),
+        SPIN_NANOSECONDS=_SPIN_NANOSECONDS,
+        DECLARE_PAUSE=declaration,
+        PAUSE=pause,
+    )
+    return machine.object_code(text, chip)
+
+
+class Runtime:
+    def __init__(self, code: bytes):
+        library = machine.Library(code, _EXPORTS, {})
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # workers run this code until exit
+        self.addresses = library.addresses
+        self.free_all = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.addresses["tw_free_all"])
+        reset_pool = ctypes.PYFUNCTYPE(None)(self.addresses["tw_reset_pool"])
+        reset_pool()
+        os.register_at_fork(after_in_child=reset_pool)

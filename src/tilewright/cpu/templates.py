@@ -1,0 +1,95 @@
+"""The register tile of each instruction set, as a template for the scheduler.
+
+Every contraction, and both halves of attention, run as `out[m, n] += a[m, k] * b[k, n]` on a tile
+of accumulators that stays in registers: an element of `a` is broadcast, and a row of `b` is read
+as whole vectors. A new instruction set is a new row here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tilewright.ir.dtypes import byte_size
+from tilewright.ir.types import Type
+from tilewright.schedule import (
+    Schedule,
+    SchedulePattern,
+    Template,
+    TemplatePattern,
+    is_contiguous,
+    is_pure_output_stationary,
+    scheduler_backtrack,
+)
+
+Matrix = Sequence[Sequence[int]]
+"""How an operand is indexed: a row for each of its axes, a column for each loop."""
+
+_ACCESSES = ([[1, 0, 0], [0, 0, 1]], [[0, 0, 1], [0, 1, 0]], [[1, 0, 0], [0, 1, 0]])
+_LANE_LOOP = 1
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    """`rows * vectors` accumulators, `vectors` of `b` and the broadcasts fill the registers."""
+
+    name: str
+    vector_bytes: int
+    rows: int
+    vectors: int
+    features: tuple[str, ...] = ()  # what a machine needs to run it, in LLVM's words
+
+    def lanes(self, element: Type) -> int:
+        return self.vector_bytes // byte_size(element)
+
+    def tile(self, element: Type) -> RegisterTile:
+        return RegisterTile(element, self.rows, self.vectors, self.lanes(element))
+
+
+AVX512 = InstructionSet("AVX-512", 64, 6, 4, ("avx512f", "avx512bw", "avx512dq", "avx512vl"))
+AVX2 = InstructionSet("AVX2", 32, 6, 2, ("avx2", "fma", "f16c"))
+NEON = InstructionSet("NEON", 16, 8, 3)
+PORTABLE = InstructionSet("portable", 16, 4, 2)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Which of an op's loops the scheduler put on the tile, and the order of all outside it."""
+
+    row: int
+    lane: int
+    depth: int
+    outer: tuple[int, ...]  # outermost first; the row and lane loops recur here, tile by tile
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    element: Type
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def template(self) -> Template:
+        bounds = (self.rows, self.columns, None)
+        return Template(TemplatePattern(bounds, access) for access in _ACCESSES)
+
+    def place(self, bounds: Sequence[int | None], accesses: Sequence[Matrix]) -> Placement | None:
+        """The first schedule of `out += a * b` that keeps partial sums in registers.
+
+        The search prefers earlier loops. Bounds may be unknown, and need not divide the tile.
+        """
+        schedule = Schedule(SchedulePattern(bounds, access) for access in accesses)
+        checks = (is_pure_output_stationary, partial(is_contiguous, operand=-1, loop=_LANE_LOOP))
+        for found in scheduler_backtrack(self.template, schedule, 1, checks, remainders=True):
+            *outer, row, lane, depth = (loop.origin or 0 for loop in found.loops)
+            return Placement(row, lane, depth, tuple(outer))
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns} {self.element} register tile"

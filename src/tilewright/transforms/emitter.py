@@ -1,0 +1,455 @@
+"""A builder whose Python reads like the code that it emits.
+
+    total = e.var(e.const(0.0, F32))
+    with e.loop(0, size, carry=[total]) as i:
+        total.set(total + e.load(buffer, i) * 2.0)
+
+What is known while compiling stays a Python `int` or `bool`, and costs no op.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, overload
+
+from tilewright.dialects.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
+from tilewright.dialects.common import constant_integer
+from tilewright.dialects.linalg_named import convert
+from tilewright.ir import Block, Builder, Region, Value
+from tilewright.ir.attributes import DenseArray, DialectAttr, IntegerAttr
+from tilewright.ir.types import (
+    I1,
+    INDEX,
+    FloatType,
+    MemRefType,
+    Type,
+    VectorType,
+    element_of,
+    shaped_like,
+)
+from tilewright.text.format import unmixed
+
+
+class Val:
+    """An IR value with Python's operators. A scalar meets a vector by broadcasting.
+
+    Comparisons of integers are signed. `//` and `%` are unsigned, for sizes and counters.
+    """
+
+    __slots__ = ("e", "value")
+
+    def __init__(self, e: Emitter, value: Value):
+        self.e = e
+        self.value = value
+
+    @property
+    def type(self) -> Type:
+        return self.value.type
+
+    @property
+    def element(self) -> Type:
+        return element_of(self.value.type)
+
+    @property
+    def lanes(self) -> int | None:
+        return self.type.lanes if isinstance(self.type, VectorType) else None
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.element, FloatType)
+
+    def _arithmetic(self, name: str, lhs: Operand, rhs: Operand) -> Val:
+        return self.e.apply(f"arith.{name}{'f' if self.is_float else 'i'}", lhs, rhs)
+
+    def __add__(self, other: Operand) -> Val:
+        return self.frozen() if known(other, 0) else self._arithmetic("add", self, other)
+
+    def __sub__(self, other: Operand) -> Val:
+        return self.frozen() if known(other, 0) else self._arithmetic("sub", self, other)
+
+    def __rsub__(self, other: float) -> Val:
+        return self._arithmetic("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Val:
+        return self.frozen() if known(other, 1) else self._arithmetic("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Val:
+        return self.e.apply("arith.divf", self, other)
+
+    def __rtruediv__(self, other: float) -> Val:
+        return self.e.apply("arith.divf", other, self)
+
+    def __floordiv__(self, other: Index) -> Val:
+        return self.frozen() if known(other, 1) else self.e.apply("arith.divui", self, other)
+
+    def __rfloordiv__(self, other: int) -> Val:
+        return self.e.apply("arith.divui", other, self)
+
+    def __mod__(self, other: Index) -> Val:
+        return self.e.apply("arith.remui", self, other)
+
+    def __rmod__(self, other: int) -> Val:
+        return self.e.apply("arith.remui", other, self)
+
+    def __neg__(self) -> Val:
+        return self.e.apply("arith.negf", self) if self.is_float else 0 - self
+
+    def __and__(self, other: Index) -> Val:
+        return self.e.apply("arith.andi", self, other)
+
+    def __or__(self, other: Index) -> Val:
+        return self.e.apply("arith.ori", self, other)
+
+    def __xor__(self, other: Index) -> Val:
+        return self.e.apply("arith.xori", self, other)
+
+    def __invert__(self) -> Val:
+        return self ^ -1
+
+    def __lshift__(self, other: Index) -> Val:
+        return self.e.apply("arith.shli", self, other)
+
+    def __rshift__(self, other: Index) -> Val:
+        """Shifts zeros in."""
+        return self.e.apply("arith.shrui", self, other)
+
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+
+    def compare(self, predicate: str, other: Operand) -> Val:
+        """With one of the predicates of `arith.cmpi` or `arith.cmpf`."""
+        name, cases = ("cmpf", FLOAT_PREDICATES) if self.is_float else ("cmpi", INTEGER_PREDICATES)
+        code = IntegerAttr(cases.index(predicate))
+        return self.e.apply(f"arith.{name}", self, other, to=I1, predicate=code)
+
+    def __lt__(self, other: Operand) -> Val:
+        return self.compare("olt" if self.is_float else "slt", other)
+
+    def __le__(self, other: Operand) -> Val:
+        return self.compare("ole" if self.is_float else "sle", other)
+
+    def __gt__(self, other: Operand) -> Val:
+        return self.compare("ogt" if self.is_float else "sgt", other)
+
+    def __ge__(self, other: Operand) -> Val:
+        return self.compare("oge" if self.is_float else "sge", other)
+
+    def eq(self, other: Operand) -> Val:
+        return self.compare("oeq" if self.is_float else "eq", other)
+
+    def ne(self, other: Operand) -> Val:
+        return self.compare("une" if self.is_float else "ne", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("this value is known only at run time; use Emitter.when or select")
+
+    def to(self, element: Type, unsigned: bool = False) -> Val:
+        """The same number in another type."""
+        return Val(self.e, convert(self.e, self.value, element, unsigned))
+
+    def bitcast(self, element: Type) -> Val:
+        return self.e.apply("arith.bitcast", self, to=element)
+
+    def frozen(self) -> Val:
+        """What the value is now, whatever a variable is later set to."""
+        return Val(self.e, self.value)
+
+
+class Var(Val):
+    """A variable. The loops and branches that set it must list it in their `carry`."""
+
+    __slots__ = ()
+
+    def set(self, new: Operand) -> None:
+        self.value = self.e.like(new, self.type).value
+
+
+Index = Val | int
+Condition = Val | bool
+Operand = Val | float
+
+
+def known(value: Operand, number: int) -> bool:
+    """Whether `value` is this integer while compiling."""
+    return isinstance(value, int) and value == number
+
+
+def same(a: Index, b: Index) -> bool:
+    """Whether two are known to be equal."""
+    if isinstance(a, Val) and isinstance(b, Val):
+        return a.value is b.value
+    return isinstance(b, int) and known(a, b)
+
+
+def times(a: Index, b: Index) -> Index:
+    return 0 if known(a, 0) or known(b, 0) else a * b
+
+
+def product(factors: Iterable[Index]) -> Index:
+    result: Index = 1
+    for factor in factors:
+        result = times(result, factor)
+    return result
+
+
+def dot(a: Iterable[Index], b: Iterable[Index]) -> Index:
+    return sum(map(times, a, b))
+
+
+def ceil_div(a: Index, b: Index) -> Index:
+    return (a + (b - 1)) // b
+
+
+def round_up(a: Index, multiple: Index) -> Index:
+    return ceil_div(a, multiple) * multiple
+
+
+def equal(a: Index, b: Index) -> Condition:
+    if isinstance(a, Val):
+        return same(a, b) or a.eq(b)
+    return b.eq(a) if isinstance(b, Val) else a == b
+
+
+def negated(condition: Condition) -> Condition:
+    return ~condition if isinstance(condition, Val) else not condition
+
+
+def every(*conditions: Condition) -> Condition:
+    if any(condition is False for condition in conditions):
+        return False
+    open = [condition for condition in conditions if isinstance(condition, Val)]
+    return functools.reduce(operator.and_, open) if open else True
+
+
+def either(*conditions: Condition) -> Condition:
+    if any(condition is True for condition in conditions):
+        return True
+    open = [condition for condition in conditions if isinstance(condition, Val)]
+    return functools.reduce(operator.or_, open) if open else False
+
+
+class Emitter(Builder):
+    # Values
+
+    def val(self, value: Value) -> Val:
+        return Val(self, value)
+
+    def index(self, value: Value | int) -> Index:
+        """An operand of type index; a Python integer if it is a constant."""
+        number = constant_integer(value)
+        return Val(self, value) if number is None and isinstance(value, Value) else number or 0
+
+    def const(self, number: float, type: Type = INDEX) -> Val:
+        scalar = Val(self, self.constant(number, element_of(type)))
+        return self.splat(scalar, type.lanes) if isinstance(type, VectorType) else scalar
+
+    def like(self, operand: Operand, type: Type = INDEX) -> Val:
+        """A number as a constant of `type`; a value as it is, but broadcast if `type` is wider."""
+        if not isinstance(operand, Val):
+            return self.const(operand, type)
+        return self.splat(operand, type.lanes) if isinstance(type, VectorType) else operand
+
+    def values(self, operands: Iterable[Index]) -> list[Value]:
+        return [self.like(operand).value for operand in operands]
+
+    def mixed(self, items: Iterable[Index]) -> list[Value | int]:
+        return [item.value if isinstance(item, Val) else item for item in items]
+
+    def var(self, initial: Operand) -> Var:
+        return Var(self, self.like(initial).value)
+
+    def make(self, name: str, operands: Sequence[Any], type: Type, **attributes: Any) -> Val:
+        values = [operand.value if isinstance(operand, Val) else operand for operand in operands]
+        return Val(self, self.value(name, values, type, **attributes))
+
+    def apply(self, name: str, *operands: Operand, to: Type | None = None, **attrs: Any) -> Val:
+        """An elementwise op. Numbers take the type of the other operands."""
+        values = [operand for operand in operands if isinstance(operand, Val)]
+        model = next((value for value in values if value.lanes), values[0]).type
+        aligned = [self.like(operand, model) for operand in operands]
+        return self.make(name, aligned, shaped_like(model, to or values[-1].element), **attrs)
+
+    @overload
+    def select(self, condition: Condition, a: Val, b: Operand) -> Val: ...
+    @overload
+    def select(self, condition: Condition, a: float, b: Val) -> Val: ...
+    @overload
+    def select(self, condition: Condition, a: Index, b: Index) -> Index: ...
+    def select(self, condition: Condition, a: Operand, b: Operand) -> Operand:
+        type = next((x.element for x in (a, b) if isinstance(x, Val)), None)
+        if not isinstance(condition, Val):
+            chosen = a if condition else b
+            return chosen if type is None else self.like(chosen, type).frozen()
+        a, b = (self.like(x, type or INDEX) for x in (a, b))
+        if isinstance(a.type, MemRefType):
+            return self.make("arith.select", [condition, a, b], a.type)
+        return self.apply("arith.select", condition, a, b)
+
+    def min(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.apply("arith.minsi", a, b)
+
+    def max(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b)
+        return self.apply("arith.maxsi", a, b)
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Val:
+        """`a * b + c`, fused where the chip can do that for vectors of floats."""
+        values = [operand for operand in (a, b, c) if isinstance(operand, Val)]
+        if values[0].is_float and any(value.lanes for value in values):
+            return self.apply("vector.fma", a, b, c)
+        return self.like(a, values[0].element) * b + c
+
+    # Vectors
+
+    def splat(self, value: Val, lanes: int | None) -> Val:
+        if lanes is None or value.lanes:
+            return value
+        return self.make("vector.broadcast", [value], VectorType((lanes,), value.type))
+
+    def iota(self, lanes: int) -> Val:
+        return self.make("vector.step", [], VectorType((lanes,), INDEX))
+
+    def first_lanes(self, count: Index, lanes: int) -> Val:
+        """The mask of the lanes below `count`."""
+        return self.make("vector.create_mask", self.values([count]), VectorType((lanes,), I1))
+
+    def lane(self, vector: Val, position: Index) -> Val:
+        if not vector.lanes:
+            return vector
+        dynamic, static = unmixed(self.mixed([position]))
+        return self.make(
+            "vector.extract", [vector, dynamic], vector.element, static_position=static
+        )
+
+    def vector(self, elements: Sequence[Val]) -> Val:
+        type = VectorType((len(elements),), elements[0].type)
+        return self.make("vector.from_elements", elements, type)
+
+    def shuffle(self, a: Val, b: Val, order: Sequence[int]) -> Val:
+        type = VectorType((len(order),), a.element)
+        return self.make("vector.shuffle", [a, b], type, mask=DenseArray(tuple(order)))
+
+    def reduce(self, kind: str, vector: Val) -> Val:
+        attribute = DialectAttr("vector.kind", kind)
+        return self.make("vector.reduction", [vector], vector.element, kind=attribute)
+
+    # Memory. `buffer` is a memref of rank 1.
+
+    def load(
+        self, buffer: Val, at: Index, lanes: int | None = None, mask: Val | None = None
+    ) -> Val:
+        """One element, or `lanes` of them from `at` on. Lanes that are masked off read as zero."""
+        operands = [buffer, self.like(at)]
+        if lanes is None:
+            return self.make("memref.load", operands, buffer.element)
+        type = VectorType((lanes,), buffer.element)
+        if mask is None:
+            return self.make("vector.load", operands, type)
+        return self.make("vector.maskedload", [*operands, mask, self.const(0, type)], type)
+
+    def store(self, value: Val, buffer: Val, at: Index, mask: Val | None = None) -> None:
+        place = self.values([buffer, at])
+        if mask is not None:
+            self.op("vector.maskedstore", [*place, mask.value, value.value])
+        else:
+            self.op("vector.store" if value.lanes else "memref.store", [value.value, *place])
+
+    def gather(self, buffer: Val, offsets: Val, mask: Val | None) -> Val:
+        type = shaped_like(offsets.type, buffer.element)
+        mask = self.const(1, shaped_like(type, I1)) if mask is None else mask
+        operands = [buffer, self.const(0), offsets, mask, self.const(0, type)]
+        return self.make("vector.gather", operands, type)
+
+    def scatter(self, value: Val, buffer: Val, offsets: Val, mask: Val | None) -> None:
+        mask = self.const(1, shaped_like(value.type, I1)) if mask is None else mask
+        self.op("vector.scatter", self.values([buffer, 0, offsets, mask, value]))
+
+    def prefetch(self, buffer: Val, at: Index) -> None:
+        self.op("tilewright.prefetch", self.values([buffer, at]))
+
+    def sizes(self, value: Value) -> list[Index]:
+        """The sizes of a tensor or a memref."""
+        name = "memref.dim" if isinstance(value.type, MemRefType) else "tensor.dim"
+        return [
+            self.make(name, [value, self.constant(axis)], INDEX) if size is None else size
+            for axis, size in enumerate(value.shaped.shape)
+        ]
+
+    def dynamic_sizes(self, type: Type, sizes: Sequence[Index]) -> list[Value]:
+        """Those of `sizes` that `type` leaves open, as operands."""
+        shape = getattr(type, "shape", ())
+        return self.values(size for size, static in zip(sizes, shape) if static is None)
+
+    def allocate(self, type: MemRefType, sizes: Sequence[Index]) -> Val:
+        return self.make("memref.alloc", [self.dynamic_sizes(type, sizes), []], type)
+
+    # Control
+
+    @contextmanager
+    def loop(
+        self, start: Index, stop: Index, step: Index = 1, carry: Sequence[Var] = ()
+    ) -> Iterator[Val]:
+        types = [var.type for var in carry]
+        body = Block([INDEX, *types])
+        operands = [*self.values([start, stop, step]), *(var.value for var in carry)]
+        loop = self.op("scf.for", operands, types, bodies=[body])
+        with self.inside(body):
+            _rebind(carry, body.arguments[1:])
+            yield Val(self, body.arguments[0])
+            self.op("scf.yield", [var.value for var in carry])
+        _rebind(carry, loop.results)
+
+    def branches(self, condition: Condition, carry: Sequence[Var] = ()) -> Iterator[bool]:
+        """`for holds in e.branches(c):` emits its body once for each way that `c` can go."""
+        if not isinstance(condition, Val):
+            yield condition
+            return
+        before, blocks = [var.value for var in carry], [Block(), Block()]
+        branch = self.op("scf.if", [condition.value], [v.type for v in before], bodies=blocks)
+        for holds, block in zip((True, False), blocks):
+            with self.inside(block):
+                _rebind(carry, before)
+                yield holds
+                self.op("scf.yield", [var.value for var in carry])
+        _rebind(carry, branch.results)
+
+    def when(self, condition: Condition, carry: Sequence[Var] = ()) -> Iterator[None]:
+        """`for _ in e.when(c):` emits its body for where `c` holds, and not at all if it can't."""
+        return (None for holds in self.branches(condition, carry) if holds)
+
+    def at_most(self, count: Index, limits: Sequence[int]) -> Iterator[int]:
+        """Emits the caller's loop body for the smallest of the falling `limits` that is enough."""
+        if len(limits) == 1:
+            yield limits[0]
+            return
+        for needs_first in self.branches(count > limits[1]):
+            yield from limits[:1] if needs_first else self.at_most(count, limits[1:])
+
+    @contextmanager
+    def region(
+        self, name: str, /, *operands: Index, takes: int = 0, **attrs: Any
+    ) -> Iterator[list[Val]]:
+        """The body of one of our own region ops, which takes `takes` indices."""
+        body = Block([INDEX] * takes)
+        self.op(name, self.values(operands), (), attrs, [Region(body)])
+        with self.inside(body):
+            yield [Val(self, argument) for argument in body.arguments]
+
+    def require(self, condition: Condition, message: str, *shown: Index) -> None:
+        """Ends the call with an error here unless `condition` holds. `shown` fill the `{}`s."""
+        if condition is not True:
+            operands = [self.like(condition, I1).value, *self.values(shown)]
+            self.op("tilewright.require", operands, attributes={"message": message})
+
+
+def _rebind(variables: Sequence[Var], values: Sequence[Value]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.value = value
+
+
+Elementwise = Callable[[Val], Val]

@@ -1,0 +1,335 @@
+"""Makes every op safe on any input: a fault becomes a located error, and never a crash.
+
+After this pass, sizes agree and accesses are in bounds wherever execution gets to, and integer
+arithmetic is defined for all operands. Later passes rely on that and check nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tilewright.dialects import views
+from tilewright.dialects.common import constant_integer
+from tilewright.dialects.structured import VIEWS, SameSize
+from tilewright.errors import UnsupportedError
+from tilewright.ir import Operation, Value
+from tilewright.ir.attributes import UNIT
+from tilewright.ir.types import INDEX, MemRefType, ShapedType, bit_width
+from tilewright.text.format import mixed
+from tilewright.transforms.emitter import (
+    Condition,
+    Emitter,
+    Index,
+    Val,
+    dot,
+    either,
+    equal,
+    every,
+    negated,
+    product,
+    times,
+)
+from tilewright.transforms.strided import Strided
+
+Guard = Callable[[Emitter, Operation], None]
+_GUARDS: dict[str, Guard] = {}
+_HUGE = 2**62
+
+
+def insert_guards(module: Operation) -> None:
+    """Check sizes, bounds and divisors at run time, wherever the types do not prove them."""
+    for op in list(module.walk()):
+        if guard := _structured if op.name in VIEWS else _GUARDS.get(op.name):
+            guard(Emitter.before(op), op)
+
+
+def _on(*names: str) -> Callable[[Guard], Guard]:
+    def add(guard: Guard) -> Guard:
+        _GUARDS.update(dict.fromkeys(names, guard))
+        return guard
+
+    return add
+
+
+def within(index: Index, size: Index) -> Condition:
+    """`0 <= index < size`, for a size that is not negative."""
+    if isinstance(index, Val):
+        return index.compare("ult", size)
+    return index >= 0 and index < size
+
+
+def _fits(e: Emitter, a: Index, b: Index) -> Condition:
+    """Whether `a * b` is far from overflowing, for `a` and `b` that are not negative."""
+    if isinstance(a, int):
+        a, b = b, a
+    return within(a, _HUGE // e.max(b, 1))
+
+
+def _magnitude(e: Emitter, value: Index) -> Index:
+    return abs(value) if isinstance(value, int) else e.apply("math.absi", value)
+
+
+def _structured(e: Emitter, op: Operation) -> None:
+    view = VIEWS[op.name](op)
+    sizes = [e.sizes(value) if shape else [] for value, shape in zip(view.operands, view.shapes)]
+    bounds = [sizes[axes[0].operand][axes[0].position] for axes in view.loop_axes]
+    for rule in view.size_rules():
+        if isinstance(rule, SameSize):
+            a, b = (sizes[axis.operand][axis.position] for axis in (rule.first, rule.second))
+            e.require(equal(a, b), rule.message, a, b)
+        elif rule.index is not None:
+            size = sizes[rule.axis.operand][rule.axis.position]
+            is_empty = either(*(equal(bound, 0) for bound in bounds))
+            terms = [(c, n) for c, n in zip(rule.index.coefficients, bounds) if c]
+            exact = every(*(_fits(e, n, abs(c) * len(terms)) for c, n in terms))
+            for sign in (-1, 1):
+                index = rule.index.offset + sum(times(c, n - 1) for c, n in terms if c * sign > 0)
+                e.require(
+                    either(is_empty, every(exact, within(index, size))), rule.message, index, size
+                )
+
+
+def _require_indices(
+    e: Emitter, array: Value, indices: Sequence[Index], when: Condition = True
+) -> None:
+    for axis, (index, size) in enumerate(zip(indices, e.sizes(array))):
+        message = f"index {{}} is out of bounds for dimension {axis} of size {{}}"
+        e.require(either(negated(when), within(index, size)), message, index, size)
+
+
+def _indices(e: Emitter, op: Operation) -> list[Index]:
+    return [e.index(value) for value in op.group("indices")]
+
+
+@_on("tensor.extract", "tensor.insert", "memref.load", "memref.store")
+def _element(e: Emitter, op: Operation) -> None:
+    _require_indices(e, op.operands[-len(op.group("indices")) - 1], _indices(e, op))
+
+
+def _require_flat(op: Operation, vector: ShapedType) -> None:
+    if vector.rank != 1 or not op["base"].shaped.rank:
+        raise op.error(f"on {vector} is not supported: vectors must have rank 1", UnsupportedError)
+
+
+@_on("vector.load", "vector.store")
+def _vector_access(e: Emitter, op: Operation) -> None:
+    vector = (op.result if op.results else op["value"]).shaped
+    _require_flat(op, vector)
+    *outer, first = _indices(e, op)
+    for lane in (0, (vector.count or 1) - 1):
+        _require_indices(e, op["base"], [*outer, first + lane])
+
+
+@_on("vector.maskedload", "vector.maskedstore", "vector.gather", "vector.scatter")
+def _masked_access(e: Emitter, op: Operation) -> None:
+    mask, base = e.val(op["mask"]), op["base"]
+    _require_flat(op, op["mask"].shaped)
+    *outer, first = _indices(e, op)
+    with e.loop(0, mask.lanes or 0) as lane:
+        active = e.lane(mask, lane)
+        if op.name.startswith("vector.masked"):
+            _require_indices(e, base, [*outer, first + lane], active)
+        else:  # offsets count elements of memory, so they may cross into other rows
+            layout = Strided.of(e, base)
+            at = dot([*outer, first], layout.strides) + e.lane(e.val(op["offsets"]), lane).to(INDEX)
+            span = _span(layout.sizes, layout.strides, e)
+            message = "offset {} is out of bounds for a buffer of {} elements"
+            e.require(either(~active, within(at, span)), message, at, span)
+
+
+def _span(sizes: Sequence[Index], strides: Sequence[Index], e: Emitter) -> Index:
+    """How many elements lie from the first of a view to its last, or 0 if it is empty."""
+    reach = dot([size - 1 for size in sizes], strides) + 1
+    return e.select(either(*(equal(size, 0) for size in sizes)), 0, reach)
+
+
+@_on("vector.extract", "vector.insert")
+def _vector_position(e: Emitter, op: Operation) -> None:
+    vector = op["source" if op.name == "vector.extract" else "dest"]
+    _require_indices(e, vector, [e.index(position) for position in mixed(op, "position")])
+
+
+@_on("tensor.extract_slice", "tensor.insert_slice", "memref.subview")
+def _slice(e: Emitter, op: Operation) -> None:
+    inserting = op.name == "tensor.insert_slice"
+    slice = views.Slice.of(op)
+    offsets, sizes, strides = (
+        list(map(e.index, p)) for p in (slice.offsets, slice.sizes, slice.strides)
+    )
+    for axis, extent in enumerate(e.sizes(op["dest" if inserting else "source"])):
+        offset, size, stride = offsets[axis], sizes[axis], strides[axis]
+        last = offset + times(size - 1, stride)
+        exact = either(equal(size, 1), _fits(e, size, _magnitude(e, stride)))
+        inside = every(size > 0, exact, within(offset, extent), within(last, extent))
+        e.require(
+            either(equal(size, 0), inside), views.SLICE_OUTSIDE, size, offset, stride, axis, extent
+        )
+    if inserting:
+        declared = tuple(size if isinstance(size, int) else None for size in slice.sizes)
+        kept = views.kept_axes(declared, op["source"].shaped.shape) or []
+        for axis, size in zip(kept, e.sizes(op["source"])):
+            message = f"the source has size {{}} but the slice has {{}} (dimension {axis})"
+            e.require(equal(size, sizes[axis]), message, size, sizes[axis])
+
+
+def _require_sizes(e: Emitter, sizes: Sequence[Index]) -> None:
+    count: Index = 1
+    for size in sizes:
+        e.require(size >= 0, "a size cannot be negative, but got {}", size)
+        e.require(_fits(e, size, count), "a size of {} makes the array too large", size)
+        count = times(count, e.max(size, 1))
+
+
+@_on("tensor.empty", "memref.alloc", "memref.alloca")
+def _allocation(e: Emitter, op: Operation) -> None:
+    given = map(e.index, op.group("dynamicSizes"))
+    sizes = [next(given) if size is None else size for size in op.result.shaped.shape]
+    _require_sizes(e, sizes)
+
+
+@_on("tensor.expand_shape", "memref.expand_shape")
+def _expansion(e: Emitter, op: Operation) -> None:
+    sizes = [e.index(size) for size in mixed(op, "output_shape")]
+    _require_sizes(e, sizes)
+    for axis, (size, group) in enumerate(zip(e.sizes(op["src"]), views.reassociation(op))):
+        total = product(sizes[i] for i in group)
+        e.require(equal(size, total), views.RESHAPE_MISMATCH, axis, size, total)
+    if isinstance(type := op.result.type, MemRefType) and _has_layout(op):
+        source = Strided.of(e, op["src"])
+        strides = [
+            times(stride, inner)
+            for group, stride in zip(views.reassociation(op), source.strides)
+            for inner in Strided.row_major([sizes[i] for i in group])
+        ]
+        _require_layout(e, replace(source, sizes=sizes, strides=strides), type)
+
+
+def _has_layout(op: Operation) -> bool:
+    return any(getattr(v.type, "layout", None) is not None for v in (op["src"], op.result))
+
+
+@_on("memref.collapse_shape")
+def _collapse(e: Emitter, op: Operation) -> None:
+    if not isinstance(type := op.result.type, MemRefType) or not _has_layout(op):
+        return
+    source, groups = Strided.of(e, op["src"]), views.reassociation(op)
+    is_empty = equal(product(source.sizes), 0)
+    strides = [source.collapsed_stride(group) for group in groups]
+    for group, stride in zip(groups, strides):
+        for axis, inner in zip(group, Strided.row_major([source.sizes[i] for i in group])):
+            is_dense = equal(source.strides[axis], times(stride, inner))
+            holds = either(is_empty, source.sizes[axis] <= 1, is_dense)
+            e.require(holds, f"dimensions {group} are not contiguous")
+    sizes = [product(source.sizes[axis] for axis in group) for group in groups]
+    _require_layout(e, replace(source, sizes=sizes, strides=strides), type)
+
+
+@_on("tensor.cast", "memref.cast")
+def _cast(e: Emitter, op: Operation) -> None:
+    source, result = op["source"], op.result.shaped
+    for axis, (size, wanted) in enumerate(zip(e.sizes(source), result.shape)):
+        if wanted is not None:
+            message = f"dimension {axis} has size {{}}, but the result type says {wanted}"
+            e.require(equal(size, wanted), message, size)
+    if isinstance(result, MemRefType):
+        _require_layout(e, Strided.of(e, source), result)
+
+
+def _require_layout(e: Emitter, actual: Strided, type: MemRefType) -> None:
+    """A memref's type may promise strides, and compiled code takes it at its word."""
+    declared = type.strided
+    assert declared is not None
+    dense = Strided.row_major(actual.sizes)
+    wanted = dense if type.layout is None else declared.strides
+    is_empty = equal(product(actual.sizes), 0)
+    for axis, (size, stride, expected) in enumerate(zip(actual.sizes, actual.strides, wanted)):
+        if expected is not None:
+            message = f"dimension {axis} has stride {{}}, but the result type says {{}}"
+            e.require(
+                either(is_empty, size <= 1, equal(stride, expected)), message, stride, expected
+            )
+    if declared.offset is not None:
+        message = "the offset is {}, but the result type says {}"
+        e.require(equal(actual.offset, declared.offset), message, actual.offset, declared.offset)
+
+
+@_on("memref.copy")
+def _copy(e: Emitter, op: Operation) -> None:
+    for axis, (a, b) in enumerate(zip(*map(e.sizes, op.operands))):
+        message = f"the source has size {{}} but the target has {{}} (dimension {axis})"
+        e.require(equal(a, b), message, a, b)
+
+
+@_on("memref.reinterpret_cast")
+def _reinterpret(e: Emitter, op: Operation) -> None:
+    """The new view must lie within the memory that some view of the same buffer is known to span."""
+    source = op["source"]
+    while maker := source.made_by(
+        "memref.extract_strided_metadata",
+        "memref.subview",
+        "memref.cast",
+        "memref.reinterpret_cast",
+    ):
+        source = maker["source"]
+    known = Strided.of(e, source)
+    slice = views.Slice.of(op)
+    (offset,), sizes, strides = (
+        list(map(e.index, p)) for p in (slice.offsets, slice.sizes, slice.strides)
+    )
+    _require_sizes(e, sizes)
+    limit = known.offset + _span(known.sizes, known.strides, e)
+    steps = [times(size - 1, stride) for size, stride in zip(sizes, strides)]
+    exact = every(
+        *(_fits(e, n, times(_magnitude(e, s), len(sizes))) for n, s in zip(sizes, strides))
+    )
+    for extreme in (e.min, e.max):
+        at = offset + sum(extreme(step, 0) for step in steps)
+        inside = either(equal(product(sizes), 0), every(exact, within(at, limit)))
+        e.require(inside, "the view reaches element {} of a buffer of {}", at, limit)
+    type = op.result.type
+    assert isinstance(type, MemRefType)
+    _require_layout(e, Strided(known.buffer, offset, sizes, strides), type)
+
+
+@_on("scf.for")
+def _loop(e: Emitter, op: Operation) -> None:
+    if constant_integer(op["step"]) != 1:  # the last step may pass the largest integer
+        op.attributes["tilewright.may_overflow"] = UNIT
+    if (constant_integer(op["step"]) or 0) < 1:
+        step = e.val(op["step"])
+        is_positive = step.ne(0) if "unsignedCmp" in op.attributes else step > 0
+        e.require(is_positive, "the step must be positive, but got {}", step.to(INDEX))
+
+
+def _require_all(e: Emitter, condition: Val, message: str) -> None:
+    e.require(e.reduce("and", condition) if condition.lanes else condition, message)
+
+
+@_on(*(f"arith.{name}" for name in ("divui", "remui", "ceildivui")))
+@_on(*(f"arith.{name}" for name in ("divsi", "remsi", "ceildivsi", "floordivsi")))
+def _division(e: Emitter, op: Operation) -> None:
+    """Dividing by 1 instead never traps, even in a vector lane that is masked off.
+
+    It also gives the wrapped result for the smallest integer over -1.
+    """
+    if (constant_integer(op["rhs"]) or 0) > 0:
+        return
+    lhs, rhs = e.val(op["lhs"]), e.val(op["rhs"])
+    _require_all(e, rhs.ne(0), "integer division by zero")
+    traps = rhs.eq(0)
+    if op.name.endswith("si"):
+        traps |= rhs.eq(-1) & lhs.eq(-(1 << (bit_width(lhs.type) - 1)))
+    op.set_operands([lhs.value, e.select(traps, 1, rhs).value])
+
+
+@_on("arith.shli", "arith.shrui", "arith.shrsi")
+def _shift(e: Emitter, op: Operation) -> None:
+    """A shift by the width or more moves every bit out."""
+    width, amount = bit_width(op.result.type), constant_integer(op["rhs"])
+    if amount is not None and 0 <= amount < width:
+        return
+    lhs, rhs = e.val(op["lhs"]), e.val(op["rhs"])
+    if op.name != "arith.shrsi":
+        lhs = e.select(rhs.compare("ule", width - 1), lhs, 0)
+    op.set_operands([lhs.value, e.apply("arith.minui", rhs, width - 1).value])
