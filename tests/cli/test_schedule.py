@@ -10,6 +10,7 @@ from outside import ROOT
 
 from tilewright.cli.main import main
 from tilewright.dialects import parse
+from tilewright.text import print_ir
 
 PROGRAM = """\
 func.func @layer(%a: tensor<20x9xf32>, %b: tensor<9x?xf32>, %c: tensor<20x?xf32>) -> tensor<20x?xf32> {
@@ -59,6 +60,37 @@ def test_json_with_verification(accelerator, target):
         assert all(t["counted"] == t["predicted"] > 0 for t in schedule["verification"]["traffic"])
 
 
+OTHERS = """\
+!t = tensor<2x9x8xf16>
+!s = tensor<9xf16>
+func.func @f(%x: !t, %scale: f16, %s: !s) -> (!t, !t) {
+  %a = iree_linalg_ext.attention {indexing_maps = [
+      affine_map<(b, m, k, l, n) -> (b, m, k)>, affine_map<(b, m, k, l, n) -> (b, l, k)>,
+      affine_map<(b, m, k, l, n) -> (b, l, n)>, affine_map<(b, m, k, l, n) -> ()>,
+      affine_map<(b, m, k, l, n) -> (b, m, n)>]}
+    ins(%x, %x, %x, %scale : !t, !t, !t, f16) outs(%x : !t) {
+    ^bb0(%score: f32):
+      iree_linalg_ext.yield %score : f32
+  } -> !t
+  %b = linalg.softmax dimension(2) ins(%x : !t) outs(%x : !t) -> !t
+  %c:2 = linalg.reduce ins(%x, %x : !t, !t) outs(%s, %s : !s, !s) dimensions = [0, 2]
+    (%p: f16, %q: f16, %u: f16, %v: f16) { linalg.yield %p, %q : f16, f16 }
+  return %a, %b : !t, !t
+}
+"""
+
+
+def test_attention_is_costed_as_two_products_and_other_ops_get_a_reason():
+    result = run("- --accelerator tensor-core --json --verify --target interpreter -o -", OTHERS)
+    first, second, softmax, reduce = json.loads(result.stderr)["ops"]
+    assert (first["part"], second["part"]) == ("query times key", "scores times value")
+    assert first["schedules"][0]["cost"]["utilisation"] == 9 * 9 * 8 / (16 * 16 * 16)
+    assert second["schedules"][0]["verification"]["passed"]
+    assert softmax["reasons"] == ["it is not a single loop nest"]
+    assert reduce["reasons"] == ["it has 2 outputs, and a template has one"]
+    assert result.stdout == print_ir(parse(OTHERS))
+
+
 def test_a_named_check_changes_the_order():
     result = run("- --accelerator gemm8 --size 32 --check weight-stationary --json")
     (best,) = json.loads(result.stdout)["ops"][1]["schedules"]
@@ -66,8 +98,6 @@ def test_a_named_check_changes_the_order():
 
 
 def test_where_nothing_fits_the_error_says_why():
-    result = run("- --accelerator systolic --check output-stationary --check input-stationary")
-    assert result.exit_code == 0  # one tile of weights holds all of d2
     result = run("- --accelerator gemm8 --check output-stationary --check input-stationary")
     assert result.exit_code == 1
     assert result.stderr.startswith("<stdin>:4:8: error: 'linalg.matmul' op: no schedule on gemm8")

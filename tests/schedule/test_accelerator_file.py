@@ -4,6 +4,8 @@ import pytest
 from schedule.nests import MATMUL, op, template
 
 import tilewright
+from tilewright.cpu import templates
+from tilewright.ir.types import F32
 from tilewright.schedule import NoScheduleError, load_accelerator, rank_schedules
 from tilewright.schedule.accelerator_file import presets
 
@@ -119,3 +121,10 @@ def test_each_preset_can_be_kept_busy(name):
     accelerator = load_accelerator(name)
     (plan,) = rank_schedules(accelerator, op((192, 192, 192), *MATMUL))
     assert (accelerator.name, plan.cost.utilisation) == (name, 1)
+
+
+def test_the_cpu_presets_are_the_cpu_targets_register_tiles():
+    sets = (v for v in vars(templates).values() if isinstance(v, templates.InstructionSet))
+    tiles = {f"cpu-{s.name.lower().replace('-', '')}": s.tile(F32).template for s in sets}
+    names = (name for name in presets() if name.startswith("cpu-"))
+    assert {name: load_accelerator(name).instructions[0].template for name in names} == tiles

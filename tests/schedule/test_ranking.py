@@ -1,10 +1,18 @@
 """The ranked search on problems whose answers can be worked out by hand."""
 
 import pytest
-from schedule.nests import CONV, MATMUL, all_points, op
+from schedule.nests import CONV, MATMUL, all_points, counted_traffic, op, template
 
 import tilewright
-from tilewright.schedule import NoScheduleError, Workload, load_accelerator, rank_schedules
+from tilewright.schedule import (
+    NoScheduleError,
+    Workload,
+    cost_schedule,
+    load_accelerator,
+    rank_schedules,
+    scheduler_backtrack,
+)
+from tilewright.schedule.accelerator_file import presets
 
 GEMM = load_accelerator("gemm8")
 
@@ -88,6 +96,19 @@ def test_a_check_that_refuses_every_cheap_schedule_still_gets_one():
     assert plan.tiles == {"scratchpad": (16, 16, 16)}
 
 
+def test_any_found_schedule_can_be_costed(accelerator_from):
+    small = accelerator_from(presets()["gemm8"].read_text().replace("128 KiB", "2 KiB"))
+    matmul = op((20, 17, 30), *MATMUL)
+    (best,) = rank_schedules(small, matmul)
+    for schedule in scheduler_backtrack(template((8, 8, 8), *MATMUL), matmul, remainders=True):
+        plan = cost_schedule(small, schedule)
+        m, n, k = plan.tiles["scratchpad"]
+        assert 4 * (m * k + k * n + m * n) <= 2048
+        counted = counted_traffic(matmul[0].pattern.rows, schedule, plan.depths[1])
+        assert traffic(plan, "dram")["A"] == (counted, 0, 0)
+        assert plan.cost.cycles >= best.cost.cycles
+
+
 def test_the_systolic_array_loads_each_weight_once():
     (plan,) = rank_schedules(load_accelerator("systolic"), op((100, 64, 96), *MATMUL))
     assert traffic(plan, "dram")["B"] == (64 * 96, 0, 0)
@@ -132,6 +153,10 @@ def test_impossible_stationarity_is_proved_without_searching():
         (lambda s: rank_schedules(GEMM, s, objective="area"), "one of cycles, energy, edp"),
         (lambda s: rank_schedules(GEMM, s, extra_checks=["contigous"]), "mean 'contiguous'"),
         (lambda s: rank_schedules(GEMM, s, extra_checks=["contiguous:loop=z"]), "no loop 'z'"),
+        (lambda s: cost_schedule(GEMM, s.rotate(3)), "an inner loop does not match"),
+        (lambda s: cost_schedule(GEMM, s.inner_dims(2)), "only a part of loop 0"),
+        (lambda s: cost_schedule(GEMM, s.tile_dim(0, 2).rotate(2)), "not nested"),
+        (lambda s: cost_schedule(GEMM, op((8, 9, 8), *MATMUL)), "n cannot take 9 steps of 1"),
         (lambda s: Workload(s, element_types=["f32"]), "one for each of 3 operands"),
         (lambda s: Workload(s, element_types=["float"] * 3), "not an element type"),
         (lambda s: Workload(s, sizes={"d0": 4}), "no loop 'd0' with a run-time bound"),

@@ -114,8 +114,7 @@ def every_schedule(model):
 
 
 def passes(model, checks, loops):
-    original = model.workload.schedule
-    schedule = original._over(original._nest.with_loops(loops))
+    schedule = model.workload.with_loops(loops)
     return all(
         check(model.instruction.template.inner_dims(depth), schedule.inner_dims(depth))
         for check in checks

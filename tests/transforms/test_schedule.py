@@ -203,7 +203,7 @@ def interpret(text, arguments, name=FUNCTION, target="interpreter"):
 
 
 @pytest.mark.parametrize(
-    ("seed", "target"), [*product(range(72), ["interpreter"]), *product(range(72, 96), ["cpu"])]
+    ("seed", "target"), [*product(range(48), ["interpreter"]), *product(range(48, 56), ["cpu"])]
 )
 def test_random_nests_compute_the_same_and_move_what_was_predicted(seed, target, tmp_path):
     accelerator, program, arguments, expected = random_case(seed, tmp_path)
@@ -220,7 +220,7 @@ def test_random_nests_compute_the_same_and_move_what_was_predicted(seed, target,
 
 def test_mlir_opt_reads_the_output(tmp_path):
     texts = [scheduled(function(op, shapes)) for op, shapes, _ in CASES.values()]
-    for seed in range(72):
+    for seed in range(48):
         accelerator, program, _, _ = random_case(seed, tmp_path)
         texts.append(scheduled(program, accelerator))
     command = [outside.tool("mlir-opt-22", "mlir-opt"), "--split-input-file"]

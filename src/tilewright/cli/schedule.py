@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ import click
 
 from tilewright import files
 from tilewright.cli import schedule_report as report
+from tilewright.cli.running import interruptible, read_source, show
 from tilewright.compiler.program import compile
 from tilewright.compiler.source import Source
 from tilewright.compiler.targets import TARGETS
@@ -45,7 +45,7 @@ def _sizes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) ->
 
 @click.command(
     "schedule",
-    epilog=f"\b\nPresets:\n  {', '.join(presets())}\n\n\b\nChecks:\n  " + "\n  ".join(KINDS),
+    epilog="\n  ".join(["\b\nPresets:", *presets(), "\n\b\nChecks:", *KINDS]),
 )
 @click.argument("file")
 @click.option("--accelerator", required=True, metavar="NAME_OR_FILE", help="A preset or a file.")
@@ -107,12 +107,13 @@ def command(
         sizes={name: size for name, size in sizes.items() if name},
         default_size=sizes.get("", DEFAULT_SIZE),
     )
-    source = _read(file)
+    source = read_source(file)
     module = source.parse()
     choices = choose(module, request)
     if not choices:
         raise ArgumentError(f"{source.file} has no linalg op to schedule")
-    echo = partial(click.echo, err=output == "-")  # standard output is then the program's
+    # With `-o -`, standard output is the program's.
+    echo: Callable[[str], None] = partial(click.echo, err=True) if output == "-" else show
     any_fits = any(choice.plans for choice in choices)
     records, passed = [], True
     for position, choice in enumerate(choices):
@@ -131,26 +132,20 @@ def command(
         raise Error("a schedule failed verification")
     if output is not None:
         for choice in choices:
-            if choice.plans:
-                rewrite(choice.view.op, choice.plans[0])
+            if choice.best:
+                rewrite(choice.op, choice.best)
         if output == "-":
-            click.echo(print_ir(module), nl=False)
+            show(print_ir(module).removesuffix("\n"))
         else:
             files.write_text(output, print_ir(module))
-
-
-def _read(file: str) -> Source:
-    if file == "-":
-        return Source.of_bytes(sys.stdin.buffer.read(), "<stdin>")
-    return Source.of_bytes(files.read_bytes(file), file)
 
 
 def _nothing_fits(choices: Sequence[Choice]) -> Error:
     """One diagnostic for all ops, led by the one with most loops: the likeliest to be meant."""
     notes = []
-    for choice in sorted(choices, key=lambda choice: -choice.view.num_loops):
-        op = choice.view.op
-        notes.append(Note(f"'{op.name}' op: {choice.verdict}", op.location.place))
+    for choice in sorted(choices, key=lambda choice: -choice.view.num_loops if choice.view else 0):
+        what = f"'{choice.op.name}' op" + (f", {choice.part}" if choice.part else "")
+        notes.append(Note(f"{what}: {choice.verdict}", choice.op.location.place))
         notes += map(Note, report.reasons(choice))
     return UnsupportedError(notes[0].message, notes[0].place, notes[1:])
 
@@ -159,9 +154,12 @@ def _verify(source: Source, choice: Choice, target: str) -> list[Verification]:
     def run(target: str, text: str, arguments: Sequence[Array]) -> Any:
         return compile(text, target=target)[FUNCTION](*arguments)
 
+    if choice.view is None:
+        return []
     runners = partial(run, "interpreter"), partial(run, target)
     try:
-        return [verify_plan(choice.view, plan, *runners) for plan in choice.plans]
+        with interruptible():
+            return [verify_plan(choice.view, plan, *runners) for plan in choice.plans]
     except Error as error:
         message = f"cannot be verified: {error.message}"
-        raise source.quoted(choice.view.op.error(message, UnsupportedError)) from None
+        raise source.quoted(choice.op.error(message, UnsupportedError)) from None

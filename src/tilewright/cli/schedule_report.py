@@ -8,6 +8,7 @@ from dataclasses import asdict
 from textwrap import indent
 from typing import Any
 
+from tilewright.cli.running import place_json
 from tilewright.dialects.func import FUNCTIONS
 from tilewright.dialects.structured import REDUCTION
 from tilewright.schedule.report import plan_json
@@ -18,7 +19,7 @@ MAX_REASONS = 24
 
 
 def _function(choice: Choice) -> str | None:
-    holders = (op for op in choice.view.op.ancestors() if op.name in FUNCTIONS)
+    holders = (op for op in choice.op.ancestors() if op.name in FUNCTIONS)
     return next((op.attributes["sym_name"] for op in holders), None)
 
 
@@ -28,9 +29,10 @@ def reasons(choice: Choice) -> list[str]:
 
 
 def as_text(choice: Choice, verifications: Sequence[Verification]) -> str:
-    op, function = choice.view.op, _function(choice)
+    op, function = choice.op, _function(choice)
     title = f"{op.location.place}: {op.name}" + (f" in @{function}" if function else "")
-    parts = [title + "\n" + indent("\n".join(_summary(choice)), "  ")]
+    title += f": {choice.part} (costed, but not rewritten)" if choice.part else ""
+    parts = ["\n  ".join([title, *_summary(choice)])]
     if not choice.plans:
         parts.append(f"  {choice.verdict}:\n" + indent("\n".join(reasons(choice)), "    "))
     for rank, plan in enumerate(choice.plans, 1):
@@ -41,6 +43,8 @@ def as_text(choice: Choice, verifications: Sequence[Verification]) -> str:
 
 def _summary(choice: Choice) -> Iterator[str]:
     view, loops = choice.view, []
+    if view is None:
+        return
     for loop, (bound, kind) in enumerate(zip(view.bounds(), view.iterators)):
         size = "?" if bound is None else str(bound)
         if bound is None and choice.plans:
@@ -65,19 +69,20 @@ def _verdict(verification: Verification) -> str:
 
 
 def as_json(choice: Choice, verifications: Sequence[Verification]) -> dict[str, Any]:
-    view, place = choice.view, choice.view.op.location.place
     schedules = [plan_json(plan) for plan in choice.plans]
     for record, found in zip(schedules, verifications):
         error = found.error if math.isfinite(found.error) else None  # JSON has no infinity
         record["verification"] = {"passed": found.passed, **asdict(found), "error": error}
-    sizes = choice.plans[0].model.sizes if choice.plans else view.bounds()
+    kinds, bounds = (choice.view.iterators, choice.view.bounds()) if choice.view else ((), ())
+    sizes = choice.plans[0].model.sizes if choice.plans else bounds
     return {
-        "op": view.op.name,
+        "op": choice.op.name,
+        "part": choice.part,
         "function": _function(choice),
-        "location": place and asdict(place),
+        "location": place_json(choice.op.location.place),
         "loops": [
             {"name": f"d{loop}", "kind": kind, "bound": bound, "size": size}
-            for loop, (kind, bound, size) in enumerate(zip(view.iterators, view.bounds(), sizes))
+            for loop, (kind, bound, size) in enumerate(zip(kinds, bounds, sizes))
         ],
         "schedules": schedules,
         "reasons": list(choice.reasons),

@@ -20,6 +20,7 @@ from tilewright.schedule.patterns import Schedule, SchedulePattern, Template, Te
 
 if TYPE_CHECKING:
     from tilewright.schedule.accelerator_file import load_accelerator
+    from tilewright.schedule.costing import cost_schedule
     from tilewright.schedule.ranking.search import rank_schedules
     from tilewright.schedule.workload import Workload
 
@@ -30,6 +31,7 @@ __all__ = [
     "Template",
     "TemplatePattern",
     "Workload",
+    "cost_schedule",
     "fits_in_memory",
     "is_contiguous",
     "is_input_stationary",
@@ -45,6 +47,7 @@ __all__ = [
 
 _HOMES = {
     "Workload": "workload",
+    "cost_schedule": "costing",
     "load_accelerator": "accelerator_file",
     "rank_schedules": "ranking.search",
 }

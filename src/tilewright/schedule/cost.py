@@ -107,6 +107,18 @@ class Model:
         capacity = self.memories[memory].capacity
         return capacity is None or self.held(memory, tile) <= capacity
 
+    def overflow(self, tile: tuple[int, ...]) -> str | None:
+        """Which memory is too small for an instruction of this tile, or the last for the op."""
+        for position, memory in enumerate(self.memories):
+            is_last = position == len(self.memories) - 1
+            what, needed = ("the op", self.sizes) if is_last else ("one instruction", tile)
+            if not self.fits(position, needed):
+                return (
+                    f"{what} needs {self.held(position, needed):,} bytes of {memory.name}, "
+                    f"which has {memory.capacity:,}"
+                )
+        return None
+
     def bytes_moved(self, operand: int, moved: int) -> int:
         """The bytes for `moved` elements of tiles. An output's tiles travel both ways."""
         if operand == self.output:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilewright.schedule.cost import Link, Model
 from tilewright.schedule.nest import Loop
-from tilewright.schedule.patterns import Schedule
 
 
 class Transfer(NamedTuple):
@@ -19,16 +18,19 @@ class Transfer(NamedTuple):
 
 
 class Plan:
-    """One result of the ranked search. `str(plan)` is its loop nest and its costs.
+    """A costed schedule. `str(plan)` is its loop nest and its costs.
 
     `schedule` has the loops, `template` the name of the instruction and `cost` the estimates.
-    `optimal` is False if the search ran out of effort before it had proved the plan's rank.
+    `optimal` is False if the search ran out of effort before it had proved the plan's rank, and
+    None if there was no search.
     """
 
-    def __init__(self, model: Model, schedule: Schedule, depths: tuple[int, ...], optimal: bool):
-        self.schedule = schedule
+    def __init__(
+        self, model: Model, loops: Sequence[Loop], depths: tuple[int, ...], optimal: bool | None
+    ):
+        self.schedule = model.workload.with_loops(loops)
         self.template = model.instruction.name
-        self.cost = model.cost(schedule.loops, depths)
+        self.cost = model.cost(loops, depths)
         self.optimal = optimal
         self.model = model
         self.depths = depths  # for each tile level, how many loops lie outside it

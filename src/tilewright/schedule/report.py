@@ -20,7 +20,7 @@ def plan_text(plan: Plan) -> str:
         f"{cost.cycles:,} cycles (limited by {cost.bottleneck}), {_energy(cost.energy)}, "
         f"{cost.utilisation:.1%} of the array in use"
     )
-    if not plan.optimal:
+    if plan.optimal is False:
         summary += "\nnot proved the cheapest: the search ran out of effort"
     return "\n\n".join([summary, "\n".join(_nest(plan)), "\n".join(_traffic(plan))])
 

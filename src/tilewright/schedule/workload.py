@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.errors import ArgumentError
-from tilewright.schedule.accelerator import element_bits
-from tilewright.schedule.nest import positive
+from tilewright.schedule.accelerator import Accelerator, element_bits
+from tilewright.schedule.nest import Loop, positive
 from tilewright.schedule.patterns import Schedule
 
 DEFAULT_SIZE = 1024
@@ -62,3 +62,14 @@ class Workload:
     @property
     def extents(self) -> tuple[int | None, ...]:
         return self.schedule.extents
+
+    def with_loops(self, loops: Iterable[Loop]) -> Schedule:
+        """The op under other loops."""
+        return self.schedule._over(self.schedule._nest.with_loops(loops))
+
+
+def as_problem(accelerator: Accelerator, workload: Workload | Schedule) -> Workload:
+    """The workload of a public call, once both of its arguments are known to be right."""
+    if not isinstance(accelerator, Accelerator):
+        raise ArgumentError("the first argument is an accelerator, from load_accelerator")
+    return workload if isinstance(workload, Workload) else Workload(workload)

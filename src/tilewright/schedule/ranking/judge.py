@@ -10,7 +10,6 @@ from tilewright.schedule.checks import Check, check_name, is_hereditary, station
 from tilewright.schedule.cost import UNBOUNDED, Model
 from tilewright.schedule.named_checks import NamedCheck
 from tilewright.schedule.nest import UNIT, Loop, ceil_div
-from tilewright.schedule.patterns import Schedule
 from tilewright.schedule.ranking.lanes import Lanes
 
 
@@ -63,10 +62,6 @@ class Judge:
         self.effort.left -= 1
         return self.effort.left >= 0
 
-    def schedule(self, loops: Sequence[Loop]) -> Schedule:
-        original = self.model.workload.schedule
-        return original._over(original._nest.with_loops(loops))
-
     def allows_instruction(self, loops: Sequence[Loop]) -> bool:
         return all(self.allows(loops[-depth:]) for depth in range(1, len(loops) + 1))
 
@@ -87,7 +82,7 @@ class Judge:
         if not checks:
             return True
         template = self.model.instruction.template.inner_dims(len(loops))
-        schedule = self.schedule(loops)
+        schedule = self.model.workload.with_loops(loops)
         for check in checks:
             if not check(template, schedule):
                 self.refuse(check_name(check), loops)

@@ -31,7 +31,7 @@ from tilewright.schedule.ranking.bounds import (
 from tilewright.schedule.ranking.judge import Effort, Judge, Piece
 from tilewright.schedule.ranking.orders import Ordered, Orders
 from tilewright.schedule.ranking.tilings import Tilings, chains
-from tilewright.schedule.workload import Workload
+from tilewright.schedule.workload import Workload, as_problem
 
 DEFAULT_EFFORT = 50_000
 _LAST_EFFORT = 2_000  # for each attempt to finish a dataflow once the effort is spent
@@ -89,7 +89,7 @@ class _Search:
         for match in matches:
             limits = dict(zip(match, instruction.template.bounds))
             choices = tuple(tilings(o, limits.get(o, 1)) for o in range(len(workload.sizes)))
-            if why := _overflow(model, choices):
+            if why := model.overflow(tuple(choice.values[0][0] for choice in choices)):
                 judge.reasons[why] = None
                 continue
             bounds = Bounds(model, match, choices, self.objective)
@@ -158,37 +158,22 @@ class _Search:
             for dataflow in {e.dataflow.bounds: e.dataflow for e in attempts}.values():
                 self.effort.left = _LAST_EFFORT
                 if built := greedy.build(dataflow.bounds, dataflow.judge, dataflow.choices):
-                    plans.append(_assemble(dataflow.judge, *built, optimal=False))
+                    plans.append(_assemble(dataflow.judge.model, *built, optimal=False))
         measure = OBJECTIVES[self.objective]
         return sorted(plans, key=lambda plan: measure(plan.cost.cycles, plan.cost.energy))[:wanted]
 
 
-def _overflow(model: Model, choices: Choices) -> str | None:
-    *inner, last = range(len(model.memories))
-    least = tuple(tilings.values[0][0] for tilings in choices)
-    for position, tile in [*((i, least) for i in inner), (last, model.sizes)]:
-        if not model.fits(position, tile):
-            memory = model.memories[position]
-            what = "the op" if position == last else "one instruction"
-            return (
-                f"{what} needs {model.held(position, tile):,} bytes of {memory.name}, "
-                f"which has {memory.capacity:,}"
-            )
-    return None
-
-
 def _plan(dataflow: _Dataflow, optimal: bool) -> Plan:
     assert dataflow.best
-    return _assemble(dataflow.judge, dataflow.best.inner, dataflow.best.pieces, optimal)
+    return _assemble(dataflow.judge.model, dataflow.best.inner, dataflow.best.pieces, optimal)
 
 
 def _assemble(
-    judge: Judge, inner: tuple[Loop, ...], pieces: tuple[Piece, ...], optimal: bool
+    model: Model, inner: tuple[Loop, ...], pieces: tuple[Piece, ...], optimal: bool
 ) -> Plan:
-    levels = range(len(judge.model.memories) + 1)
+    levels = range(len(model.memories) + 1)
     depths = tuple(sum(piece.band >= level for piece in pieces) for level in levels)
-    schedule = judge.schedule((*(piece.loop for piece in pieces), *inner))
-    return Plan(judge.model, schedule, depths, optimal)
+    return Plan(model, [*(piece.loop for piece in pieces), *inner], depths, optimal)
 
 
 def rank_schedules(
@@ -206,12 +191,9 @@ def rank_schedules(
     `effort` steps the search settles for the best that it has found, and `Plan.optimal` is False.
     Raises `NoScheduleError`, with the reasons, where nothing fits.
     """
-    if not isinstance(accelerator, Accelerator):
-        raise ArgumentError("the first argument is an accelerator, from load_accelerator")
+    workload = as_problem(accelerator, workload)
     if objective not in OBJECTIVES:
         raise ArgumentError(f"the objective is one of {', '.join(OBJECTIVES)}, not {objective!r}")
-    if not isinstance(workload, Workload):
-        workload = Workload(workload)
     top = positive(top, "top")
     checks = [
         NamedCheck.parse(check) if isinstance(check, str) else check

@@ -39,10 +39,11 @@ def schedule(
     found = tuple(find_check(text.strip()) for text in checks.split(";") if text.strip())
     choices = choose(root, Request(load_accelerator(accelerator), found, objective))
     for choice in choices:
+        if strict and choice.part:
+            raise choice.op.error("is fused, so it cannot become one loop nest", UnsupportedError)
         if strict and not choice.plans:
-            op = choice.view.op
-            notes = map(Note, choice.reasons)
-            raise UnsupportedError(f"'{op.name}' op: {choice.verdict}", op.location.place, notes)
+            message, notes = f"'{choice.op.name}' op: {choice.verdict}", map(Note, choice.reasons)
+            raise UnsupportedError(message, choice.op.location.place, notes)
     for choice in choices:
-        if choice.plans:
-            rewrite(choice.view.op, choice.plans[0])
+        if choice.best:
+            rewrite(choice.op, choice.best)

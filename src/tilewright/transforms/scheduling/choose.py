@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.structured import Structured, structured
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation
@@ -16,6 +17,7 @@ from tilewright.schedule.plan import Plan
 from tilewright.schedule.ranking.search import DEFAULT_EFFORT
 from tilewright.schedule.workload import DEFAULT_SIZE
 from tilewright.transforms.scheduling.body import describe
+from tilewright.transforms.scheduling.contractions import contractions
 
 TEMPLATE = "schedule.template"  # the attribute of an op that is one instruction already
 
@@ -35,33 +37,47 @@ class Request:
 
 @dataclass(frozen=True)
 class Choice:
-    """An op's plans, cheapest first. Where it has none, `verdict` and `reasons` say why."""
+    """An op's plans, cheapest first. Where it has none, `verdict` and `reasons` say why.
 
-    view: Structured
+    `view` is the op's own loop nest, or that of the named `part` of it, or None if it has none.
+    """
+
+    op: Operation
+    view: Structured | None
+    part: str | None = None
     plans: tuple[Plan, ...] = ()
-    verdict: str = ""
+    verdict: str = "the scheduler does not take this op"
     reasons: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> Plan | None:
+        """The plan that can replace the op."""
+        return self.plans[0] if self.plans and self.part is None else None
 
 
 def choose(root: Operation, request: Request) -> list[Choice]:
-    """Rank each structured op under `root`. Ops that differ only in their values share a search."""
+    """Rank each compute op under `root`. Ops that differ only in their values share a search."""
     ranked: dict[Hashable, tuple[Plan, ...] | NoScheduleError] = {}
-    choices = []
-    views = list(_views(root))
-    _require_named_loops(views, request)
-    for view in views:
-        if why := _obstacle(view):
-            choices.append(Choice(view, (), "the scheduler does not take this op", (why,)))
-            continue
-        work = _workload(view, request)
-        key = work.schedule, work.element_types, work.computes, work.reads_output
+
+    def decide(choice: Choice) -> Choice:
+        if choice.view is None:
+            return replace(choice, reasons=("it is not a single loop nest",))
+        if why := _obstacle(choice.view):
+            return replace(choice, reasons=(why,))
+        work = _workload(choice.view, request)
+        key = work.schedule, work.sizes, work.element_types, work.computes, work.reads_output
         if key not in ranked:
             ranked[key] = _rank(work, request)
         if isinstance(found := ranked[key], NoScheduleError):
-            choices.append(Choice(view, (), found.message, found.reasons))
-        else:
-            choices.append(Choice(view, found))
-    return choices
+            return replace(choice, verdict=found.message, reasons=found.reasons)
+        return replace(choice, plans=found)
+
+    choices = list(_candidates(root))
+    dynamic = {name for choice in choices if choice.view for name in _dynamic_loops(choice.view)}
+    for name in request.sizes:
+        if name not in dynamic:
+            raise ArgumentError(f"no op has a loop '{name}' with a run-time bound")
+    return list(map(decide, choices))
 
 
 def _rank(workload: Workload, request: Request) -> tuple[Plan, ...] | NoScheduleError:
@@ -80,27 +96,23 @@ def _rank(workload: Workload, request: Request) -> tuple[Plan, ...] | NoSchedule
         return error
 
 
-def _views(root: Operation) -> Iterator[Structured]:
-    """An op inside another's body is part of that body."""
-    for op in root.walk():
-        view = None if TEMPLATE in op.attributes else structured(op)
-        if view is not None and not any(map(structured, op.ancestors())):
-            yield view
+def _candidates(holder: Operation) -> Iterator[Choice]:
+    """The compute ops. One inside another's body is part of that body."""
+    for op in holder.children():
+        if is_attention(op):
+            for part, product in contractions(attention(op)):
+                yield Choice(op, structured(product), part)
+        elif not op.name.startswith("linalg."):
+            yield from _candidates(op)
+        elif TEMPLATE not in op.attributes:
+            yield Choice(op, structured(op))
 
 
 def _dynamic_loops(view: Structured) -> list[str]:
     return [f"d{loop}" for loop, bound in enumerate(view.bounds()) if bound is None]
 
 
-def _require_named_loops(views: list[Structured], request: Request) -> None:
-    for name in request.sizes:
-        if not any(name in _dynamic_loops(view) for view in views):
-            raise ArgumentError(f"no op has a loop '{name}' with a run-time bound")
-
-
 def _obstacle(view: Structured) -> str | None:
-    if not view.op.name.startswith("linalg."):
-        return "it is several loop nests fused into one op"
     if len(view.outputs) != 1:
         return f"it has {len(view.outputs)} outputs, and a template has one"
     if 0 in view.bounds():
