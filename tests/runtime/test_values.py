@@ -1,0 +1,157 @@
+"""The syntax of values, and the files that they may name."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tilewright import dialects
+from tilewright.dialects import func
+from tilewright.errors import ArgumentError, Place
+from tilewright.ir.types import FLOAT_TYPES, element_of
+from tilewright.runtime import array_files
+from tilewright.runtime.arguments import Parameter
+from tilewright.runtime.values import format_value, parse_value
+
+PLACE = Place("model.mlir", 3, 7)
+
+
+def parameter(type):
+    module = dialects.parse(f"func.func private @f({type})")
+    return Parameter.of("argument 0", func.function_type(module.body.first).inputs[0], PLACE)
+
+
+def parse(text, type="tensor<?x?xf32>"):
+    return parse_value(text, parameter(type))
+
+
+@pytest.mark.parametrize(
+    ("text", "type", "expected"),
+    [
+        ("3.25", "f32", 3.25),
+        ("f64=-1e3", "tensor<f64>", -1000),
+        ("-inf", "bf16", -np.inf),
+        ("7", "index", 7),
+        ("i64=0x10", "index", 16),
+        ("i8=255", "i8", -1),
+        ("ui8=255", "i8", -1),
+        ("i64=18446744073709551615", "ui64", 2**64 - 1),
+        ("3xi1=true 0 1", "tensor<3xi1>", [True, False, True]),
+        ("2xi4=7 -8", "tensor<2xi4>", [7, -8]),
+        ("2x2xf32=1 2 3 4", "tensor<?x2xf32>", [[1, 2], [3, 4]]),
+        ("2x2xf32=[1 2][3 4]", "memref<2x2xf32>", [[1, 2], [3, 4]]),
+        (" 2x2xf32 = [[1, 2],\r\n [3., +4e0]] ", "tensor<2x2xf32>", [[1, 2], [3, 4]]),
+        ("2x2xf32=5", "tensor<2x2xf32>", [[5, 5], [5, 5]]),
+        ("1x2xf32", "tensor<?x?xf32>", [[0, 0]]),
+        ("2x0xf32=", "tensor<?x?xf32>", [[], []]),
+        ("1,2", "vector<2xi32>", [1, 2]),
+        ("2xcomplex<f32>=1+2j 3", "tensor<2xcomplex<f32>>", [1 + 2j, 3]),
+    ],
+)
+def test_spellings(text, type, expected):
+    assert parse(text, type).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "type", "message"),
+    [
+        ("2x2xf32=1 2 3", "tensor<2x2xf32>", "has 3 elements, but its shape holds 4"),
+        ("3xf32=1", "tensor<2xf32>", r"must be tensor<2xf32>, but got shape \[3\]"),
+        ("2xf64=1", "tensor<2xf32>", "elements must be f32, not f64"),
+        ("2xf32=1,,2", "tensor<2xf32>", "missing before a comma"),
+        ("2xf32=[1 2", "tensor<2xf32>", "brackets do not match"),
+        ("2xf32=1;2", "tensor<2xf32>", "'1;2' is not a number"),
+        ("1 2", "tensor<?xf32>", "as in 2xf32=1"),
+        ("?xf32=1", "tensor<?xf32>", "as in 2xf32=1"),
+        ("", "f32", "as in f32=1"),
+        ("1.5", "i32", "'1.5' is not an integer"),
+        ("256", "i8", "256 does not fit i8"),
+        ("-1", "ui8", "-1 does not fit ui8"),
+        ("1e6", "f16", "1e6 does not fit f16"),
+        ("99999999999x99999999999xf32=1", "tensor<?x?xf32>", "too large"),
+        ("@no-such-file.npy", "f32", "cannot read no-such-file.npy"),
+    ],
+)
+def test_errors_point_at_the_argument(text, type, message):
+    with pytest.raises(ArgumentError, match=message) as caught:
+        parse(text, type)
+    assert caught.value.place == PLACE
+
+
+@settings(max_examples=200)
+@given(st.text("0123456789xfi=[], .-e@", max_size=12).filter(lambda text: "@" not in text[:1]))
+def test_any_text_gives_a_value_or_an_error(text):
+    try:
+        assert parse(text, "tensor<2xf32>").shape == (2,)
+    except ArgumentError as error:
+        assert error.place == PLACE
+
+
+@pytest.mark.parametrize("element", [*FLOAT_TYPES, "i1", "i4", "i8", "ui16", "index"])
+def test_text_and_files_round_trip(element, tmp_path):
+    wanted = parameter(f"tensor<?x?x?x{element}>")
+    type, dtype = element_of(wanted.type), wanted.dtype
+    bits = np.random.default_rng(0).integers(0, 2**type.width, (4, 8, 8), f"u{dtype.itemsize}")
+    array = bits.view(dtype)
+    with np.errstate(all="ignore"):
+        array[array != array] = array[array == array][0]  # text does not keep a NaN's payload
+    npy, raw = str(tmp_path / "a.npy"), str(tmp_path / "a.bin")
+    array_files.write_all({npy: array, raw: array})
+    np.save(tmp_path / "numpy.npy", array)
+    for text in (
+        format_value(array, type),
+        f"@{npy}",
+        f"@{tmp_path / 'numpy.npy'}",
+        f"4x8x8x{element}=@{raw}",
+        f"4x8x8x{element}=@{npy}",
+    ):
+        again = parse_value(text, wanted)
+        assert (again.dtype, again.shape) == (dtype, array.shape)
+        assert (again.view(bits.dtype) & 2**type.width - 1).tolist() == bits.tolist(), text[:40]
+    assert np.load(npy).tobytes() == array.tobytes()
+
+
+def test_printing():
+    f32 = parameter("f32").type
+    cube = np.array([[[1, 0.1]], [[-0.0, np.nan]]], np.float32)
+    assert format_value(cube, f32) == "2x1x2xf32=[[1 0.1]][[-0 nan]]"
+    assert format_value(cube, f32, limit=3) == "2x1x2xf32=[[1 0.1]][[-0]] ..."
+    assert format_value(np.array(1e20, np.float32), f32) == "f32=1e+20"
+    assert format_value(np.zeros((2, 0), np.float32), f32) == "2x0xf32="
+
+
+@pytest.mark.parametrize("convert", [np.asfortranarray, lambda array: array.astype(">f4")])
+def test_npy_in_any_order(convert, tmp_path):
+    array = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.save(tmp_path / "a.npy", convert(array))
+    assert parse(f"@{tmp_path / 'a.npy'}").tolist() == array.tolist()
+
+
+def test_files_that_are_refused(tmp_path):
+    np.save(tmp_path / "pickled.npy", np.array([[{}]]))
+    np.save(tmp_path / "double.npy", np.ones((2, 2)))
+    np.savez(tmp_path / "archive.npz", np.ones((2, 2), np.float32))
+    whole = (tmp_path / "double.npy").read_bytes()
+    (tmp_path / "short.npy").write_bytes(whole[:-1])
+    (tmp_path / "header.npy").write_bytes(whole.replace(b"}", b"["))
+    (tmp_path / "raw.bin").write_bytes(bytes(15))
+    for head, name, message in [
+        ("", "pickled.npy", "pickled objects"),
+        ("", "double.npy", "got elements of float64"),
+        ("", "archive.npz", "is an archive"),
+        ("", "short.npy", "cannot read"),
+        ("", "header.npy", "cannot read"),
+        ("", "raw.bin", "is not a .npy file"),
+        ("2x2xf32=", "raw.bin", "has 15 bytes, but 16 are needed"),
+        ("2x3xf32=", "double.npy", r"has shape \[2, 2\]"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            parse(f"{head}@{tmp_path / name}")
+
+
+def test_no_file_changes_unless_all_can_be_written(tmp_path):
+    (tmp_path / "kept.npy").write_text("old")
+    paths = [str(tmp_path / "kept.npy"), str(tmp_path / "missing" / "b.npy")]
+    with pytest.raises(ArgumentError, match="cannot write"):
+        array_files.write_all(dict.fromkeys(paths, np.ones(2)))
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept.npy", "old")]
