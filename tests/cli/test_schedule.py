@@ -145,6 +145,7 @@ def test_faults_in_a_users_check(code, message, tmp_path):
         ("- --accelerator gemm8", "", 1, "has no linalg op to schedule"),
         ("- --accelerator gemm8 --check stationary", PROGRAM, 1, "unknown check 'stationary'"),
         ("- --accelerator gemm8 --check fits-in-memory", PROGRAM, 1, "fits-in-memory:capacity="),
+        ("- --accelerator gemm8 --check contiguous:loop=x", PROGRAM, 1, ":4:8: error: 'linalg"),
         ("- --accelerator gemm8 --size d0=4", PROGRAM, 1, "no op has a loop 'd0' with a run-time"),
         ("- --accelerator gemm8 --size 99999999 --verify", PROGRAM, 1, "give smaller run-time"),
         ("- --accelerator gemm8 --size d1=-4", PROGRAM, 2, "--size"),

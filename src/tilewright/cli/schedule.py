@@ -109,7 +109,10 @@ def command(
     )
     source = read_source(file)
     module = source.parse()
-    choices = choose(module, request)
+    try:
+        choices = choose(module, request)
+    except Error as error:
+        raise source.quoted(error) from None
     if not choices:
         raise ArgumentError(f"{source.file} has no linalg op to schedule")
     # With `-o -`, standard output is the program's.

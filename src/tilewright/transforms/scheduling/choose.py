@@ -77,7 +77,16 @@ def choose(root: Operation, request: Request) -> list[Choice]:
     for name in request.sizes:
         if name not in dynamic:
             raise ArgumentError(f"no op has a loop '{name}' with a run-time bound")
-    return list(map(decide, choices))
+    for position, choice in enumerate(choices):
+        try:
+            choices[position] = decide(choice)
+        except ArgumentError as error:  # such as a check's option that this op has no use for
+            raise (
+                error
+                if error.place
+                else choice.op.error(f"cannot be ranked: {error.message}", ArgumentError)
+            ) from None
+    return choices
 
 
 def _rank(workload: Workload, request: Request) -> tuple[Plan, ...] | NoScheduleError:
