@@ -1,5 +1,5 @@
-// RUN: tilewright-opt %s --schedule="accelerator=gemm8" | FileCheck %s
-// RUN: tilewright-opt %s --pass-pipeline="builtin.module(func.func(schedule{accelerator=gemm8 checks=weight-stationary;contiguous:operand=C,loop=n}))" | FileCheck %s --check-prefix=WEIGHTS
+// RUN: tilewright-opt %s --schedule="accelerator=gemm8" | filecheck %s
+// RUN: tilewright-opt %s --pass-pipeline="builtin.module(func.func(schedule{accelerator=gemm8 checks=weight-stationary;contiguous:operand=C,loop=n}))" | filecheck %s --check-prefix=WEIGHTS
 
 // The output's tile stays in the array while the reduction runs. Only the rows need padding.
 
