@@ -155,19 +155,27 @@ def _split(expr: Expr, kind: Kind) -> tuple[Expr, int] | None:
 
 
 def _belongs_right(lhs: Expr, rhs: Expr) -> bool:
-    """Constants go last and symbols after dimensions; plain names go in order."""
-    if isinstance(lhs, Const) or (not lhs.dims and rhs.dims):
-        return True
-    if isinstance(lhs, Dim | Symbol) and isinstance(rhs, Dim | Symbol) and type(lhs) is type(rhs):
-        return lhs.position > rhs.position
-    return False
+    """Constants go last, and symbols after dimensions."""
+    return isinstance(lhs, Const) or (not lhs.dims and bool(rhs.dims))
+
+
+def _commutative(kind: Kind, lhs: Expr, rhs: Expr) -> Expr:
+    """Two plain names go in order."""
+    match lhs, rhs:
+        case (Dim(first), Dim(second)) | (Symbol(first), Symbol(second)) if first > second:
+            return Binary(kind, rhs, lhs)
+    return Binary(kind, lhs, rhs)
 
 
 def _add(lhs: Expr, rhs: Expr) -> Expr:
+    return _simpler_sum(lhs, rhs) or _commutative(Kind.ADD, lhs, rhs)
+
+
+def _simpler_sum(lhs: Expr, rhs: Expr) -> Expr | None:
     if isinstance(lhs, Const) and isinstance(rhs, Const):
         return Const(lhs.value + rhs.value)
     if _belongs_right(lhs, rhs):
-        lhs, rhs = rhs, lhs
+        return rhs + lhs
     if rhs == Const(0):
         return lhs
     shifted = _split(lhs, Kind.ADD)
@@ -179,7 +187,21 @@ def _add(lhs: Expr, rhs: Expr) -> Expr:
         return left * (left_factor + right_factor)
     if shifted:
         return shifted[0] + rhs + shifted[1]
-    return Binary(Kind.ADD, lhs, rhs)
+    return _as_remainder(lhs, right, right_factor)
+
+
+def _as_remainder(lhs: Expr, term: Expr, factor: int) -> Expr | None:
+    """`e - (e floordiv n) * n` is `e mod n`. The sum is `lhs + term * factor`."""
+    match term:
+        case Binary(Kind.MUL, Binary(Kind.FLOORDIV, e, n), m) if (e, n, factor) == (lhs, m, -1):
+            return e % n
+        case Binary(Kind.FLOORDIV, e, Const(value)) if value > 0:
+            if (e, value) == (lhs, -factor):
+                return e % value
+            if isinstance(lhs, Binary) and lhs.kind is Kind.ADD and factor != 1:
+                tail = _simpler_sum(lhs.rhs, term * factor)
+                return None if tail is None else lhs.lhs + tail
+    return None
 
 
 def _multiply(lhs: Expr, rhs: Expr) -> Expr:
@@ -195,7 +217,7 @@ def _multiply(lhs: Expr, rhs: Expr) -> Expr:
         if isinstance(rhs, Const):
             return scaled[0] * (scaled[1] * rhs.value)
         return scaled[0] * rhs * scaled[1]
-    return Binary(Kind.MUL, lhs, rhs)
+    return _commutative(Kind.MUL, lhs, rhs)
 
 
 def _is_multiple(expr: Expr, divisor: int) -> bool:

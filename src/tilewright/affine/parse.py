@@ -95,8 +95,14 @@ class _Reader:
         if self.token == "[":
             symbols = self.items("[", lambda i: self.declare(Symbol(i)), "]")
         self.expect("->")
-        results = self.items("(", lambda _: self.sum(), ")")
+        results = self.items("(", lambda _: self.result(), ")")
         return AffineMap(len(dims), tuple(results), len(symbols))
+
+    def result(self) -> Expr:
+        start, expr = self.start, self.sum()
+        if any(isinstance(part, Const) and abs(part.value) >= 2**63 for part in expr.walk()):
+            raise AffineSyntaxError("constant too large for index", start)
+        return expr
 
     def sum(self) -> Expr:
         total = self.product()

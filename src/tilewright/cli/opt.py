@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,7 @@ from tilewright.compiler.source import Source
 from tilewright.transforms import passes
 from tilewright.transforms.pass_pipeline import ANY, BOOLEANS, Pipeline, Step
 
+_Function = Callable[..., None]
 _PASS_FLAGS = "tilewright.opt.passes"
 _BARE = {"split-input-file": MARKER, "verify-diagnostics": "all"}  # what a flag alone means
 _TAKES_VALUE = ("-o", "-p", "--pass-pipeline")
@@ -54,7 +56,7 @@ class _OptCommand(click.Command):
             formatter.write_dl(rows)
 
 
-def _switch(name: str, help: str, **more: Any) -> Any:
+def _switch(name: str, help: str, **more: Any) -> Callable[[_Function], _Function]:
     return click.option(f"--{name}", is_flag=True, help=help, **more)
 
 

@@ -79,7 +79,7 @@ class Driver:
             if self.mlir_print_ir_after_all:
                 self._dump("After", step, op)
         with self._timed("Output"):
-            return self._text(module) + "\n"
+            return self._text(module) + ("" if self.mlir_print_local_scope else "\n")
 
     def _text(self, op: Operation) -> str:
         aliases = op.parent is None and not self.mlir_print_local_scope

@@ -14,6 +14,7 @@ from tilewright.ir.types import (
     INDEX,
     IntegerType,
     Type,
+    VectorType,
     bit_width,
     element_of,
     shaped_like,
@@ -31,7 +32,7 @@ FLOAT_PREDICATES = (
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 
 _FLAGS = ("none", "reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "fast")
-_FASTMATH = fields.enumeration("arith.fastmath", _FLAGS, ",")
+_FASTMATH = fields.enumeration("arith.fastmath", _FLAGS, ",", every="fast")
 _OVERFLOW = fields.enumeration("arith.overflow", ("none", "nsw", "nuw"), ", ")
 
 SCALAR = Trait.PURE | Trait.ELEMENTWISE
@@ -46,23 +47,10 @@ _WRAPPING: Option = (
     {"overflowFlags": _OVERFLOW.maybe(DialectAttr("arith.overflow", "none"))},
 )
 _EXACT: Option = ("(`exact` $isExact^)?", {"isExact": fields.UNIT})
-_COMMUTATIVE = [
-    "addi",
-    "muli",
-    "andi",
-    "ori",
-    "xori",
-    "maxsi",
-    "maxui",
-    "minsi",
-    "minui",
-    "addf",
-    "mulf",
-    "maximumf",
-    "minimumf",
-    "maxnumf",
-    "minnumf",
-]
+_COMMUTATIVE = (
+    *("addi", "muli", "andi", "ori", "xori", "maxsi", "maxui", "minsi", "minui"),
+    *("addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"),
+)
 
 
 def predicate(op: Operation) -> str:
@@ -203,6 +191,9 @@ def _verify_arith_constant(op: Operation) -> None:
     verify_constant(op)
     if isinstance(op.result.type, IntegerType) and op.result.type.sign:
         raise op.error("integer return type must be signless")
+    is_scalable = isinstance(op.result.type, VectorType) and op.result.type.scalable
+    if is_scalable and not getattr(op.attributes["value"], "is_splat", False):
+        raise op.error("initializes a scalable vector, which only a splat can")
 
 
 def _constant_name(op: Operation) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.ir import Block, Operation, Region, Trait, Value
 from tilewright.ir.attributes import DYNAMIC, Attribute, DenseResource, IntegerAttr
@@ -104,13 +104,16 @@ def verify_dim(op: Operation) -> None:
         raise op.error(f"operand #0 must not have rank 0, but got '{op['source'].type}'")
 
 
-def define_yield(name: str, *parents: str) -> None:
+def define_yield(
+    name: str, *parents: str, verify: Callable[[Operation], object] | None = None
+) -> None:
     define(
         name,
         "attr-dict ($values^ `:` type($values))?",
         operands="values*",
         traits=Trait.PURE | Trait.TERMINATOR,
         parents=parents,
+        verify=verify,
     )
 
 

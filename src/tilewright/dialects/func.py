@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.dialects.common import define_yield, require_body, require_types
+from tilewright.dialects.common import define_yield, require_body
 from tilewright.ir import Operation, Trait, symbols
 from tilewright.ir.attributes import DictAttr
 from tilewright.ir.spelling import name_text
@@ -103,6 +103,11 @@ def _verify_function(op: Operation) -> None:
     for key, types in (("arg_attrs", type.inputs), ("res_attrs", type.results)):
         if key in op.attributes and len(op.attributes[key]) != len(types):
             raise op.error(f"expects '{key}' to have {len(types)} entries")
+        for name in (name for each in op.attributes.get(key, ()) for name, _ in each.entries):
+            if "." not in name:
+                raise op.error(
+                    f"arguments and results may only have dialect attributes, not '{name}'"
+                )
     if is_declaration(op):
         if symbols.is_public(op):
             raise op.error("symbol declaration cannot have public visibility")
@@ -117,13 +122,30 @@ def _verify_function(op: Operation) -> None:
                 f"has {len(last.operands)} operands, "
                 f"but enclosing function (@{name}) returns {len(type.results)}"
             )
-        require_types(last, f"the results of @{name} to be", last.operands, type.results)
+        for position, (value, expected) in enumerate(zip(last.operands, type.results)):
+            if value.type != expected:
+                raise last.error(
+                    f"type of return operand {position} ('{value.type}') doesn't match "
+                    f"function result type ('{expected}') in function @{name}"
+                )
 
 
 def _verify_call(op: Operation) -> None:
     type = function_type(callee(op))
-    require_types(op, "operands", op.operands, type.inputs)
-    require_types(op, "results", op.results, type.results)
+    for side, values, types in (
+        ("operand", op.operands, type.inputs),
+        ("result", op.results, type.results),
+    ):
+        if len(values) != len(types):
+            raise op.error(
+                f"incorrect number of {side}s for callee: {len(values)}, expected {len(types)}"
+            )
+        for position, (value, expected) in enumerate(zip(values, types)):
+            if value.type != expected:
+                raise op.error(
+                    f"{side} type mismatch: expected {side} type '{expected}', "
+                    f"but provided '{value.type}' for {side} number {position}"
+                )
 
 
 def define_functions(dialect: str) -> None:

@@ -7,7 +7,14 @@ from typing import Any
 
 from tilewright.affine import AffineMap
 from tilewright.dialects import common
-from tilewright.dialects.structured import PARALLEL, REDUCTION, VIEWS, Structured, verify_view
+from tilewright.dialects.structured import (
+    PARALLEL,
+    REDUCTION,
+    VIEWS,
+    Structured,
+    is_array,
+    verify_view,
+)
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value
 from tilewright.ir.attributes import DialectAttr
 from tilewright.ir.definition import SEGMENTS
@@ -111,7 +118,7 @@ def _iterator_attributes(iterators: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _generic_loops(op: Operation) -> Loops:
-    return op.attributes["indexing_maps"], [k.body.strip() for k in op.attributes["iterator_types"]]
+    return op.attributes["indexing_maps"], [k.body for k in op.attributes["iterator_types"]]
 
 
 _TRAITS = ("doc", "indexing_maps", "iterator_types", "library_call")
@@ -123,6 +130,9 @@ def _parse_traits(p: Parser, state: OpState) -> None:
         raise p.error("expected a dictionary with indexing_maps and iterator_types", start)
     state.attributes.update(traits.entries)
     if isinstance(kinds := state.attributes.get("iterator_types"), tuple):
+        for kind in kinds:
+            if isinstance(kind, str) and kind not in (PARALLEL, REDUCTION):
+                raise p.error(f"unexpected iterator_type ({kind})", start)
         state.attributes["iterator_types"] = _iterator_attributes(kinds)
 
 
@@ -154,18 +164,22 @@ define_structured(
         "library_call": fields.STRING.maybe(),
     },
 )
-common.define_yield("linalg.yield")
 
 
-def _verify_index(op: Operation) -> None:
+def _holder(op: Operation) -> Operation:
     holder = op.parent
     if holder is None or not holder.name.startswith("linalg.") or holder.name not in VIEWS:
         raise op.error("expected parent op with LinalgOp interface")
-    if (
-        not 0
-        <= (dim := op.attributes["dim"].value)
-        < (count := VIEWS[holder.name](holder).num_loops)
-    ):
+    return holder
+
+
+common.define_yield("linalg.yield", verify=_holder)
+
+
+def _verify_index(op: Operation) -> None:
+    holder = _holder(op)
+    dim, count = op.attributes["dim"].value, VIEWS[holder.name](holder).num_loops
+    if not 0 <= dim < count:
         raise op.error(f"expected dim ({dim}) to be lower than the number of loops ({count})")
 
 
@@ -200,18 +214,15 @@ def _transpose_loops(op: Operation) -> Loops:
 
 def _broadcast_loops(op: Operation) -> Loops:
     rank = op["outputs"].shaped.rank
-    return [_without(rank, _axes(op, "dimensions", rank)), AffineMap.identity(rank)], [
-        PARALLEL
-    ] * rank
+    source = _without(rank, _axes(op, "dimensions", rank))
+    return [source, AffineMap.identity(rank)], [PARALLEL] * rank
 
 
 def elementwise_loops(op: Operation) -> Loops:
+    """An operand of rank 0 gives its one element to every iteration."""
     rank = op["outputs"].shaped.rank
-    scalar = AffineMap(rank, ())
-    is_shaped = (hasattr(value.type, "shape") for value in op.operands)
-    return [AffineMap.identity(rank) if shaped else scalar for shaped in is_shaped], [
-        PARALLEL
-    ] * rank
+    walks = (is_array(value) and value.shaped.rank for value in op.operands)
+    return [AffineMap.of_dims(rank, range(rank) if w else ()) for w in walks], [PARALLEL] * rank
 
 
 def _reduce_loops(op: Operation) -> Loops:

@@ -29,7 +29,7 @@ from tilewright.ir.types import (
 )
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
-from tilewright.text.parser import OpState, Parser
+from tilewright.text.parser import IGNORED, OpState, Parser
 from tilewright.text.printer import Printer
 
 Body = Callable[[Builder, Sequence[Value], bool], Value]
@@ -37,7 +37,7 @@ Body = Callable[[Builder, Sequence[Value], bool], Value]
 
 _UNSIGNED = DialectAttr("linalg.type_fn", "cast_unsigned")
 _CAST = {"cast": fields.enumeration("linalg.type_fn", ("cast_signed", "cast_unsigned")).maybe()}
-_MEMOIZED = "linalg.memoized_indexing_maps"  # mlir-opt's private cache, in its generic output
+IGNORED.add("linalg.memoized_indexing_maps")  # mlir-opt's private cache, in its generic output
 
 
 def convert(b: Builder, value: Value, to: Type, unsigned: bool = False) -> Value:
@@ -111,6 +111,10 @@ def _define(
     def build(b: Builder, state: OpState) -> Sequence[Value]:
         if len(state.uses.get("outputs", ())) != 1 or len(b.block.arguments) != inputs + 1:
             raise ParseError(f"'linalg.{name}' op expects {inputs} inputs and one output")
+        if name not in ("fill", "copy", "select"):
+            for value in b.block.arguments:
+                if not isinstance(value.type, IntegerType | IndexType | FloatType):
+                    raise ParseError(f"'linalg.{name}' op on {value.type} is not supported")
         unsigned = "unsigned" in name or state.attributes.get("cast") == _UNSIGNED
         return [body(b, b.block.arguments, unsigned)]
 
@@ -119,13 +123,12 @@ def _define(
             raise op.error(f"expects {inputs} inputs and one output")
         return loops(op)
 
-    hidden = Syntax(lambda p, state: None, lambda p, op: "", (_MEMOIZED,))
     linalg.define_structured(
         f"linalg.{name}",
-        "custom(maps) custom(hidden) attr-dict custom(ins) custom(outs) custom(results) "
-        "custom(body)",
+        ("custom(maps) " if maps else "")
+        + "attr-dict custom(ins) custom(outs) custom(results) custom(body)",
         counted,
-        {"maps": maps or hidden, "hidden": hidden, "body": linalg.implicit_body(build)},
+        {"body": linalg.implicit_body(build), **({"maps": maps} if maps else {})},
         attributes=attributes,
     )
 
@@ -225,10 +228,12 @@ def _define_windowed(name: str, spec: str, body: Body) -> None:
     def steps(op: Operation, key: str) -> tuple[int, ...]:
         return tuple(op.attributes[key].data.tolist()) if key in op.attributes else (1,) * rank
 
-    field = fields.TextField(
-        f"{rank} 64-bit integer elements",
-        lambda v: isinstance(v, DenseElements) and (v.type.shape, v.type.element) == ((rank,), I64),
-    ).maybe()
+    def accepts(value: object) -> bool:
+        if not isinstance(value, DenseElements):
+            return False
+        return (value.type.shape, value.type.element) == ((rank,), I64) and value.data.min() > 0
+
+    field = fields.TextField(f"{rank} positive 64-bit integer elements", accepts).maybe()
 
     def loops(op: Operation) -> Loops:
         return _loops_of(spec, steps(op, "strides"), steps(op, "dilations"))
@@ -278,8 +283,15 @@ _ELEMENTWISE: dict[str, tuple[int, Body]] = {
     "square": (1, lambda b, x, _: _binary(b, "mul", x[0], x[0])),
     "reciprocal": (1, lambda b, x, _: _binary(b, "div", b.constant(1, x[0].type), x[0])),
     "select": (3, lambda b, x, _: b.value("arith.select", x[:3], x[1].type)),
-    "fill": (1, _copy),
 }
 for _name, (_inputs, _body) in _ELEMENTWISE.items():
     _define(_name, _inputs, linalg.elementwise_loops, _body)
 _define("copy", 1, linalg.elementwise_loops, _copy, _CAST)
+
+
+def _fill_loops(op: Operation) -> Loops:
+    maps, iterators = linalg.elementwise_loops(op)
+    return [AffineMap(len(iterators), ()), maps[1]], iterators
+
+
+_define("fill", 1, _fill_loops, _copy)

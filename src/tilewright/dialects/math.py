@@ -26,7 +26,7 @@ define(
 for _name in ("isfinite", "isinf", "isnan"):
     define(
         f"math.{_name}",
-        f"$operand {FASTMATH[0]} attr-dict `:` type($operand)",
+        "$operand attr-dict `:` type($operand)",
         operands="operand:floats",
         results="result=bools(operand)",
         attributes=FASTMATH[1],

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tilewright.dialects import common, views
 from tilewright.ir import Operation, Trait, symbols
-from tilewright.ir.attributes import UNIT
+from tilewright.ir.attributes import UNIT, IntegerAttr
 from tilewright.ir.types import (
+    I1,
     INDEX,
     MemRefType,
     Shape,
     ShapedType,
     StridedLayout,
     TensorType,
+    row_major_strides,
     shapes_agree,
 )
 from tilewright.text import fields
@@ -20,8 +24,8 @@ from tilewright.text.parser import OpState, Parser
 from tilewright.text.printer import Printer
 
 ACCESS_HINTS = {
-    "nontemporal": fields.BOOL.maybe(),
-    "alignment": fields.I64.maybe(),
+    "nontemporal": replace(fields.BOOL.maybe(), assumed=IntegerAttr(0, I1)),
+    "alignment": fields.ALIGNMENT,
 }
 
 
@@ -32,18 +36,37 @@ def layout_of(op: Operation, type: ShapedType) -> StridedLayout:
     return type.strided
 
 
+def _verify_allocation(op: Operation) -> None:
+    type = op.result.type
+    assert isinstance(type, MemRefType)
+    common.require_dynamic_sizes(op, type, op.group("dynamicSizes"))
+    if isinstance(type.layout, StridedLayout):
+        expected = _flat(type.layout).count(None)
+    else:
+        expected = type.layout.num_symbols if type.layout else 0
+    if (found := len(op.group("symbolOperands"))) != expected:
+        raise op.error(
+            f"symbol operand count does not equal memref symbol count: "
+            f"expected {expected}, got {found}"
+        )
+
+
+def _require_one_memory_space(op: Operation) -> None:
+    source, result = op.operands[0].type, op.result.type
+    if getattr(source, "memory_space", None) != getattr(result, "memory_space", None):
+        raise op.error(f"different memory spaces specified for '{source}' and '{result}'")
+
+
 for _name in ("alloc", "alloca"):
     define(
         f"memref.{_name}",
-        "`(` $dynamicSizes `)` (`[` $symbolOperands^ `]`)? attr-dict `:` type($memref)",
+        "`(` $dynamicSizes `)` (`` `[` $symbolOperands^ `]`)? attr-dict `:` type($memref)",
         operands="dynamicSizes*:index symbolOperands*:index",
         results="memref:memref",
-        attributes={"alignment": fields.I64.maybe()},
+        attributes={"alignment": fields.ALIGNMENT},
         traits=Trait.ALLOCATES,
         named=_name,
-        verify=lambda op: common.require_dynamic_sizes(
-            op, op.result.type, op.group("dynamicSizes")
-        ),
+        verify=_verify_allocation,
     )
 
 define("memref.dealloc", "$memref attr-dict `:` type($memref)", operands="memref:anymemref")
@@ -87,6 +110,7 @@ def _flat(layout: StridedLayout) -> Shape:
 def _verify_cast(op: Operation) -> None:
     source, result = op["source"].type, op.result.type
     common.require_cast_compatible(op, source, result)
+    _require_one_memory_space(op)
     if isinstance(source, MemRefType) and isinstance(result, MemRefType):
         before, after = layout_of(op, source), layout_of(op, result)
         sizes = (*(s if s is not None else r for s, r in zip(source.shape, result.shape)), None)
@@ -136,6 +160,7 @@ def subview_axes(op: Operation) -> list[int] | None:
 
 def _verify_subview(op: Operation) -> None:
     views.verify_slice(op, op["source"].shaped, op.result.shaped)
+    _require_one_memory_space(op)
     if subview_axes(op) is None:
         raise op.error(f"the layout of the result type '{op.result.type}' does not match the slice")
 
@@ -150,11 +175,52 @@ define(
     named="subview",
     verify=_verify_subview,
 )
-views.define_reshapes("memref", "expand_shape", "collapse_shape")
+
+
+def _expanded_strides(op: Operation, strides: Shape) -> Shape:
+    shape, groups = op.result.shaped.shape, views.reassociation(op)
+    expanded = [
+        _times(stride, step)
+        for stride, group in zip(strides, groups)
+        for step in row_major_strides(tuple(shape[axis] for axis in group))
+    ]
+    return tuple(expanded) or (1,) * len(shape)
+
+
+def _collapsed_strides(op: Operation, strides: Shape) -> Shape:
+    """Each group steps as its last axis that is not of size 1 does, if that is known."""
+    shape, collapsed = op["src"].shaped.shape, []
+    for group in views.reassociation(op):
+        while len(group) > 1 and shape[group[-1]] == 1:
+            group.pop()
+        step = strides[group[-1]] if len(group) == 1 or shape[group[-1]] is not None else None
+        steps = row_major_strides(tuple(shape[axis] for axis in group))
+        for axis, factor in zip(group, steps):
+            if shape[axis] != 1 and not shapes_agree((strides[axis],), (_times(step, factor),)):
+                raise op.error("invalid source layout map or collapsing non-contiguous dims")
+        collapsed.append(step)
+    return tuple(collapsed)
+
+
+def _verify_reshaped_layout(op: Operation) -> None:
+    source, result = op["src"].type, op.result.type
+    assert isinstance(source, MemRefType) and isinstance(result, MemRefType)
+    _require_one_memory_space(op)
+    expanding, before = op.name == "memref.expand_shape", layout_of(op, source)
+    strides = (_expanded_strides if expanding else _collapsed_strides)(op, before.strides)
+    layout = None if source.layout is None else StridedLayout(strides, before.offset)
+    expected = replace(result, layout=layout)
+    if expected.strided != result.strided:
+        kind = "expanded" if expanding else "collapsed"
+        raise op.error(f"expected {kind} type to be '{expected}' but found '{result}'")
+
+
+views.define_reshapes("memref", "expand_shape", "collapse_shape", _verify_reshaped_layout)
 
 
 def _verify_reinterpret_cast(op: Operation) -> None:
     result = op.result.shaped
+    _require_one_memory_space(op)
     for slot, length in (("offsets", 1), ("sizes", result.rank), ("strides", result.rank)):
         common.require_mixed(op, slot, length)
     layout = layout_of(op, result)
@@ -168,9 +234,10 @@ def _verify_reinterpret_cast(op: Operation) -> None:
 
 define(
     "memref.reinterpret_cast",
-    "$source `to` `offset` `:` mixed($offsets, $static_offsets) `,` "
-    "`sizes` `:` mixed($sizes, $static_sizes) `,` `strides` `:` mixed($strides, $static_strides) "
-    "attr-dict `:` type($source) `to` type($result)",
+    "$source `to` `offset` `` `:` mixed($offsets, $static_offsets) `,` "
+    "`sizes` `` `:` mixed($sizes, $static_sizes) `,` "
+    "`strides` `` `:` mixed($strides, $static_strides) attr-dict `:` "
+    "type($source) `to` type($result)",
     operands=f"source:anymemref {views.SLICE_OPERANDS}",
     results="result:memref",
     attributes=views.SLICE_ATTRIBUTES,
@@ -188,6 +255,11 @@ def _verify_metadata(op: Operation) -> None:
     common.require_types(op, "results", op.results, [base] + [INDEX] * (1 + 2 * source.rank))
 
 
+def _metadata_names(op: Operation) -> dict[str, int]:
+    rank = op["source"].shaped.rank
+    return {"base_buffer": 1, "offset": 1, "sizes": rank, "strides": rank}
+
+
 define(
     "memref.extract_strided_metadata",
     "$source `:` type($source) `->` type($results) attr-dict",
@@ -195,6 +267,7 @@ define(
     results="results*",  # the base, the offset, the sizes and the strides
     traits=Trait.PURE,
     verify=_verify_metadata,
+    result_names=_metadata_names,
 )
 
 
@@ -246,7 +319,7 @@ define(
         "type": fields.TYPE,
         "initial_value": fields.ANY.maybe(),
         "constant": fields.UNIT,
-        "alignment": fields.I64.maybe(),
+        "alignment": fields.ALIGNMENT,
     },
     custom={"value": Syntax(_parse_global_value, _print_global_value, ("type", "initial_value"))},
     verify=_verify_global,

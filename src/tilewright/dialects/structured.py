@@ -138,6 +138,12 @@ class Structured:
                     index = rule.index.offset + sum(extreme(step, 0) for step in steps)
                     if size is not None and not 0 <= index < size:
                         return rule.message.format(index, size)
+            elif all(bounds):  # with no closed form, look at the first and the last iteration
+                size = shapes[rule.axis.operand][rule.axis.position]
+                expr = self.maps[rule.axis.operand].results[rule.axis.position]
+                for corner in ([0] * len(bounds), [(n or 1) - 1 for n in bounds]):
+                    if size is not None and not 0 <= (index := expr.evaluate(corner)) < size:
+                        return rule.message.format(index, size)
         return None
 
 
@@ -160,6 +166,8 @@ def verify_view(view: Structured) -> None:
     for number, map in enumerate(view.maps):
         if map.num_symbols:
             raise op.error(f"unexpected symbols in indexing_map #{number}")
+        if map.may_fault:
+            raise op.error(f"indexing_map #{number} divides by a number that is not positive")
         if map.num_dims != view.num_loops:
             raise op.error(
                 f"expected indexing_map #{number} to have {view.num_loops} dim(s) "

@@ -113,11 +113,11 @@ def _verify_element_region(op: Operation) -> None:
     common.require_yield(common.require_body(op, [INDEX] * type.rank), [type.element])
 
 
-def _require_inferred(op: Operation, source: int, shape: Shape) -> None:
-    inferred = op.operands[source].shaped.with_shape(shape)
-    if inferred.element != op.result.shaped.element or not shapes_agree(
-        shape, op.result.shaped.shape
-    ):
+def _require_inferred(op: Operation, shape: Shape, exactly: bool = False) -> None:
+    """With `exactly`, the result's type may not forget a size that is inferred."""
+    inferred, result = op.operands[0].shaped.with_shape(shape), op.result.shaped
+    forgets = exactly and any(a is not None and b is None for a, b in zip(shape, result.shape))
+    if inferred.element != result.element or not shapes_agree(shape, result.shape) or forgets:
         raise op.error(
             f"specified type '{op.result.type}' does not match the inferred type '{inferred}'"
         )
@@ -137,7 +137,7 @@ def _verify_pad(op: Operation) -> None:
     for side in ("low", "high"):
         common.require_mixed(op, side, source.rank)
     parts = zip(source.shape, common.static_sizes(op, "low"), common.static_sizes(op, "high"))
-    _require_inferred(op, 0, tuple(map(_total, parts)))
+    _require_inferred(op, tuple(map(_total, parts)), exactly=True)
     _verify_element_region(op)
 
 
@@ -154,7 +154,7 @@ def _verify_concat(op: Operation) -> None:
         if position != axis and len(known) > 1:
             raise op.error(f"static concatenation size mismatch along dimension {position}")
         shape.append(_total(sizes) if position == axis else min(known, default=None))
-    _require_inferred(op, 0, tuple(shape))
+    _require_inferred(op, tuple(shape))
 
 
 define(

@@ -15,7 +15,7 @@ from tilewright.text.parser import OpState
 
 _INTEGER_KINDS = ("minui", "minsi", "maxui", "maxsi", "and", "or", "xor")
 _FLOAT_KINDS = ("minnumf", "maxnumf", "minimumf", "maximumf")
-_ALIGNMENT = {"alignment": fields.I64.maybe()}
+_ALIGNMENT = {"alignment": fields.ALIGNMENT}
 
 
 def _verify_access(op: Operation) -> None:
@@ -164,7 +164,7 @@ define(
 
 
 def reduction_kind(op: Operation) -> str:
-    return str(op.attributes["kind"].body.strip())
+    return str(op.attributes["kind"].body)
 
 
 def _verify_reduction(op: Operation) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.dialects.common import require_mixed, static_sizes
@@ -69,6 +69,8 @@ def verify_slice(op: Operation, whole: ShapedType, part: ShapedType) -> None:
     for axis, (offset, size, stride, extent) in enumerate(
         zip(offsets, sizes, strides, whole.shape)
     ):
+        if offset is not None and extent is not None and offset >= extent + (size in (0, None)):
+            raise op.error(f"offset {axis} is out-of-bounds: {offset} >= {extent}")
         if offset is None or size is None or stride is None or extent is None:
             continue
         if not slice_fits(offset, size, stride, extent):
@@ -138,7 +140,16 @@ def _print_expansion(p: Printer, op: Operation) -> str:
     return f" output_shape{_OUTPUT_SHAPE.print(p, op)}{rest} : {types}"
 
 
-def define_reshapes(dialect: str, expanded: str, collapsed: str) -> None:
+def define_reshapes(
+    dialect: str, expanded: str, collapsed: str, check: Callable[[Operation], None] | None = None
+) -> None:
+    """`check` is what the dialect asks beyond the sizes."""
+
+    def verify(op: Operation) -> None:
+        _verify_reshape(op)
+        if check:
+            check(op)
+
     groups = fields.array_of(fields.array_of(fields.I64, ""), "array of 64-bit integer arrays")
     define(
         f"{dialect}.expand_shape",
@@ -149,7 +160,7 @@ def define_reshapes(dialect: str, expanded: str, collapsed: str) -> None:
         traits=Trait.PURE,
         named=expanded,
         custom={"rest": Syntax(_parse_expansion, _print_expansion)},
-        verify=_verify_reshape,
+        verify=verify,
     )
     define(
         f"{dialect}.collapse_shape",
@@ -159,5 +170,5 @@ def define_reshapes(dialect: str, expanded: str, collapsed: str) -> None:
         attributes={"reassociation": groups},
         traits=Trait.PURE,
         named=collapsed,
-        verify=_verify_reshape,
+        verify=verify,
     )

@@ -42,7 +42,8 @@ class Field:
     description: str
     accepts: Callable[[Attribute], bool]
     optional: bool = False
-    default: Attribute = None
+    default: Attribute = None  # given to an op that is made without it
+    assumed: Attribute = None  # what its absence means, where it has no default
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,22 @@ class OpDef:
     traits: Trait = Trait.NONE
     parents: tuple[str, ...] = ()  # the ops that may hold it directly; empty for any
     terminator: str | None = None  # the op that must end the blocks of its regions
-    verify: Callable[[Operation], None] | None = None
+    verify: Callable[[Operation], object] | None = None
     segmented: bool = False  # the sizes of its operand groups are an attribute
     syntax: Any = None  # a text.format.Syntax
-    result_names: Callable[[Operation], str | None] | None = None
+    # One name for all results, or the name and the size of each group of them.
+    result_names: Callable[[Operation], str | Mapping[str, int] | None] | None = None
     argument_names: Callable[[Operation, Value], str | None] | None = None
 
     @cached_property
     def defaults(self) -> dict[str, Attribute]:
         return {k: f.default for k, f in self.attributes.items() if f.default is not None}
+
+    @cached_property
+    def unwritten(self) -> dict[str, Attribute]:
+        """The values that the custom form leaves out."""
+        assumed = {k: f.assumed for k, f in self.attributes.items() if f.assumed is not None}
+        return assumed | self.defaults
 
     @cached_property
     def operand_index(self) -> dict[str, int]:

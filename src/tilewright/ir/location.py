@@ -31,7 +31,9 @@ class Location:
     def notes(self) -> tuple[Note, ...]:
         """For errors: the line of the model or front end that the op was made from."""
         origin = self.debug and self.debug.place
-        return (Note("the op comes from here", origin),) if origin and origin != self.place else ()
+        if not origin or not origin.line or origin == self.place:
+            return ()
+        return (Note("the op comes from here", origin),)
 
 
 UNKNOWN = Location()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -35,17 +36,17 @@ class Rewrites:
 
         return add
 
-    def apply(self, root: Operation, drop_dead: bool = True) -> bool:
+    def apply(self, root: Operation, drop_dead: bool = True, limit: float = math.inf) -> bool:
         """Rewrite the ops inside `root` to a fixed point, dropping those that become unused.
 
-        Gives whether anything changed.
+        Stops early after `limit` changes. Gives whether there were any.
         """
         pending = dict.fromkeys(reversed(list(root.walk())[1:]))
         # Looking at an op with regions can cost as much as its size, so those whose insides
         # changed wait until everything else has settled.
         holders: dict[Operation, None] = {}
-        changed = False
-        while pending or holders:
+        changes = 0
+        while (pending or holders) and changes < limit:
             if not pending:
                 pending, holders = holders, {}
             op, _ = pending.popitem()
@@ -59,14 +60,14 @@ class Rewrites:
                 affected = self._rewrite(op) if op.name in self.by_name else None
             if affected is None:
                 continue
-            changed = True
+            changes += 1
             for other in affected:
                 (holders if other.regions else pending)[other] = None
             holder = block.op
             while holder is not None and holder is not root and holder not in holders:
                 holders[holder] = None
                 holder = holder.parent
-        return changed
+        return changes > 0
 
     def _rewrite(self, op: Operation) -> list[Operation] | None:
         """Try the op's rewrites in turn. If one applies, give the ops to look at again."""

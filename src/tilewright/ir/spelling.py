@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,21 +33,40 @@ def size_text(size: int | None) -> str:
     return "?" if size is None else str(size)
 
 
+@lru_cache(4096)
 def float_text(attribute: a.FloatAttr) -> str:
     """Six digits if they read back exactly, else all digits, else the bit pattern."""
     value, type = attribute.value, attribute.type
     if math.isfinite(value):
-        mantissa, exponent = f"{value:.5e}".split("e")
-        if a.FloatAttr.of(float(short := f"{mantissa}0e{exponent}"), type) == attribute:
+        digits, power = _digits(value, 6)
+        sign = "-" if math.copysign(1, value) < 0 else ""
+        short = f"{sign}{digits[0]}.{digits[1:]:0<6}e{power:+03d}"
+        if a.FloatAttr.of(float(short), type) == attribute:
             return short
         if "." in (text := _all_digits(value, 2 + (type.fraction_bits + 1) * 59 // 196)):
             return text
     return f"0x{attribute.bits:X}"
 
 
+def _digits(value: float, precision: int) -> tuple[str, int]:
+    """The leading decimal digits, and the power of ten of the first.
+
+    To give LLVM's digits we must round as it does: it cuts off what an estimate from the number
+    of bits (196/59 to a digit) says is spare, and only then rounds what is left, halves upward.
+    """
+    numerator, denominator = abs(value).as_integer_ratio()
+    places = denominator.bit_length() - 1
+    whole = numerator * 5**places
+    spare = max(0, whole.bit_length() - (precision * 196 + 58) // 59) * 59 // 196
+    whole //= 10**spare
+    if (extra := len(str(whole)) - precision) > 0:
+        whole += 5 * 10 ** (extra - 1)
+        whole -= whole % 10**extra
+    return str(whole).rstrip("0") or "0", len(str(whole)) - 1 + spare - places
+
+
 def _all_digits(value: float, precision: int) -> str:
-    mantissa, exponent = f"{abs(value):.{precision - 1}e}".split("e")
-    digits, power = mantissa.replace(".", "").rstrip("0"), int(exponent)
+    digits, power = _digits(value, precision)
     sign, zeros = "-" if value < 0 else "", power + 1 - len(digits)
     if power < -3 or (zeros >= 0 and (zeros > 3 or power >= precision)):
         return f"{sign}{digits[0]}.{digits[1:] or '0'}E{power:+d}"
@@ -67,6 +87,8 @@ def _element_text(element: Array, type: t.Type) -> str:
     if isinstance(type, t.ComplexType):
         real, imaginary = (_element_text(p, type.element) for p in (element.real, element.imag))
         return f"({real},{imaginary})"
+    if isinstance(type, t.IntegerType) and type.width == 1:
+        return "true" if element else "false"
     return number_text(a.element_attribute(element, type))
 
 
@@ -94,6 +116,9 @@ class Speller:
 
     def affine_map(self, map: AffineMap) -> str:
         return f"affine_map<{map}>"
+
+    def verbatim(self, text: str) -> str:
+        return text
 
     def resource(self, resource: a.Resource) -> str:
         return name_text(resource.name)
@@ -188,7 +213,7 @@ class Speller:
             case a.TypedString():
                 return self._typed(quoted(value.value), value.type)
             case a.VerbatimAttr():
-                return self._typed(value.text, value.type)
+                return self._typed(self.verbatim(value.text), value.type)
         assert value is a.UNIT, value
         return "unit"
 

@@ -11,7 +11,7 @@ from tilewright.ir.definition import SEGMENTS, OpDef, Trait
 from tilewright.ir.slots import Slot, group_sizes
 from tilewright.ir.spelling import Speller
 from tilewright.ir.symbols import frozen_symbols, is_symbol
-from tilewright.ir.types import I32, Type, shape_of
+from tilewright.ir.types import I1, I32, Type, shaped_like
 
 
 def verify(root: Operation) -> None:
@@ -24,6 +24,8 @@ def verify(root: Operation) -> None:
     for op in ops:
         if op.definition:
             _check_declaration(op, op.definition)
+        if op.successors:
+            _check_successors(op)
     for region in root.regions:
         _check_uses(region, set() if root.block is None else set(root.captures()))
     with frozen_symbols():
@@ -54,12 +56,23 @@ def _check_declaration(op: Operation, definition: OpDef) -> None:
         raise op.error(f"requires {len(definition.regions)} regions, but has {len(op.regions)}")
     if op.next is not None and op.has(Trait.TERMINATOR):
         raise op.error("must be the last operation in the parent block")
+    if "sym_name" in definition.attributes and is_symbol(op):
+        parent = op.parent
+        if parent and parent.definition and not parent.has(Trait.SYMBOL_TABLE):
+            raise op.error("symbol's parent must have the SymbolTable trait")
     if definition.parents and (op.parent is None or op.parent.name not in definition.parents):
         raise op.error("expects parent op " + " or ".join(f"'{p}'" for p in definition.parents))
     for region in op.regions:
         _check_region(op, definition, region)
     if op.regions and op.has(Trait.SYMBOL_TABLE):
         _check_symbols(op)
+
+
+def _check_successors(op: Operation) -> None:
+    if op.next is not None:
+        raise op.error("has block successors, so must terminate its parent block")
+    if any(block.region and block is block.region.blocks[0] for block in op.successors):
+        raise op.error("branches to the entry block of its region, which may not have predecessors")
 
 
 def _operand_sizes(op: Operation, definition: OpDef) -> Sequence[int]:
@@ -123,11 +136,9 @@ def _check_elementwise(op: Operation) -> None:
     """Every shaped operand, and every result, has one container and shape."""
     model = op.results[0].type
     for value in op.operands:
-        if value.type is model or not (hasattr(value.type, "shape") or hasattr(model, "shape")):
+        if value.type is model or (op.name == "arith.select" and value.type == I1):
             continue
-        if op.name == "arith.select" and not hasattr(value.type, "shape"):
-            continue
-        if type(value.type) is not type(model) or shape_of(value.type) != shape_of(model):
+        if shaped_like(value.type, I1) != shaped_like(model, I1):
             raise op.error("requires the same shape for all operands and results")
 
 
@@ -146,8 +157,6 @@ def _check_region(op: Operation, definition: OpDef, region: Region) -> None:
             )
         if last.definition and not last.has(Trait.TERMINATOR):
             raise VerifyError(f"block with no terminator, has '{last.name}'", last.location.place)
-        if region.blocks[0] in last.successors:
-            raise op.error("entry block of region may not have predecessors")
 
 
 def _check_symbols(holder: Operation) -> None:

@@ -25,6 +25,9 @@ _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][A-Za-z_$][\w$\-]*(?![\w$\-.<])'
 _TYPE_WORDS = {"tensor", "memref", "vector", "complex", "tuple"}
 _MAX_EXPANSION = 1 << 22  # characters that one alias may stand for, large literals aside
 
+RESPELLINGS: dict[str, Callable[[str], str]] = {}
+"""For the dialect attributes that we understand: checks a body, and gives its one spelling."""
+
 
 class AttributeParser(Lexer):
     def __init__(self, text: str, file: str, first_line: int = 1, any_dialect: bool = True):
@@ -152,6 +155,8 @@ class AttributeParser(Lexer):
         if match := _INTEGER_TYPE.fullmatch(word):
             self._known_types[self.advance()] = t.IntegerType(int(match[2]), match[1])
             return self._known_types[word]
+        if word in ("tf32", "f80", "f128"):
+            raise self.error(f"type '{word}' is not supported")
         if word not in _TYPE_WORDS:
             raise self.expected("a type")
         self.advance()
@@ -239,7 +244,10 @@ class AttributeParser(Lexer):
         if kind == "hash":
             if (item := self._dialect_item()) is None:
                 return self._alias(self.advance(), start)
-            return a.DialectAttr(*item, self.type() if not type and self.accept(":") else None)
+            name, body = item
+            if name in RESPELLINGS:
+                body = self.located(start, lambda: RESPELLINGS[name](body or ""))
+            return a.DialectAttr(name, body, self.type() if not type and self.accept(":") else None)
         if kind == "symbol":
             return self.symbol_reference()
         if token == "[":
@@ -273,6 +281,8 @@ class AttributeParser(Lexer):
     def number(self, type: t.Type | None = None) -> a.IntegerAttr | a.FloatAttr:
         start, negative = self.start, self.accept("-")
         is_float, is_hex = self.kind == "float", self.token.startswith("0x")
+        if negative and self.token == "-":
+            raise self.expected("a number")
         value = float(self.advance()) if is_float else self.integer()
         if type is None:
             type = self.type() if self.accept(":") else t.F64 if is_float else t.I64
@@ -342,6 +352,8 @@ class AttributeParser(Lexer):
         start, element = self.start, self.type()
         if not isinstance(element, t.IntegerType | t.FloatType):
             raise self.error("expected integer or float type", start)
+        if element.width % 8 and element.width != 1:
+            raise self.error("element type bitwidth must be a multiple of 8", start)
 
         def item() -> float:
             if element == t.I1 and self.token in ("true", "false"):

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.errors import ParseError
 from tilewright.ir import types as t
 from tilewright.ir.attributes import DenseElements, IntegerAttr, can_be_dense
-from tilewright.ir.dtypes import Array, dtype_of, rounded
+from tilewright.ir.dtypes import Array, as_bits, dtype_of, rounded
 
 LITERAL = re.compile(r'\s*"[^"\n]*"\s*|(?:[^<>/":%]++|//[^\n]*)*+')
 """Matches up to the closing `>`."""
@@ -19,6 +19,7 @@ LITERAL = re.compile(r'\s*"[^"\n]*"\s*|(?:[^<>/":%]++|//[^\n]*)*+')
 _COMMENT = re.compile(r"//[^\n]*")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[](),"))
 _DECIMAL = r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?"
+_FLOAT = re.compile(_DECIMAL)
 _DECIMALS = re.compile(rf"{_DECIMAL}(?:,{_DECIMAL})*+")
 _SHORT_INTEGERS = re.compile(r"-?[0-9]{1,18}(?:,-?[0-9]{1,18})*+")
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,40}|[0-9]{1,40})")
@@ -114,7 +115,10 @@ def _numbers(items: list[str], type: t.Type) -> Array:
     if isinstance(type, t.FloatType):
         if _DECIMALS.fullmatch(text):
             return rounded(np.array(items, np.float64), type)
-        return np.concatenate([_one_float(item, type) for item in items])
+        odd = {i: _bit_pattern(x, type) for i, x in enumerate(items) if not _FLOAT.fullmatch(x)}
+        floats = _numbers(["0." if i in odd else x for i, x in enumerate(items)], type)
+        as_bits(floats)[list(odd)] = np.array(list(odd.values()), np.uint64)
+        return floats
     allowed = integer_range(type)
     if _SHORT_INTEGERS.fullmatch(text):
         values = np.array(items, np.int64)
@@ -123,14 +127,11 @@ def _numbers(items: list[str], type: t.Type) -> Array:
     return _narrow(np.array([_one_integer(item, type, allowed) for item in items], np.int64), type)
 
 
-def _one_float(item: str, type: t.FloatType) -> Array:
-    dtype = dtype_of(type)
-    if _DECIMALS.fullmatch(item):
-        return _numbers([item], type)
+def _bit_pattern(item: str, type: t.FloatType) -> int:
     if item.startswith("0x") and _INTEGER.fullmatch(item):
         if int(item, 16) >> type.width:
             raise ParseError("hexadecimal float constant out of range for type")
-        return np.array([int(item, 16)], f"u{dtype.itemsize}").view(dtype)
+        return int(item, 16)
     if _INTEGER.fullmatch(item):
         raise ParseError(f"expected floating-point elements, but parsed integer: write {item}.0")
     raise ParseError(f"expected a floating-point element, but found '{item[:40]}'")

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tilewright.affine import AffineMap
+from tilewright.errors import ParseError
 from tilewright.ir import attributes as a
 from tilewright.ir import types as t
 from tilewright.ir.definition import Field
 from tilewright.ir.spelling import name_text, number_text, quoted
+from tilewright.text.attribute_parser import RESPELLINGS
 from tilewright.text.parser import Parser
 from tilewright.text.printer import Printer
 
@@ -74,21 +76,35 @@ def keyword(cases: Sequence[str], type: t.Type = t.I64) -> TextField:
     )
 
 
-def enumeration(name: str, cases: Sequence[str], separator: str | None = None) -> TextField:
-    """`#name<case>`, written `<case>`. With a separator it is a set of flags."""
+def enumeration(
+    name: str, cases: Sequence[str], separator: str | None = None, every: str | None = None
+) -> TextField:
+    """`#name<case>`, written `<case>`.
+
+    With a separator it is a set of flags, whose first case is the empty set and `every` the full.
+    """
+    flags = [case for case in cases[1:] if case != every]
+
+    def respell(body: str) -> str:
+        words = [word.strip() for word in (body.split(",") if separator else [body])]
+        for word in words:
+            if word not in cases:
+                raise ParseError(f"expected one of {', '.join(cases)}, but found '{word[:40]}'")
+        if not separator:
+            return words[0]
+        chosen = [flag for flag in flags if flag in words or every in words]
+        return every if every and chosen == flags else separator.join(chosen) or cases[0]
 
     def accepts(value: a.Attribute) -> bool:
-        if not isinstance(value, a.DialectAttr) or value.name != name or value.body is None:
-            return False
-        words = value.body.split(",") if separator else [value.body]
-        return all(word.strip() in cases for word in words)
+        return isinstance(value, a.DialectAttr) and value.name == name and value.type is None
 
     def parse(p: Parser) -> a.Attribute:
         if p.kind == "hash":
             return p.attribute()
-        words = p.enclosed("<>", lambda: _one_of(p, cases))
-        return a.DialectAttr(name, (separator or ",").join(sorted(set(words), key=cases.index)))
+        start, body = p.start, p.bracketed_text()
+        return a.DialectAttr(name, p.located(start, lambda: respell(body)))
 
+    RESPELLINGS[name] = respell
     return TextField(
         f"#{name}<...> of {', '.join(cases)}",
         accepts,
@@ -102,6 +118,10 @@ ANY = TextField("any attribute", lambda _: True)
 UNIT = TextField("unit attribute", lambda value: value is a.UNIT, optional=True)
 BOOL = TextField("bool attribute", number(t.I1).accepts)
 I64 = number(t.I64)
+ALIGNMENT = TextField(
+    "64-bit signless integer attribute whose value is a power of two",
+    lambda value: I64.accepts(value) and value.value > 0 and value.value.bit_count() == 1,
+).maybe()
 INTEGERS = integers(t.I64)
 STRING = TextField(
     "string attribute",

@@ -42,6 +42,10 @@ class Syntax:
     starts: Callable[[Parser], bool] = lambda p: True
 
 
+def _read_nothing(p: Parser, state: OpState) -> None:
+    """For the parts of a format that only set its spacing."""
+
+
 def define(
     name: str,
     format: str = "",
@@ -129,7 +133,7 @@ class Format:
     def _literal(self, text: str) -> Syntax:
         if not text.strip():
             self._space, self._after_mark = False, True
-            return Syntax(lambda p, s: None, lambda p, op: text)
+            return Syntax(_read_nothing, lambda p, op: text)
         tight = ">)}]," if self._after_mark else "<>(){}[],"
         printed = f" {text}" if self._space and (len(text) > 1 or text not in tight) else text
         self._space, self._after_mark = text not in ("<", "(", "{", "["), not text[0].isalpha()
@@ -217,6 +221,7 @@ class Format:
 
     def _group(self, parts: list[Syntax], anchor: str) -> Syntax:
         definition = self.definition
+        first = next(part for part in parts if part.parse is not _read_nothing)
 
         def is_present(op: Operation) -> bool:
             if anchor in definition.attributes:
@@ -226,7 +231,7 @@ class Format:
             return bool(self._values(op, anchor))
 
         def parse(p: Parser, state: OpState) -> None:
-            if parts[0].starts(p):
+            if first.starts(p):
                 for part in parts:
                     part.parse(p, state)
 

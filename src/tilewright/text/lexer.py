@@ -177,12 +177,12 @@ class Lexer:
 
     def bracketed_text(self) -> str:
         """The raw text between the current `<` and its partner."""
-        start, closers = self.start, list[str]()
+        start, closers = self.start, [">"]
         if self.token != "<":
             raise self.expected("'<'")
-        for match in _BRACKET.finditer(self.text, start):
+        for match in _BRACKET.finditer(self.text, start + 1):
             mark = match[0]
-            if closers and closers[-1] == ">" and mark == ">=":
+            if closers[-1] == ">" and mark == ">=":
                 mark = ">"
             if mark in ("<", "(", "[", "{"):
                 closers.append(">)]}"["<([{".index(mark)])

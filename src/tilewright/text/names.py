@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tilewright.ir import Block, Operation, Region, Value
+from tilewright.ir.core import split
 
 
 @dataclass
@@ -51,13 +53,22 @@ class Names:
     def _name_results(self, op: Operation, counters: _Counters) -> None:
         if not op.results:
             return
-        hint = op.definition and op.definition.result_names
-        name = self._fresh(hint(op) if hint and not self._generic else None, counters)
-        if len(op.results) == 1:
-            self.results[op] = self.values[op.results[0]] = name
-        else:
-            self.results[op] = f"{name}:{len(op.results)}"
-            self.values.update((result, f"{name}#{result.index}") for result in op.results)
+        naming = None if self._generic or not op.definition else op.definition.result_names
+        hint = naming(op) if naming else None
+        if hint is None or isinstance(hint, str):
+            self.results[op] = self._name_group(op.results, hint, counters)
+            return
+        groups = zip(split(op.results, hint.values()), hint)
+        names = [self._name_group(group, name, counters) for group, name in groups if group]
+        self.results[op] = ", ".join(names)
+
+    def _name_group(self, values: Sequence[Value], hint: str | None, counters: _Counters) -> str:
+        name = self._fresh(hint, counters)
+        if len(values) == 1:
+            self.values[values[0]] = name
+            return name
+        self.values.update((value, f"{name}#{i}") for i, value in enumerate(values))
+        return f"{name}:{len(values)}"
 
     def _fresh(self, hint: str | None, counters: _Counters) -> str:
         if hint is None:

@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilewright.errors import Error, Note
+from tilewright.errors import Error, Note, Place
 from tilewright.ir import Block, Location, Operation, Region, Trait, Value
 from tilewright.ir.attributes import Attribute, DictAttr, Resource, i32_array
 from tilewright.ir.definition import DIALECTS, REGISTRY, SEGMENTS, OpDef
 from tilewright.ir.types import Type
 from tilewright.text import dense
 from tilewright.text.attribute_parser import AttributeParser
-from tilewright.text.locations import LocationParser
+from tilewright.text.locations import LocationParser, file_info
 
 RENAMED: dict[str, str] = {}
 """Older names of ops, and what they are called now."""
+
+IGNORED: set[str] = set()
+"""Attributes that other tools print in the generic form, and that say nothing."""
 
 DEFAULT_DIALECTS = {"builtin.module": "builtin"}
 """Directly inside these ops, the ops of that dialect go without their prefix."""
@@ -91,7 +94,8 @@ class Parser(AttributeParser):
             module = body.first
             module.detach()
             return module
-        return Operation("builtin.module", regions=[Region(body)], location=Location(self.place(0)))
+        whole_file = Location(self.place(0), file_info(Place(self.file, 0, 0)))
+        return Operation("builtin.module", regions=[Region(body)], location=whole_file)
 
     def _alias_definition(self) -> None:
         start, name = self.start, self.advance()
@@ -262,6 +266,8 @@ class Parser(AttributeParser):
             if not isinstance(properties, DictAttr):
                 raise self.error("expected a dictionary of properties", start)
             attributes, properties = {**attributes, **dict(properties.entries)}, None
+        for key in IGNORED:
+            attributes.pop(key, None)
         if definition and "operand_segment_sizes" in attributes:
             attributes[SEGMENTS] = attributes.pop("operand_segment_sizes")
         operands = self._resolve_all(uses, type.inputs, type_start)

@@ -25,8 +25,9 @@ def print_ir(
     printer = Printer(root, generic, debug_info, aliases)
     body = printer.operation(root)
     maps = "".join(f"{name} = affine_map<{map}>\n" for map, name in printer.maps.items())
+    sets = "".join(f"{name} = {text}\n" for text, name in printer.sets.items())
     locations = "".join(f"{name} = loc({text})\n" for text, name in printer.locations.items())
-    return f"{maps}{body}\n{locations}{printer.resource_section()}"
+    return f"{maps}{sets}{body}\n{locations}{printer.resource_section()}"
 
 
 class Printer(Speller):
@@ -40,6 +41,7 @@ class Printer(Speller):
         self.generic = generic
         self.debug_info = debug_info
         self.maps: dict[AffineMap, str] = {}
+        self.sets: dict[str, str] = {}
         self.locations: dict[str, str] = {}
         self._location_names: dict[DebugInfo, str] = {}
         self._resources: dict[Resource, str] = {}
@@ -50,6 +52,11 @@ class Printer(Speller):
         if not self.aliases:
             return super().affine_map(map)
         return self.maps.setdefault(map, f"#map{len(self.maps) or ''}")
+
+    def verbatim(self, text: str) -> str:
+        if not self.aliases or not text.startswith("affine_set"):
+            return text
+        return self.sets.setdefault(text, f"#set{len(self.sets) or ''}")
 
     def resource(self, resource: Resource) -> str:
         return self._resources.setdefault(resource, name_text(resource.name))
@@ -107,7 +114,7 @@ class Printer(Speller):
         """` {...}` with the attributes that are neither `shown` elsewhere nor at their default."""
         if not op.attributes:
             return ""
-        defaults = op.definition.defaults if op.definition else {}
+        defaults = op.definition.unwritten if op.definition else {}
         entries = [
             (key, value)
             for key, value in op.attributes.items()

@@ -28,6 +28,7 @@ _TITLES = {
     "canonicalize": "Canonicalizer",
     "cse": "CSE",
     "inline": "Inliner",
+    "loop-invariant-code-motion": "LoopInvariantCodeMotion",
     "symbol-dce": "SymbolDCE",
 }
 

@@ -20,6 +20,7 @@ from tilewright.transforms.canonicalize import (
 )
 from tilewright.transforms.canonicalize.constants import hoist_constants
 
+_CHANGES_PER_OP = 50
 _TABLES = (folding, arith, affine, builtin, shapes, tensor, linalg, scf, vector)
 _REWRITES = Rewrites(*(table.REWRITES for table in _TABLES))
 
@@ -27,6 +28,8 @@ _REWRITES = Rewrites(*(table.REWRITES for table in _TABLES))
 def canonicalize(op: Operation, *, max_iterations: int = 10) -> None:
     """Fold constants, simplify ops and drop dead code."""
     hoist_constants(op)
+    # The ops of a module, unlike those of a function, may form a cycle that never settles.
+    limit = _CHANGES_PER_OP * sum(1 for _ in op.walk())
     rounds = 0
-    while rounds != max_iterations and _REWRITES.apply(op) and hoist_constants(op):
+    while rounds != max_iterations and _REWRITES.apply(op, limit=limit) and hoist_constants(op):
         rounds += 1
