@@ -1,4 +1,4 @@
-"""The CPUs that we know by name. LLVM ends the process on one that it doesn't, so we check first."""
+"""The CPUs that we know by name. LLVM can end the process on one it lacks, so we check first."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ rows, columns and depth. Around the tile come the cache blocks:
     for each batch, block of columns and chunk of rows, in parallel:
       for each block of depth:
         pack that block of b into panels one tile wide      # stays in L2
-        for each strip of rows:                             # stays in L1, read in place if it can be
+        for each strip of rows:                             # stays in L1; in place if it can be
           for each panel: one register tile
 """
 

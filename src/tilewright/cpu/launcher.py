@@ -94,9 +94,9 @@ class Launcher:
         offered: Sequence[Array | None] | None,
     ) -> Array:
         shape = tuple([s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes])
-        if offered is not None and (array := offered[wanted.result]) is not None:
-            if array.shape == shape and array.flags.c_contiguous and array.flags.aligned:
-                return array
+        array = None if offered is None else offered[wanted.result]
+        if array is not None and array.shape == shape and array.flags.carray:
+            return array
         try:
             return np.empty(shape, self._result_dtypes[wanted.result])
         except (MemoryError, ValueError):

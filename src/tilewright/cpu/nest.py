@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.transforms.emitter import Emitter, Index, Val, dot, known, product, times
@@ -89,7 +90,7 @@ class Nest:
                 or getattr(self.view.operands[operand].type, "layout", None) is not None
             ):
                 return False
-            if (outer.number, inner.number) not in zip(axes, axes[1:]):
+            if (outer.number, inner.number) not in pairwise(axes):
                 return False
         return True
 
@@ -119,7 +120,7 @@ class Walk:
         return dot(counters, [loop.strides[operand] for loop in self.loops])
 
     def runs(self, e: Emitter, start: Index, count: Index) -> Iterator[Run]:
-        """Emits the caller's loop body for each stretch of the innermost loop. `count` is above 0."""
+        """Emits the caller's loop body for each stretch of the inner loop. `count` is above 0."""
         if len(self.loops) == 1:
             yield Run([start], 0, count)
             return

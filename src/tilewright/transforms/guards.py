@@ -263,7 +263,7 @@ def _copy(e: Emitter, op: Operation) -> None:
 
 @_on("memref.reinterpret_cast")
 def _reinterpret(e: Emitter, op: Operation) -> None:
-    """The new view must lie within the memory that some view of the same buffer is known to span."""
+    """The new view must lie within the memory that another view of the buffer is known to span."""
     source = op["source"]
     while maker := source.made_by(
         "memref.extract_strided_metadata",
