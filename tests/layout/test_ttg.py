@@ -49,6 +49,15 @@ def test_the_shape_comes_from_the_argument_the_type_or_the_tile():
     assert tl.parse_layout(f"tensor<8x8xf32, {BLOCKED}>", [4, 4]).shape == (4, 4)
 
 
+def test_a_view_has_the_layout_of_its_allocation():
+    view = "%5 = baz : !ttg.memdesc<64x16xf16, #shared, #smem, mutable, 3x64x128>"
+    assert tl.parse_layout(DUMP + view) == tl.swizzled_shared([64, 128], 8, 1, 8)
+
+
+def test_one_odd_type_does_not_spoil_a_dump():
+    assert tl.parse_layouts(DUMP + "tensor<3x5xf32, #blocked>") == tl.parse_layouts(DUMP)
+
+
 def test_older_spellings():
     fields = ", CTAsPerCGA = [2, 2], CTASplitNum = [2, 1], CTAOrder = [1, 0]}>"
     old = BLOCKED.replace("ttg", "triton_gpu").replace("}>", fields)

@@ -46,6 +46,9 @@ class Tensor:
     def columns(self, layout: LinearLayout) -> dict[str, list[int]]:
         return {name: [self.number(v) for v in vectors] for name, vectors in layout.bases}
 
+    def stored_at(self, memory: LinearLayout, offset: int) -> tuple[int, ...]:
+        return self.coordinates(f2.combine(self.columns(memory)["offset"], offset))
+
     def layout(self, **columns: Sequence[int]) -> LinearLayout:
         return from_columns(columns, self._axes).transpose_outs(self.outs)
 
@@ -64,7 +67,7 @@ class Holders:
         """Inputs may also be called `reg` and `thread`. Threads past 32 are further warps."""
         columns = Tensor(layout).columns(layout)
         roles = {_ROLES.get(name.lower()): name for name in columns}
-        if None in roles or "lane" not in roles or len(roles) < len(columns):
+        if not is_registers(layout):
             raise ArgumentError(
                 f"expected a register layout, with the input lane (or thread) and perhaps "
                 f"register, warp and block; this one has the inputs {list(columns)}"
@@ -88,6 +91,27 @@ class Holders:
     def without(self, registers: Sequence[int]) -> list[int]:
         """Every column that counts, other than these registers."""
         return [c for c in self.distinct if c not in registers] + self.threads
+
+
+def is_registers(layout: LinearLayout) -> bool:
+    roles = {_ROLES.get(name.lower()) for name in layout.get_in_dim_names()}
+    return None not in roles and "lane" in roles and len(roles) == layout.num_in_dims
+
+
+def row_copy(like: LinearLayout, bits: int) -> LinearLayout:
+    """A coalesced copy of the same tensor by the same threads, at up to 16 bytes for each lane."""
+    holders, tensor = Holders.of(like), Tensor(like)
+    columns = f2.extend(holders.block, f2.units(tensor.bits))
+    lanes, threads = len(holders.lane), len(holders.lane + holders.warp)
+    row = log2(min([WIDEST_ACCESS_BITS // bits, *like.shape[-1:]]))
+    vector = max(min(row, len(columns) - lanes), 0)
+    spread = (columns[vector:] + [0] * threads)[:threads]
+    return tensor.layout(
+        register=columns[:vector] + columns[vector + threads :],
+        lane=spread[:lanes],
+        warp=spread[lanes:],
+        block=holders.block,
+    )
 
 
 def is_memory(layout: LinearLayout) -> bool:

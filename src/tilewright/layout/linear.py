@@ -318,9 +318,6 @@ class LinearLayout:
             {name: self._outs.get(name, 1) * high._outs.get(name, 1) for name in outs},
         )
 
-    def __rmul__(self, other: LayoutLike) -> LinearLayout:
-        return coerce(other) * self if is_linear(other) else NotImplemented
-
     def _placed(self, outs: Iterable[str], scales: Mapping[str, int]) -> dict[str, list[Vector]]:
         """The bases as coordinates of `outs`, each times its scale."""
         positions = {name: position for position, name in enumerate(self._outs)}

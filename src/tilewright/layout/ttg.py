@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.errors import ArgumentError, Error, ParseError, Place, UnsupportedError
@@ -20,6 +20,7 @@ _DEFINITION = re.compile(rf"#([\w$]+)\s*=\s*(?=#{_DIALECTS}\.\w+\s*<)")
 _TYPE = re.compile(
     r"\b(?:tensor|memdesc)<\s*((?:\d{1,18}x)+)(!tt\.ptr<[^<>]*>|\w+)\s*,\s*(?=#)",
 )
+_ALLOCATION = re.compile(r"\s*,\s*#[\w.]+(?:\s*,\s*mutable)?\s*,\s*((?:\d{1,18}x)*\d{1,18})\s*>")
 _ALIAS = re.compile(r"#([\w$]+)")
 _NAME = re.compile(r"\w+")
 _NUMBER = re.compile(r"-?\d{1,18}\b")
@@ -30,9 +31,10 @@ _DEEPEST = 32
 
 @dataclass(frozen=True)
 class Found:
-    """A layout in a dump. `bits` is the size of its elements, where a type gave that."""
+    """A layout in a dump. If it is `typed`, a type gave its shape and perhaps its `bits`."""
 
     name: str
+    typed: bool
     bits: int | None
     layout: LinearLayout
 
@@ -59,7 +61,10 @@ def parse_layout(text: str, shape: Shape = None) -> LinearLayout:
 
 
 def parse_layouts(text: str) -> dict[str, LinearLayout]:
-    """Every linear layout in an IR dump, at each shape it is used with, as {"#mma 64x64": ...}."""
+    """Every linear layout in an IR dump, at each shape it is used with, as {"#mma 64x64": ...}.
+
+    Types with no linear layout, such as padded memory, are left out.
+    """
     return {found.title: found.layout for found in Dump(text).every()}
 
 
@@ -74,7 +79,7 @@ class Dump:
         self._file = file
         self._position = 0
         self._aliases = {m[1]: m.end() for m in _DEFINITION.finditer(self._text)}
-        self.skipped: dict[str, Error] = {}  # by `every`: layouts that are not linear, and why
+        self.skipped: dict[str, Error] = {}  # by `every`: uses that have no linear layout, and why
 
     def last(self, shape: Shape = None) -> Found:
         uses = self._uses()
@@ -83,16 +88,19 @@ class Dump:
         return self._build(uses[-1], shape)
 
     def every(self, shape: Shape = None) -> list[Found]:
+        """Each distinct layout. `shape` replaces the shapes of its rank."""
         found: dict[tuple[str, LinearLayout], Found] = {}
         seen = set()
         for use in self._uses():
-            key = self._text[use.position : self._end(use)], use.name, use.shape
+            key = self._text[use.position : self._end(use.position)], use.name, use.shape
             if key in seen:
                 continue
             seen.add(key)
             try:
-                entry = self._build(use, use.shape or shape)
-            except UnsupportedError as error:
+                entry = self._build(
+                    use, shape if len(shape or ()) == len(use.shape or shape or ()) else None
+                )
+            except Error as error:
                 self.skipped[use.name] = error
             else:
                 found.setdefault((entry.name, entry.layout), entry)
@@ -109,16 +117,18 @@ class Dump:
     def _uses(self) -> list[_Use]:
         return list(self._typed_uses()) or list(self._bare_uses())
 
-    def _end(self, use: _Use) -> int:
+    def _end(self, position: int) -> int:
         try:
-            self._read(use.position)
+            self._read(position)
         except UnsupportedError:
-            return use.position
+            return position
         return self._position
 
     def _typed_uses(self) -> Iterator[_Use]:
         for match in _TYPE.finditer(self._text):
-            shape = tuple(int(size) for size in match[1].split("x")[:-1])
+            # A view into an allocation has the layout of the whole, whose shape ends its type.
+            whole = _ALLOCATION.match(self._text, self._end(match.end()))
+            shape = tuple(map(int, (whole or match)[1].rstrip("x").split("x")))
             yield _Use(self._name_at(match.end()), match.end(), shape, _element_bits(match[2]))
 
     def _bare_uses(self) -> Iterator[_Use]:
@@ -127,7 +137,7 @@ class Dump:
         end = 0
         while match := _ATTRIBUTE.search(self._text, end):
             use = _Use(names.get(match.start()) or self._name_at(match.start()), match.start())
-            end = max(self._end(use), match.end())
+            end = max(self._end(use.position), match.end())
             yield use
         if match := re.search(r"#[\w$]+\s*\Z", self._text[end:]):
             yield _Use(match[0].strip(), end + match.start())
@@ -142,7 +152,7 @@ class Dump:
         encoding = self._read(use.position)
         with self._located(use.position):
             layout = encoding.layout(use.shape if shape is None else shape)
-        return Found(use.name, use.bits, layout)
+        return Found(use.name, use.shape is not None, use.bits, layout)
 
     @contextmanager
     def _located(self, position: int) -> Iterator[None]:
@@ -242,5 +252,5 @@ def _distinctly_named(entries: list[Found]) -> list[Found]:
     for entry in entries:
         count = counts[entry.title] = counts.get(entry.title, 0) + 1
         name = entry.name if count == 1 else f"{entry.name} ({count})"
-        named.append(Found(name, entry.bits, entry.layout))
+        named.append(replace(entry, name=name))
     return named
