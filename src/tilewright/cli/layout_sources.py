@@ -1,0 +1,208 @@
+"""The ways to name a layout on the command line."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright import layout as tl
+from tilewright.errors import ArgumentError, Error, ParseError, Place
+from tilewright.files import decode_text, read_bytes
+from tilewright.layout import LinearLayout
+from tilewright.layout.tiling import Shape
+from tilewright.layout.ttg import Dump, Found
+from tilewright.viewer.presets import presets
+
+_CONSTRUCTORS = (
+    tl.blocked,
+    tl.sliced,
+    tl.mma,
+    tl.wgmma,
+    tl.ldmatrix,
+    tl.stmatrix,
+    tl.mfma,
+    tl.wmma,
+    tl.swizzled_shared,
+    tl.nvmma_shared,
+    LinearLayout.from_bases,
+    LinearLayout.identity_1d,
+    LinearLayout.strided_1d,
+    LinearLayout.zeros_1d,
+)
+_FUNCTIONS: dict[str, Callable[..., LinearLayout]] = {
+    **{function.__name__: function for function in _CONSTRUCTORS},
+    "inv": lambda layout: tl.as_layout(layout).invert(),
+    "pinv": lambda layout: tl.as_layout(layout).pseudoinvert(),
+}
+
+
+@dataclass(frozen=True)
+class Given:
+    """A layout that the user named. `flexible` says that it would take any other shape."""
+
+    title: str
+    layout: LinearLayout
+    bits: int | None = None
+    flexible: bool = False
+    input_name: str | None = None
+
+
+class Source:
+    """One argument. It is read once, and can then give its layouts for any shape."""
+
+    def __init__(self, argument: str):
+        self.skipped: dict[str, Error] = {}
+        self._file, self._alias, self._text = "<layout>", "", argument
+        path, _, alias = argument.rpartition("#")
+        if argument == "-":
+            self._file, self._text = "<stdin>", decode_text(sys.stdin.buffer.read())
+        elif os.path.exists(argument) and argument not in _preset_names():
+            self._file, self._text = argument, decode_text(read_bytes(argument))
+        elif path and os.path.exists(path):
+            self._file, self._alias, self._text = path, alias, decode_text(read_bytes(path))
+
+    def layouts(self, shape: Shape) -> list[Given]:
+        text = self._text.strip()
+        if text.startswith(("[", "{")):
+            return [_sized(given, shape) for given in self._chosen(self._json())]
+        if self._alias or "#" in text:
+            dump = Dump(self._text, self._file)
+            self.skipped = dump.skipped
+            found = [dump.alias(self._alias, shape)] if self._alias else dump.every(shape)
+            return [_from_ir(entry) for entry in found]
+        if "(" in text:
+            return [_sized(_Expression(text, shape).evaluate(), shape)]
+        for preset in presets():
+            if preset.name == text:
+                return [_sized(Given(preset.title, preset.layout, preset.bits), shape)]
+        if self._file != "<layout>":
+            raise ArgumentError(f"{self._file} holds no layout")
+        raise ArgumentError(
+            f"{text!r} is no file, #ttg. layout, call such as mma(a), or preset; "
+            f"the presets are {', '.join(_preset_names())}"
+        )
+
+    def one(self, shape: Shape) -> Given:
+        found = self.layouts(shape)
+        if len(found) > 1:
+            raise ArgumentError(
+                f"{self._file} holds {len(found)} layouts ({', '.join(g.title for g in found)}); "
+                f"choose one as FILE#NAME"
+            )
+        return found[0]
+
+    def _json(self) -> list[Given]:
+        try:
+            data = json.loads(self._text)
+        except json.JSONDecodeError as error:
+            place = Place(self._file, error.lineno, error.colno)
+            raise ParseError(error.msg, place).quoting(self._file, self._text) from None
+        entries = data if isinstance(data, list) else [data]
+        if not entries:
+            raise ArgumentError(f"{self._file} holds no layout")
+        return [_from_json(entry, number) for number, entry in enumerate(entries, 1)]
+
+    def _chosen(self, found: list[Given]) -> list[Given]:
+        chosen = [given for given in found if self._alias in ("", given.title)]
+        if not chosen:
+            raise ArgumentError(f"{self._file} has no layout with the title {self._alias!r}")
+        return chosen
+
+
+def read_together(arguments: Sequence[str], shape: Shape) -> list[Given]:
+    """One layout from each argument. Those without a shape take the others', or the largest."""
+    sources = [Source(argument) for argument in arguments]
+    found = [source.one(shape) for source in sources]
+    if shape is None:
+        fixed = [given.layout.shape for given in found if not given.flexible]
+        shape = fixed[0] if fixed else [max(s) for s in zip(*(g.layout.shape for g in found))]
+        found = [s.one(shape) if given.flexible else given for s, given in zip(sources, found)]
+    return found
+
+
+def to_json(layout: LinearLayout) -> dict[str, object]:
+    """The form that a layout file holds."""
+    return {"bases": layout.bases, "out_dims": layout.out_dims}
+
+
+def _preset_names() -> list[str]:
+    return [preset.name for preset in presets()]
+
+
+def _sized(given: Given, shape: Shape) -> Given:
+    tl.as_layout(given.layout, shape)  # refuses a shape that the layout does not have
+    return given
+
+
+def _from_ir(found: Found) -> Given:
+    return Given(found.title, found.layout, found.bits, flexible=not found.typed)
+
+
+def _from_json(entry: Any, number: int) -> Given:
+    if not isinstance(entry, dict) or not {"bases", "out_dims"} <= entry.keys():
+        raise ArgumentError(f'layout {number} must be an object with "bases" and "out_dims"')
+    outs, sizes = entry["out_dims"], None
+    if isinstance(outs, list) and all(isinstance(out, list) and len(out) == 2 for out in outs):
+        outs, sizes = [name for name, _ in outs], [size for _, size in outs]
+    layout = LinearLayout.from_bases(entry["bases"], outs, sizes, require_surjective=False)
+    title = str(entry.get("title", f"Layout {number}"))
+    return Given(title, layout, input_name=entry.get("input_name"))
+
+
+class _Expression:
+    """Calls of the constructors in Python's syntax, joined by `*`. Nothing else is evaluated."""
+
+    def __init__(self, text: str, shape: Shape):
+        self._text = re.sub(r"\bLinearLayout\.", "", text)
+        self._shape = shape
+        self._flexible = False
+        self._bits: int | None = None
+
+    def evaluate(self) -> Given:
+        try:
+            self._root = ast.parse(self._text, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError) as error:
+            raise ParseError(f"cannot read {self._text!r}: {error.args[0]}") from None
+        layout = tl.as_layout(self._value(self._root))
+        return Given(" ".join(self._text.split()), layout, self._bits, self._flexible)
+
+    def _value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(word):  # so that mma(a) needs no quotes within the shell's
+                return word
+            case ast.List(entries) | ast.Tuple(entries):
+                return [self._value(entry) for entry in entries]
+            case ast.Dict(keys, values) if all(keys):
+                return [(self._value(k), self._value(v)) for k, v in zip(keys, values) if k]
+            case ast.BinOp(left, ast.Mult(), right):
+                return tl.as_layout(self._value(left)) * tl.as_layout(self._value(right))
+            case ast.Call(ast.Name(name)) if name in _FUNCTIONS:
+                return self._call(name, node)
+        raise ParseError(
+            f"cannot use {ast.unparse(node)} in a layout; the functions are {', '.join(_FUNCTIONS)}"
+        )
+
+    def _call(self, name: str, node: ast.Call) -> LinearLayout:
+        signature = inspect.signature(_FUNCTIONS[name])
+        positional = [self._value(argument) for argument in node.args]
+        keywords = {str(keyword.arg): self._value(keyword.value) for keyword in node.keywords}
+        try:
+            given = signature.bind_partial(*positional, **keywords).arguments
+            if node is self._root and "shape" in signature.parameters and "shape" not in given:
+                self._flexible = True
+                given |= {} if self._shape is None else {"shape": self._shape}
+            signature.bind(**given)
+        except TypeError as error:
+            takes = ", ".join(signature.parameters)
+            raise ArgumentError(f"{name}(): {error}; it takes {takes}") from None
+        self._bits = given.get("bits", self._bits)
+        return _FUNCTIONS[name](**given)
