@@ -68,7 +68,7 @@ def test_a_failed_run_leaves_files_alone(tmp_path):
     path.write_text("old")
     result = divide(1, 0, f"--output=@{path}", "--output=")
     assert result.exit_code == 1
-    assert result.stderr.startswith("<stdin>:2:8: error: 'arith.divsi' op divides an integer by")
+    assert result.stderr.startswith("<stdin>:2:8: error: 'arith.divsi' op has an integer division")
     assert path.read_text() == "old"
 
 

@@ -170,7 +170,7 @@ def test_what_mlir_leaves_undefined_on_integers(width):
 
 @pytest.mark.parametrize("name", named("arith", "divsi divui remsi remui ceildivsi floordivsi"))
 def test_division_by_zero_is_located(name):
-    with pytest.raises(RunError, match=rf"<string>:2:6: error: '{name}' op divides .* by zero"):
+    with pytest.raises(RunError, match=rf"<string>:2:6: error: '{name}' op .* division by zero"):
         binary(name, "i32", 1, 0)
 
 

@@ -77,12 +77,12 @@ def test_recursion_may_be_deeper_than_pythons():
 
 
 def test_endless_recursion_is_an_error():
-    with pytest.raises(RunError, match=r":7:15: .* nests calls too deeply"):
+    with pytest.raises(RunError, match=r":7:15: .* recursion is too deep"):
         interpret(TRIANGLE, -1)
     through_a_body = """%r = linalg.map ins(%t : tensor<f32>) outs(%t : tensor<f32>) (%x: f32) {
         %again = func.call @f(%t) : (tensor<f32>) -> tensor<f32>
         linalg.yield %x : f32 }"""
-    with pytest.raises(RunError, match="nests calls too deeply"):
+    with pytest.raises(RunError, match="recursion is too deep"):
         interpret(function("%t: tensor<f32>", through_a_body, "tensor<f32>"), 1.0)
 
 

@@ -121,8 +121,8 @@ FAULTS = [
     ("tensor.empty(%n) : !t", 2**50, "cannot allocate"),
     ("memref.alloc(%n, %n) : memref<?x?xf32>", 2**62, "cannot allocate"),
     ("tensor.dim %t, %n : !t", 1, "dimension 1 at rank 1"),
-    ("tensor.extract %t[%n] : !t", 4, "index 4 is outside dimension 0 of size 4"),
-    ("memref.load %m[%n] : !m", -1, "index -1 is outside"),
+    ("tensor.extract %t[%n] : !t", 4, "index 4 is out of bounds for dimension 0 of size 4"),
+    ("memref.load %m[%n] : !m", -1, "index -1 is out of bounds"),
     ("tensor.cast %t : !t to tensor<5xf32>", 0, r"shape \[4\], which does not fit"),
     ("memref.cast %m : !m to memref<5xf32>", 0, r"shape \[4\], which does not fit"),
     ("tensor.extract_slice %t[%n] [2] [2] : !t to tensor<2xf32>", 2, "runs outside dimension 0"),
@@ -136,8 +136,8 @@ FAULTS = [
     ("tensor.concat dim(0) %t, %t : (!t, !t) -> tensor<7xf32>", 0, "does not fit"),
     ("flow.tensor.reshape %t : !t{%n} -> tensor<3xf32>", 4, "cannot reshape 4 elements into 3"),
     ("flow.tensor.tie_shape %t : !t{%n}", 3, r"ties shape \[3\]"),
-    ("vector.load %m[%n] : !m, vector<2xf32>", 3, "index 4 is outside"),
-    ("affine.apply affine_map<()[s] -> (7 floordiv s)>()[%n]", 0, "divides an integer by zero"),
+    ("vector.load %m[%n] : !m, vector<2xf32>", 3, "index 4 is out of bounds"),
+    ("affine.apply affine_map<()[s] -> (7 floordiv s)>()[%n]", 0, "division by zero"),
     (
         """memref.reinterpret_cast %m to offset: [0], sizes: [9], strides: [1] : !m to memref<9xf32>
         memref.load %x[%n] : memref<9xf32>""",

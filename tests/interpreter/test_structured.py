@@ -184,7 +184,9 @@ def test_a_gather_checks_each_index():
         linalg.yield %x : f64 }"""
     text = function("%t: tensor<3xf64>, %i: tensor<3xindex>", body, "tensor<3xf64>")
     assert interpret(text, np.arange(3.0), np.array([2, 0, 2])).tolist() == [2, 0, 2]
-    with pytest.raises(RunError, match=r":3:14: .* index -1 is outside dimension 0 of size 3"):
+    with pytest.raises(
+        RunError, match=r":3:14: .* index -1 is out of bounds for dimension 0 of size 3"
+    ):
         interpret(text, np.arange(3.0), np.array([2, -1, 2]))
 
 

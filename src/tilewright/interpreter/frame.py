@@ -17,7 +17,7 @@ from tilewright.ir.dtypes import Array
 from tilewright.runtime.executable import KernelTime
 
 MAX_CALL_DEPTH = 10_000
-TOO_DEEP = "nests calls too deeply; is there a recursion without an end?"
+TOO_DEEP = "cannot go on: the recursion is too deep"
 
 Steps = Generator[tuple[Operation, "Steps"], list[Any], list[Any]]
 """Code under way. It yields each call that it makes, and is sent the results.
@@ -117,6 +117,8 @@ class Frame:
                     given = yield from given
             except MemoryError:
                 raise fault(op, "cannot allocate the memory that it needs") from None
+            except OverflowError:
+                raise fault(op, "reaches an address or a size beyond 64 bits") from None
             except RecursionError:
                 raise fault(op, TOO_DEEP) from None
             except UnsupportedError as error:

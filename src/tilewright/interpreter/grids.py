@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.meanings import MEANINGS
-from tilewright.ir import Block, Operation
+from tilewright.ir import Block, Operation, Trait
 from tilewright.ir.dtypes import Array, dtype_of
 from tilewright.ir.types import element_of
 
@@ -18,11 +18,11 @@ GRID_POINTS = 1 << 18
 
 
 def runs_on_grids(holder: Operation) -> bool:
-    """Whether every op in the region gives scalars only, and takes whole grids of them."""
+    """Whether every op in the region is a constant, or takes grids of scalars and gives such."""
     return all(
         op.name in MEANINGS
         and MEANINGS[op.name].on_grids
-        and all(element_of(result.type) is result.type for result in op.results)
+        and (op.has(Trait.CONSTANT) or all(element_of(r.type) is r.type for r in op.results))
         for op in list(holder.walk())[1:]
     )
 

@@ -72,5 +72,10 @@ def _require_one_shape(op: Operation, operands: list[Array]) -> None:
             raise fault(op, f"has operands of different shapes, {first} and {shape}")
 
 
+def require_divisor(op: Operation, is_nonzero: Any) -> None:
+    if not np.all(is_nonzero):
+        raise fault(op, "has an integer division by zero")
+
+
 def fault(op: Operation, message: str) -> Error:
     return op.error(message, RunError)

@@ -33,6 +33,13 @@ def allocate(op: Operation, shape: Sequence[int], element: Type) -> Array:
         raise fault(op, f"cannot allocate {size} bytes for shape {list(shape)}") from None
 
 
+def reshaped(op: Operation, array: Array, shape: Sequence[int]) -> Array:
+    try:
+        return array.reshape(shape)
+    except ValueError:  # no elements, but sizes whose product NumPy cannot hold
+        raise fault(op, f"gives shape {list(shape)}, which is too large") from None
+
+
 def constant(op: Operation, value: Attribute) -> Array:
     if isinstance(value, DenseResource) and value.resource.data is None:
         raise op.error(
@@ -48,7 +55,7 @@ def require_inside(op: Operation, indices: Sequence[Any], shape: Sequence[int]) 
         outside = np.asarray((index < 0) | (index >= size))
         if outside.any():
             first = np.asarray(index)[outside].flat[0]
-            raise fault(op, f"index {first} is outside dimension {axis} of size {size}")
+            raise fault(op, f"index {first} is out of bounds for dimension {axis} of size {size}")
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
@@ -117,7 +124,7 @@ class MemRef:
         """The whole view as an array, in place."""
         data, span = self.data(op, writing), self.span
         if not span:
-            return data[:0].reshape(self.shape)
+            return reshaped(op, data[:0], self.shape)
         self._require_in_buffer(op, span[0], span[-1])
         strides = [s * data.itemsize * (size > 1) for size, s in zip(self.shape, self.strides)]
         raw = data[self.offset :].view(f"V{data.itemsize}")  # as_strided forgets ml_dtypes' types

@@ -55,13 +55,6 @@ def collapsed_shape(op: Operation, expanded: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(expanded[axis] for axis in group) for group in views.reassociation(op))
 
 
-def reshaped(op: Operation, array: Array, shape: Sequence[int]) -> Array:
-    try:
-        return array.reshape(shape)
-    except ValueError:  # no elements, but sizes whose product NumPy cannot hold
-        raise fault(op, f"gives shape {list(shape)}, which is too large") from None
-
-
 @meaning("tensor.dim", "memref.dim", on_grids=True)
 def _dim(frame: Frame, op: Operation) -> Array:
     source, axis = frame.all(op.operands)

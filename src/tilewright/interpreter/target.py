@@ -55,7 +55,7 @@ class _Function:
         return results
 
     def _bind(self, arguments: Sequence[Array]) -> list[Any]:
-        pairs = list(zip(self.definition.body.arguments, map(np.asarray, arguments)))
+        pairs = list(zip(self.definition.body.arguments, map(np.asarray, arguments), strict=True))
         stored_to = [array for value, array in pairs if isinstance(value.type, MemRefType)]
         return [
             self._memref(value, array)

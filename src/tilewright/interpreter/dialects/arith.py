@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.dialects.arith import ROUNDING_MODES, predicate
 from tilewright.interpreter import memory
 from tilewright.interpreter.frame import Frame
-from tilewright.interpreter.meanings import elementwise, fault, meaning
+from tilewright.interpreter.meanings import elementwise, meaning, require_divisor
 from tilewright.interpreter.numbers import (
     integer_to_float,
     reinterpreted,
@@ -49,8 +49,8 @@ def _define_integer(name: str, read: Callable[[Array, Type], Array], compute: Bi
     def rule(op: Operation, lhs: Array, rhs: Array) -> Array:
         type = op.operands[0].type
         a, b = read(lhs, type), read(rhs, type)
-        if divides and not b.all():
-            raise fault(op, "divides an integer by zero")
+        if divides:
+            require_divisor(op, b)
         return wrapped(compute(a, b), type)
 
 

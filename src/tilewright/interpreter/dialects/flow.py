@@ -7,8 +7,8 @@ import math
 from tilewright.dialects.flow import RESHAPE_MISMATCH
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.meanings import fault, meaning
-from tilewright.interpreter.memory import constant
-from tilewright.interpreter.shapes import reshaped, result_shape
+from tilewright.interpreter.memory import constant, reshaped
+from tilewright.interpreter.shapes import result_shape
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
 

@@ -26,8 +26,8 @@ def _structured(frame: Frame, op: Operation) -> list[Array]:
 
 @meaning("linalg.index", INDEX_OP, on_grids=True)
 def _index(frame: Frame, op: Operation) -> Array:
-    holder = next(ancestor for ancestor in op.ancestors() if ancestor.name in VIEWS)
-    return np.asarray(frame.counters[holder][op.attributes["dim"].value], np.int64)
+    assert op.parent is not None
+    return np.asarray(frame.counters[op.parent][op.attributes["dim"].value], np.int64)
 
 
 @meaning("linalg.softmax")

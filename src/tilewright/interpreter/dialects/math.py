@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.interpreter.meanings import elementwise, fault
+from tilewright.interpreter.meanings import elementwise, require_divisor
 from tilewright.interpreter.numbers import (
     fused_multiply_add,
     rounded,
@@ -73,8 +73,7 @@ def _float_power(op: Operation, base: Array, exponent: Array) -> Array:
 def _integer_power(op: Operation, base: Array, exponent: Array) -> Array:
     type = op.result.type
     x, n = signed(base, type), signed(exponent, type)
-    if ((x == 0) & (n < 0)).any():
-        raise fault(op, "divides an integer by zero")
+    require_divisor(op, (x != 0) | (n >= 0))
     power = np.power(x, np.where(n < 0, n & 1, n))
     return wrapped(np.where((n < 0) & (x != 1) & (x != -1), 0, power), type)
 

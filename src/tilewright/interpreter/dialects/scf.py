@@ -18,7 +18,7 @@ def _for(frame: Frame, op: Operation) -> Steps:
     read = unsigned if "unsignedCmp" in op.attributes else signed
     lower, upper, step = (read(x, type) for x in frame.all(op.operands[:3]))
     if step < 1:
-        raise fault(op, f"has step {step}, which must be at least 1")
+        raise fault(op, f"has step {step}, but the step must be positive")
     carried = frame.all(op.operands[3:])
     for counter in range(int(lower), int(upper), int(step)):
         index = wrapped(np.array(counter, lower.dtype), type)

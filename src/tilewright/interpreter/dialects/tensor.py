@@ -11,7 +11,7 @@ from tilewright.interpreter import shapes
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.grids import at_points
 from tilewright.interpreter.meanings import fault, meaning
-from tilewright.interpreter.memory import allocate, require_inside
+from tilewright.interpreter.memory import allocate, require_inside, reshaped
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import Array
 from tilewright.text.format import mixed
@@ -101,13 +101,13 @@ def _insert_slice(frame: Frame, op: Operation) -> Array:
 @meaning("tensor.expand_shape")
 def _expand(frame: Frame, op: Operation) -> Array:
     source = frame[op["src"]]
-    return shapes.reshaped(op, source, shapes.expanded_shape(frame, op, source.shape))
+    return reshaped(op, source, shapes.expanded_shape(frame, op, source.shape))
 
 
 @meaning("tensor.collapse_shape")
 def _collapse(frame: Frame, op: Operation) -> Array:
     source = frame[op["src"]]
-    return shapes.reshaped(op, source, shapes.collapsed_shape(op, source.shape))
+    return reshaped(op, source, shapes.collapsed_shape(op, source.shape))
 
 
 @meaning("tensor.generate")

@@ -31,11 +31,11 @@ def _lanes(frame: Frame, op: Operation, vector: Value) -> tuple[MemRef, Array, A
     slots, base, shape = op.definition.slots, frame[op["base"]], _shape(op, vector)
     active = frame[op["mask"]] if "mask" in slots else np.ones(shape, bool)
     start = frame.integers(op.group("indices"))
-    if "offsets" in slots:  # these step along the last axis, and may go on into other rows
+    if "offsets" in slots:  # these count elements of memory, and may reach into other rows
         offsets = signed(frame[op["offsets"]], op["offsets"].type)[active]
-        addresses = base.address(start) + offsets * (base.strides or (1,))[-1]
+        addresses = base.address(start) + offsets
         if (outside := (addresses < base.span.start) | (addresses >= base.span.stop)).any():
-            raise fault(op, f"offset {offsets[outside][0]} from {start} is outside the memref")
+            raise fault(op, f"offset {offsets[outside][0]} from {start} is out of bounds")
         return base, active, addresses
     steps = [0] * len(start) + [axis[active] for axis in np.indices(shape)]
     lanes = np.zeros(np.count_nonzero(active), np.int64)
