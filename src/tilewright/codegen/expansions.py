@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 
 from tilewright.ir import Operation, Rewrites, Value
-from tilewright.ir.types import F64, bit_width
+from tilewright.ir.attributes import FloatAttr, IntegerAttr
+from tilewright.ir.types import F32, F64, I1, bit_width
 from tilewright.transforms.emitter import Emitter, Val
 
 Expansion = Callable[..., Val | None]
@@ -29,6 +30,7 @@ def expands(table: Rewrites, *names: str) -> Callable[[Expansion], Expansion]:
 
 
 EXPANSIONS = Rewrites()
+_MAX_MULTIPLIED = 64  # the largest constant exponent that becomes a chain of products
 
 
 def _inexact(e: Emitter, a: Val, b: Val, same_signs: bool) -> Val:
@@ -73,9 +75,33 @@ def _isfinite(e: Emitter, x: Val) -> Val:
     return e.apply("math.absf", x) < math.inf
 
 
+def _known_number(x: Val) -> float | None:
+    """The value of a scalar constant, also when it is broadcast to a vector."""
+    broadcast = x.value.made_by("vector.broadcast")
+    constant = (broadcast["source"] if broadcast else x.value).made_by("arith.constant")
+    attribute = constant.attributes["value"] if constant else None
+    if not isinstance(attribute, IntegerAttr | FloatAttr) or attribute.type == I1:
+        return None
+    return attribute.value
+
+
+@expands(EXPANSIONS, "math.fpowi", "math.powf")
+def _small_power(e: Emitter, x: Val, exponent: Val) -> Val | None:
+    """Squares, cubes and the like, by multiplying in f64 so that an f32 is rounded only once."""
+    n = _known_number(exponent)
+    if x.element != F32 or n is None or not 1 <= abs(n) <= _MAX_MULTIPLIED or n % 1:
+        return None
+    result = base = x.to(F64)
+    for digit in f"{abs(int(n)):b}"[1:]:
+        result = result * result * base if digit == "1" else result * result
+    return (result if n > 0 else 1.0 / result).to(F32)
+
+
 @expands(EXPANSIONS, "math.fpowi")
 def _float_power(e: Emitter, x: Val, n: Val) -> Val:
-    return e.apply("math.powf", x.to(F64), n.to(F64)).to(x.element)
+    """The sign is set apart, because an f64 may lose the parity of a large exponent."""
+    size = e.apply("math.powf", e.apply("math.absf", x).to(F64), n.to(F64)).to(x.element)
+    return e.select((n & 1).ne(0), e.apply("math.copysign", size, x), size)
 
 
 @expands(EXPANSIONS, "math.ipowi")
