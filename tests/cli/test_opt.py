@@ -132,7 +132,7 @@ def test_verify_each_catches_a_pass_that_breaks_the_program(monkeypatch):
         (["-p", "any(" * 5000], 1, "levels deep"),
         (["-p", "func.func(cse)"], 1, "can't run 'func.func' pass manager on 'builtin.module'"),
         (["-p", "any(scf.for(cse))"], 1, "anchors no passes"),
-        (["-p", "any(func.func(inline))"], 1, "run 'inline' on the module"),
+        (["-p", "any(func.func(inline))"], 1, "run this pass on the module"),
         (["--cse=depth=1"], 1, "no such option 'depth'"),
         (["--canonicalize=max-iterations=many"], 1, "must be of type int"),
         (["missing.mlir"], 1, "cannot read missing.mlir"),

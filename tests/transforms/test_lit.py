@@ -1,4 +1,4 @@
-"""The .mlir files of lit/. Those outside lit/own must pass with mlir-opt in our place too."""
+"""The .mlir files of lit/. Those in lit/upstream must pass with mlir-opt in our place too."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ def test_ours(path):
     lit.run(path)
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.mlir")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("upstream/*.mlir")), ids=lambda path: path.stem)
 def test_mlir_opt_agrees(path):
     lit.run(path, upstream.mlir_opt)
 

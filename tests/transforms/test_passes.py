@@ -140,6 +140,16 @@ def chain_in_a_loop(size):
       return %r : index }}"""
 
 
+def branches_in_a_loop(size):
+    """Each is decided by the one before."""
+    bodies = '{ cf.assert %c, "" scf.yield %0 : i1 } else { cf.assert %c, "" scf.yield %c : i1 }'
+    steps = "".join(f"%{i + 1} = scf.if %{i} -> i1 {bodies}\n" for i in range(size))
+    return f"""func.func @f(%n: index, %m: index, %c: i1) {{
+      %0 = arith.constant true
+      scf.for %i = %n to %m step %n {{ {steps} }}
+      return }}"""
+
+
 def chain_of_calls(size, calls=1):
     def body(i):
         steps = (f"%{k + 1} = call @f{i + 1}(%{k}) : (i32) -> i32" for k in range(calls))
@@ -151,7 +161,7 @@ def chain_of_calls(size, calls=1):
 
 
 @pytest.mark.parametrize("name", PASSES)
-@pytest.mark.parametrize("program", [chain_in_a_loop, chain_of_calls])
+@pytest.mark.parametrize("program", [chain_in_a_loop, branches_in_a_loop, chain_of_calls])
 def test_work_grows_with_the_size(name, program, monkeypatch):
     """Counts the questions asked of ops, which unlike time does not depend on the machine."""
     asked, has = [], Operation.has

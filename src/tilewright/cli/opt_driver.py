@@ -79,11 +79,12 @@ class Driver:
             if self.mlir_print_ir_after_all:
                 self._dump("After", step, op)
         with self._timed("Output"):
-            return self._text(module) + ("" if self.mlir_print_local_scope else "\n")
+            return self._text(module)
 
     def _text(self, op: Operation) -> str:
         aliases = op.parent is None and not self.mlir_print_local_scope
-        return print_ir(op, self.mlir_print_op_generic, self.mlir_print_debuginfo, aliases)
+        text = print_ir(op, self.mlir_print_op_generic, self.mlir_print_debuginfo, aliases)
+        return f"{text}\n" if aliases else text
 
     def _dump(self, when: str, step: Step, op: Operation) -> None:
         title = f"// -----// IR Dump {when} {step.pass_.title} ({step.pass_.name}) //----- //"

@@ -5,6 +5,10 @@ Importing this package registers them all.
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from tilewright.dialects import (  # noqa: F401
     affine,
     arith,
@@ -29,6 +33,18 @@ from tilewright.ir import Operation, verify
 from tilewright.text.parser import Parser
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many objects and no garbage, so looking for garbage would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def parse(
     text: str,
     file: str = "<string>",
@@ -43,8 +59,9 @@ def parse(
     unknown ops too. `first_line` is where `text` starts, if it is only a part of its file.
     """
     try:
-        module = Parser(text, file, first_line, any_dialect, any_op).file_module()
-        verify(module)
+        with _collector_paused():
+            module = Parser(text, file, first_line, any_dialect, any_op).file_module()
+            verify(module)
     except Error as error:
         raise error.quoting(file, "\n" * (first_line - 1) + text) from None
     return module

@@ -180,6 +180,8 @@ def _define_matmul(name: str, spec: str | None) -> None:
         if not maps or any(map.positions is None for map in maps):
             raise op.error("expects indexing maps that are projected permutations")
         kept = maps[-1].dims
+        if spec is None and len(maps) == 3 and (alone := (maps[0].dims ^ maps[1].dims) - kept):
+            raise op.error(f"dimension d{min(alone)} is neither contracted nor in the output")
         return maps, [PARALLEL if loop in kept else REDUCTION for loop in range(maps[0].num_dims)]
 
     def parse(p: Parser, state: OpState) -> None:

@@ -66,9 +66,15 @@ def verify_slice(op: Operation, whole: ShapedType, part: ShapedType) -> None:
             f"expected type to be '{type(whole)(sizes, whole.element)}' or a rank-reduced version, "
             f"but got '{part}'"
         )
-    for axis, (offset, size, stride, extent) in enumerate(
-        zip(offsets, sizes, strides, whole.shape)
-    ):
+    verify_bounds(op, whole, offsets, sizes, strides)
+
+
+def verify_bounds(
+    op: Operation, whole: ShapedType, offsets: Shape, sizes: Shape, strides: Shape
+) -> None:
+    """The slice lies inside `whole`, as far as the numbers that are known show."""
+    axes = zip(offsets, sizes, strides, whole.shape)
+    for axis, (offset, size, stride, extent) in enumerate(axes):
         if offset is not None and extent is not None and offset >= extent + (size in (0, None)):
             raise op.error(f"offset {axis} is out-of-bounds: {offset} >= {extent}")
         if offset is None or size is None or stride is None or extent is None:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from tilewright.ir.types import (
 
 Attribute = Any
 
+_PACKINGS = {"f32": Struct("<f"), "f64": Struct("<d")}  # much quicker than NumPy for one number
 _MAX_RANK = 32  # of the arrays that NumPy can iterate over
 
 DYNAMIC = -(2**63)
@@ -68,10 +71,15 @@ class FloatAttr:
 
     @staticmethod
     def of(value: float, type: FloatType) -> FloatAttr:
+        if packing := _PACKINGS.get(type.name):
+            with suppress(OverflowError):
+                return FloatAttr(int.from_bytes(packing.pack(float(value)), "little"), type)
         return FloatAttr(int(as_bits(rounded(np.array(value, np.float64), type))), type)
 
     @property
     def value(self) -> float:
+        if packing := _PACKINGS.get(self.type.name):
+            return float(packing.unpack(self.bits.to_bytes(packing.size, "little"))[0])
         dtype = dtype_of(self.type)
         return float(np.array(self.bits, f"u{dtype.itemsize}").view(dtype))
 

@@ -124,7 +124,10 @@ class Operation:
 
     def group(self, name: str) -> tuple[Value, ...]:
         assert self.definition
-        return self.operand_groups()[self.definition.operand_index[name]]
+        position = self.definition.operand_index[name]
+        if position < self.definition.fixed_operands:
+            return self.operands[position : position + 1]
+        return self.operand_groups()[position]
 
     def optional(self, name: str) -> Value | None:
         return next(iter(self.group(name)), None)

@@ -79,6 +79,11 @@ class OpDef:
         return {slot.name: i for i, slot in enumerate(self.operands)}
 
     @cached_property
+    def fixed_operands(self) -> int:
+        """How many operands come before the first slot that may hold another number than one."""
+        return next((i for i, slot in enumerate(self.operands) if slot.count), len(self.operands))
+
+    @cached_property
     def slots(self) -> dict[str, Slot]:
         return {slot.name: slot for slot in (*self.operands, *self.results)}
 

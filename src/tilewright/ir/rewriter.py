@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Operation, Value
@@ -54,15 +54,14 @@ class Rewrites:
             if block is None or op is root:
                 continue
             if drop_dead and op.is_dead:
-                affected: list[Operation] | None = _producers(op)
+                affected: list[Operation] | None = _producers(op.walk())
                 op.erase()
             else:
                 affected = self._rewrite(op) if op.name in self.by_name else None
             if affected is None:
                 continue
             changes += 1
-            for other in affected:
-                (holders if other.regions else pending)[other] = None
+            pending.update(dict.fromkeys(affected))
             holder = block.op
             while holder is not None and holder is not root and holder not in holders:
                 holders[holder] = None
@@ -71,7 +70,8 @@ class Rewrites:
 
     def _rewrite(self, op: Operation) -> list[Operation] | None:
         """Try the op's rewrites in turn. If one applies, give the ops to look at again."""
-        b, previous, producers = Builder.before(op), op.previous, _producers(op)
+        ends = [block.last for region in op.regions for block in region.blocks if block.last]
+        b, previous, producers = Builder.before(op), op.previous, _producers([op, *ends])
         for rewrite in self.by_name[op.name]:
             values = rewrite(b, op)
             if values is None:
@@ -81,11 +81,11 @@ class Rewrites:
             if values is IN_PLACE or (op.results and tuple(values) == op.results):
                 made.append(op)
             else:
+                producers += _producers(op.walk())
                 op.replace_with(values)
             return [*producers, *reversed(users), *reversed(made)]
         return None
 
 
-def _producers(op: Operation) -> list[Operation]:
-    ops = op.walk() if op.regions else (op,)
-    return [v.owner for inner in ops for v in inner.operands if isinstance(v.owner, Operation)]
+def _producers(ops: Iterable[Operation]) -> list[Operation]:
+    return [v.owner for op in ops for v in op.operands if isinstance(v.owner, Operation)]

@@ -50,6 +50,9 @@ class FloatType(Type):
     bias: int
     specials: Specials = Specials.IEEE
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclass(frozen=True, slots=True)
 class NoneType(Type):

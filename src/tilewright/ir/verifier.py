@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from tilewright.errors import Note, VerifyError
 from tilewright.ir.attributes import DenseArray
@@ -21,9 +21,10 @@ def verify(root: Operation) -> None:
     rely on the shape of any other op that it looks at.
     """
     ops = list(root.walk())
+    well_typed: set[Hashable] = set()
     for op in ops:
         if op.definition:
-            _check_declaration(op, op.definition)
+            _check_declaration(op, op.definition, well_typed)
         if op.successors:
             _check_successors(op)
     for region in root.regions:
@@ -37,19 +38,24 @@ def verify(root: Operation) -> None:
 def verify_alone(op: Operation) -> None:
     """Check one op's own rules, trusting the ops inside and around it."""
     if op.definition:
-        _check_declaration(op, op.definition)
+        _check_declaration(op, op.definition, set())
         if op.definition.verify:
             op.definition.verify(op)
 
 
-def _check_declaration(op: Operation, definition: OpDef) -> None:
+def _check_declaration(op: Operation, definition: OpDef, well_typed: set[Hashable]) -> None:
+    """`well_typed` remembers the signatures that have passed, since most ops repeat one."""
     for name, field in definition.attributes.items():
         if name not in op.attributes:
             if not field.optional:
                 raise op.error(f"requires attribute '{name}'")
         elif not field.accepts(op.attributes[name]):
             raise op.error(f"attribute '{name}' failed to satisfy constraint: {field.description}")
-    _check_types(op, definition)
+    types = [id(value.type) for value in op.operands + op.results]
+    signature = (op.name, len(op.operands), op.attributes.get(SEGMENTS), *types)
+    if signature not in well_typed:
+        _check_types(op, definition)
+        well_typed.add(signature)
     if len(op.successors) != len(definition.successors):
         raise op.error(f"requires {len(definition.successors)} successors")
     if len(op.regions) != len(definition.regions):

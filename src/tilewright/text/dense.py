@@ -11,17 +11,17 @@ import numpy as np
 from tilewright.errors import ParseError
 from tilewright.ir import types as t
 from tilewright.ir.attributes import DenseElements, IntegerAttr, can_be_dense
-from tilewright.ir.dtypes import Array, as_bits, dtype_of, rounded
+from tilewright.ir.dtypes import Array, dtype_of, rounded
 
 LITERAL = re.compile(r'\s*"[^"\n]*"\s*|(?:[^<>/":%]++|//[^\n]*)*+')
 """Matches up to the closing `>`."""
 
 _COMMENT = re.compile(r"//[^\n]*")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[](),"))
-_DECIMAL = r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?"
-_FLOAT = re.compile(_DECIMAL)
-_DECIMALS = re.compile(rf"{_DECIMAL}(?:,{_DECIMAL})*+")
-_SHORT_INTEGERS = re.compile(r"-?[0-9]{1,18}(?:,-?[0-9]{1,18})*+")
+_DECIMAL = r"\s*+-?[0-9]++\.[0-9]*+(?:[eE][-+]?[0-9]++)?+\s*+(?![^,])"
+_DECIMALS = re.compile(rf"{_DECIMAL}(?:,{_DECIMAL})*+", re.ASCII)
+_SHORT_INTEGER = r"\s*+-?[0-9]{1,18}+\s*+"
+_SHORT_INTEGERS = re.compile(rf"{_SHORT_INTEGER}(?:,{_SHORT_INTEGER})*+", re.ASCII)
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,40}|[0-9]{1,40})")
 _NO_BRACKETS = str.maketrans("[]()", "    ")
 
@@ -41,9 +41,9 @@ def parse_dense(literal: str, type: t.ShapedType) -> DenseElements:
         literal = _COMMENT.sub("", literal).strip()
     is_splat = bool(literal) and not literal.startswith("[")
     _check_structure(literal, () if is_splat else shape, isinstance(type.element, t.ComplexType))
-    items = list(map(str.strip, literal.translate(_NO_BRACKETS).split(",")))
+    items = literal.translate(_NO_BRACKETS)
     if not is_splat and 0 in shape:
-        if any(items):
+        if items.replace(",", "").strip():
             raise ParseError(f"expected no elements for type {type}")
         return DenseElements(type, np.zeros(shape, dtype))
     if isinstance(type.element, t.ComplexType):
@@ -110,21 +110,33 @@ def integer_range(type: t.Type) -> range:
     return range(0 if sign == "u" else -half, half if sign == "s" else 1 << width)
 
 
-def _numbers(items: list[str], type: t.Type) -> Array:
-    text = ",".join(items)
+def _numbers(text: str, type: t.Type) -> Array:
+    """From items between commas."""
     if isinstance(type, t.FloatType):
-        if _DECIMALS.fullmatch(text):
-            return rounded(np.array(items, np.float64), type)
-        odd = {i: _bit_pattern(x, type) for i, x in enumerate(items) if not _FLOAT.fullmatch(x)}
-        floats = _numbers(["0." if i in odd else x for i, x in enumerate(items)], type)
-        as_bits(floats)[list(odd)] = np.array(list(odd.values()), np.uint64)
-        return floats
+        return _floats(text, type)
     allowed = integer_range(type)
     if _SHORT_INTEGERS.fullmatch(text):
-        values = np.array(items, np.int64)
+        values = np.fromstring(text, np.int64, sep=",")
         if int(values.min()) in allowed and int(values.max()) in allowed:
             return _narrow(values, type)
-    return _narrow(np.array([_one_integer(item, type, allowed) for item in items], np.int64), type)
+    items = [_one_integer(item.strip(), type, allowed) for item in text.split(",")]
+    return _narrow(np.array(items, np.int64), type)
+
+
+def _floats(text: str, type: t.FloatType) -> Array:
+    """Each run of decimals goes to NumPy whole. Between the runs are bit patterns."""
+    runs, start = [], 0
+    while start <= len(text):
+        run = _DECIMALS.match(text, start)
+        if run:
+            end = run.end()
+            runs.append(rounded(np.fromstring(run[0], np.float64, sep=","), type))
+        else:
+            end = comma if (comma := text.find(",", start)) >= 0 else len(text)
+            bits, dtype = _bit_pattern(text[start:end].strip(), type), dtype_of(type)
+            runs.append(np.array([bits], f"u{dtype.itemsize}").view(dtype))
+        start = end + 1
+    return np.concatenate(runs)
 
 
 def _bit_pattern(item: str, type: t.FloatType) -> int:

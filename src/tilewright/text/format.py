@@ -152,6 +152,8 @@ class Format:
         if name in self.definition.operand_index:
             return op.group(name)
         slots = self.definition.results
+        if len(slots) == 1:
+            return op.results
         groups = split(op.results, group_sizes(slots, len(op.results)))
         return groups[[slot.name for slot in slots].index(name)]
 

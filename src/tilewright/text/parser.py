@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,6 +26,7 @@ IGNORED: set[str] = set()
 DEFAULT_DIALECTS = {"builtin.module": "builtin"}
 """Directly inside these ops, the ops of that dialect go without their prefix."""
 
+_SHORT_PROPERTIES = re.compile(r"<\{.{0,200}?\}>")
 _LOWERING_HINTS = {
     "stablehlo": "stablehlo-opt --stablehlo-legalize-to-linalg",
     "tosa": "mlir-opt --tosa-to-linalg-pipeline",
@@ -72,6 +74,7 @@ class Parser(AttributeParser):
         self._forward: dict[tuple[str, int], tuple[Value, int]] = {}
         self._blocks: dict[str, tuple[Block, int]] = {}
         self._default_dialect = "builtin"
+        self._known_properties: dict[str, Attribute] = {}
 
     def file_module(self) -> Operation:
         """The whole text. Ops that are not inside one `module` are put in one."""
@@ -185,7 +188,7 @@ class Parser(AttributeParser):
     def _resolve_all(self, uses: Sequence[Use], types: Sequence[Type], start: int) -> list[Value]:
         if len(uses) != len(types):
             raise self.error(f"{len(uses)} operands present, but expected {len(types)}", start)
-        return [self._resolve(use, type) for use, type in zip(uses, types)]
+        return list(map(self._resolve, uses, types))
 
     def _define(self, name: str, values: Sequence[Value], start: int) -> None:
         if name in self._values:
@@ -254,10 +257,7 @@ class Parser(AttributeParser):
             raise self._unknown(name, start, "" if registered else advice)
         uses = self.enclosed("()", self.use)
         successors = self.enclosed("[]", self.successor) if self.token == "[" else []
-        properties = None
-        if self.accept("<"):
-            properties = self.attribute()
-            self.expect(">")
+        properties = self._properties() if self.token == "<" else None
         regions = self.enclosed("()", lambda: self.region(name)) if self.token == "(" else []
         attributes = self.dictionary() if self.token == "{" else {}
         self.expect(":")
@@ -275,11 +275,23 @@ class Parser(AttributeParser):
         op.properties = properties
         return op
 
+    def _properties(self) -> Attribute:
+        """`<{...}>`. Most ops repeat the very text of an earlier one, which is not read again."""
+        short = _SHORT_PROPERTIES.match(self.text, self.start)
+        if short and short[0] in self._known_properties:
+            self.seek(short.end())
+            return self._known_properties[short[0]]
+        self.advance()
+        properties = self.attribute()
+        self.expect(">")
+        if short and short.end() == self.previous_end:
+            self._known_properties[short[0]] = properties
+        return properties
+
     def find_definition(self) -> OpDef:
         """Takes the name of an op in custom form."""
         start, name = self.start, self.take("word", "an operation name")
-        prefixed = (name, f"{self._default_dialect}.{name}", f"builtin.{name}")
-        for candidate in prefixed:
+        for candidate in (name, f"{self._default_dialect}.{name}", f"builtin.{name}"):
             if definition := REGISTRY.get(RENAMED.get(candidate, candidate)):
                 return definition
         raise self._unknown(name, start)

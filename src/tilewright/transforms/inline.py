@@ -13,7 +13,7 @@ from tilewright.dialects import func
 from tilewright.ir import Builder, Operation, Trait, symbols
 from tilewright.ir.attributes import DialectAttr
 from tilewright.transforms import passes
-from tilewright.transforms.symbol_dce import unused_symbols
+from tilewright.transforms.symbol_dce import tables_in, unused_symbols
 
 _MAX_COPY = 50_000  # ops; doubling at every level of calls would otherwise fill the memory
 _MAX_DEPTH = 32  # of the regions around a call; recursion over regions must fit Python's stack
@@ -26,10 +26,7 @@ def inline(module: Operation, *, default_pipeline: str = "canonicalize") -> None
     As in mlir-opt, the passes that `default_pipeline` lists then run on each function.
     """
     cleanups = [passes.find(name.strip()) for name in default_pipeline.split(",") if name.strip()]
-    tables = [op for op in module.walk() if op.has(Trait.SYMBOL_TABLE)]
-    if not tables:
-        raise module.error("cannot be inlined into by itself: run 'inline' on the module")
-    for table in tables:
+    for table in reversed(tables_in(module)):
         for function in _inline_in(table):
             for cleanup in cleanups:
                 cleanup.run(function)
@@ -74,7 +71,10 @@ def _inline_calls(caller: Operation, inlinable: dict[str, Operation]) -> None:
 
 
 def _calls(root: Operation) -> list[Operation]:
-    return [op for op in root.walk() if op.name in func.CALLS]
+    """Not those in modules within, whose names mean other functions."""
+    ops = list(root.walk())
+    foreign = {inner for op in ops if op.has(Trait.SYMBOL_TABLE) for inner in op.walk()}
+    return [op for op in ops if op.name in func.CALLS and op not in foreign]
 
 
 def _is_kept(op: Operation) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilewright.errors import ArgumentError
 from tilewright.ir import Operation, Trait, symbols
 
 
@@ -11,10 +12,17 @@ def symbol_dce(module: Operation) -> None:
         op.erase()
 
 
+def tables_in(module: Operation) -> list[Operation]:
+    """The module and those within it, for a pass that must see every use of a symbol."""
+    if not module.has(Trait.SYMBOL_TABLE):
+        raise module.error("is not a symbol table; run this pass on the module", ArgumentError)
+    return [op for op in module.walk() if op.has(Trait.SYMBOL_TABLE)]
+
+
 def unused_symbols(module: Operation) -> list[Operation]:
     """The symbols in `module`, and in modules within it, that nothing visible refers to."""
     live, pending = {module}, [module]
-    tables: list[Operation] = []
+    tables = tables_in(module)
     with symbols.frozen_symbols():
         while pending:
             op = pending.pop()
@@ -26,13 +34,12 @@ def unused_symbols(module: Operation) -> list[Operation]:
                 for target in symbols.resolve(user, reference)
             ]
             if is_table:
-                tables.append(op)
                 reached += filter(_is_root, op.children())
                 own = symbols.symbol_table(op)
                 reached += [own[r.name] for r in symbols.references_of(op) if r.name in own]
             pending += [other for other in dict.fromkeys(reached) if other not in live]
             live.update(reached)
-    return [op for table in tables for op in table.children() if op not in live]
+    return [op for table in tables if table in live for op in table.children() if op not in live]
 
 
 def _is_root(op: Operation) -> bool:

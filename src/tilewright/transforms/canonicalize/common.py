@@ -1,13 +1,12 @@
-"""What the rewrites of several dialects share: reading and making constants, and safe changes."""
+"""What the rewrites of several dialects share: reading and making constants, and casts."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tilewright.dialects.common import constant_attribute, constant_integer
-from tilewright.errors import VerifyError
 from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.attributes import (
     Attribute,
@@ -19,7 +18,6 @@ from tilewright.ir.attributes import (
     element_attribute,
 )
 from tilewright.ir.types import IntegerType, ShapedType, Type, element_of, shape_of
-from tilewright.ir.verifier import verify_alone
 from tilewright.transforms.canonicalize.scalars import Scalar
 
 Values = Sequence[Value] | None
@@ -74,25 +72,6 @@ def gather_constants(b: Builder, op: Operation) -> Values:
     if not elements or len(elements) != len(op.operands):
         return None
     return as_constant(b, elements, op.result.type)
-
-
-def attempt(
-    b: Builder,
-    op: Operation,
-    operands: Sequence[Value],
-    types: Sequence[Type],
-    attributes: Mapping[str, Attribute] | None = None,
-) -> Operation | None:
-    """A copy of `op` with these changes, unless it would break one of the op's rules."""
-    regions = [region.clone({}) for region in op.regions]
-    attributes = {**op.attributes, **(attributes or {})}
-    twin = b.insert(Operation(op.name, operands, types, attributes, regions, (), op.location))
-    try:
-        verify_alone(twin)
-    except VerifyError:
-        twin.erase()
-        return None
-    return twin
 
 
 def cast_to(b: Builder, value: Value, type: Type) -> Value:

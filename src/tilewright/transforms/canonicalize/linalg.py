@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tilewright.dialects.structured import PARALLEL, VIEWS
+from tilewright.errors import VerifyError
 from tilewright.ir import Builder, Operation, Rewrites
 from tilewright.ir.types import TensorType
-from tilewright.transforms.canonicalize.common import Values, attempt, cast_to
+from tilewright.ir.verifier import verify_alone
+from tilewright.transforms.canonicalize.common import Values, cast_to
 from tilewright.transforms.canonicalize.shapes import uncast
 
 REWRITES = Rewrites()
@@ -18,7 +20,12 @@ def absorb_casts(b: Builder, op: Operation) -> Values:
     if operands == op.operands:
         return None
     types = [value.type for value in operands[len(operands) - len(op.results) :]]
-    if (twin := attempt(b, op, operands, types)) is None:
+    body = op.regions[0].clone({})
+    twin = b.insert(Operation(op.name, operands, types, op.attributes, [body], (), op.location))
+    try:
+        verify_alone(twin)
+    except VerifyError:
+        twin.erase()
         return None
     return [cast_to(b, new, old.type) for new, old in zip(twin.results, op.results)]
 

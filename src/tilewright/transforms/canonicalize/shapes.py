@@ -6,7 +6,7 @@ from tilewright.dialects import common, memref, views
 from tilewright.dialects.structured import structured
 from tilewright.ir import Builder, Operation, Rewrites, Value
 from tilewright.ir.rewriter import IN_PLACE
-from tilewright.ir.types import INDEX, MemRefType, Shape, ShapedType, TensorType, Type
+from tilewright.ir.types import MemRefType, Shape, ShapedType, TensorType, Type
 from tilewright.text.format import mixed
 from tilewright.transforms.canonicalize.common import Values
 
@@ -75,9 +75,8 @@ def known_rank(b: Builder, op: Operation) -> Values:
     return [b.constant(type.rank)] if isinstance(type, ShapedType) else None
 
 
-def _given_size(maker: Operation, axis: int) -> Value | int | None:
-    """The operand that says how large the result is along an axis."""
-    type = maker.results[0].shaped
+def _given_size(maker: Operation, type: ShapedType, axis: int) -> Value | int | None:
+    """The operand that says how large the result, of this type, is along an axis."""
     if maker.name in _SIZED_BY:
         return maker.group(_SIZED_BY[maker.name])[type.shape[:axis].count(None)]
     if maker.name.endswith(".expand_shape"):
@@ -114,10 +113,10 @@ def known_size(b: Builder, op: Operation) -> Values:
         op.set_operands([twin, op["index"]])
         return op.results
     if size is None and source.op:
-        size = _given_size(source.op, axis)
+        size = _given_size(source.op, source.type, axis)
     if size is None or (common.constant_integer(size) or 0) < 0:
         return None
-    return [size if isinstance(size, Value) else b.constant(size, INDEX)]
+    return [size if isinstance(size, Value) else b.constant(size)]
 
 
 @REWRITES.on("tensor.extract", "memref.load", "memref.store", "memref.dealloc")

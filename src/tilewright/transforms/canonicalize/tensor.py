@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from tilewright.dialects import common, views
 from tilewright.dialects.common import constant_attribute, constant_integer
+from tilewright.errors import VerifyError
 from tilewright.ir import Builder, Operation, Rewrites, Value
-from tilewright.ir.attributes import DenseElements, can_be_dense, i32_array
-from tilewright.ir.definition import SEGMENTS
-from tilewright.ir.types import ShapedType
+from tilewright.ir.attributes import DenseElements, can_be_dense
+from tilewright.ir.types import Shape, ShapedType, shapes_agree
 from tilewright.text.format import mixed
 from tilewright.transforms.canonicalize.common import (
     Values,
     as_constant,
-    attempt,
     cast_to,
     element_at,
     gather_constants,
@@ -32,8 +31,8 @@ def _known(items: Sequence[Value | int]) -> list[Value | int]:
     return [item if n is None or n < 0 else n for item, n in zip(items, numbers)]
 
 
-def _static(items: Sequence[Value | int]) -> list[int | None]:
-    return [item if isinstance(item, int) else None for item in items]
+def _static(items: Sequence[Value | int]) -> Shape:
+    return tuple(item if isinstance(item, int) else None for item in items)
 
 
 @REWRITES.on("tensor.empty")
@@ -105,16 +104,18 @@ def static_slice(b: Builder, op: Operation) -> Values:
     kept = views.kept_axes(common.static_sizes(op, "sizes"), part.shape) or ()
     part = part.with_shape(_static([new.sizes[axis] for axis in kept]))
     whole, (groups, attributes) = uncast(whole), new.encode()
+    try:
+        views.verify_bounds(op, whole.shaped, *map(_static, (new.offsets, new.sizes, new.strides)))
+    except VerifyError:
+        return None
+    attributes = {**op.attributes, **attributes}
     if op.name == "tensor.extract_slice":
-        groups, type = [[whole], *groups], part
+        twin = b.op(op.name, [whole, *groups], [part], attributes)
     else:
-        groups, type = [[cast_to(b, op["source"], part)], [whole], *groups], whole.shaped
-    attributes[SEGMENTS] = i32_array(map(len, groups))
-    twin = attempt(b, op, [value for group in groups for value in group], [type], attributes)
-    if twin is None and groups[0][0] not in (whole, op["source"]):
-        assert groups[0][0].op
-        groups[0][0].op.erase()
-    return None if twin is None else [cast_to(b, twin.result, op.result.type)]
+        twin = b.op(
+            op.name, [cast_to(b, op["source"], part), whole, *groups], [whole.type], attributes
+        )
+    return [cast_to(b, twin.result, op.result.type)]
 
 
 @REWRITES.on("tensor.pad")
@@ -122,7 +123,8 @@ def idle_pad(b: Builder, op: Operation) -> Values:
     amounts = map(constant_integer, mixed(op, "low") + mixed(op, "high"))
     if "nofold" in op.attributes or any(amount != 0 for amount in amounts):
         return None
-    return [cast_to(b, op["source"], op.result.type)]
+    fits = shapes_agree(op["source"].shaped.shape, op.result.shaped.shape)
+    return [cast_to(b, op["source"], op.result.type)] if fits else None
 
 
 @REWRITES.on("tensor.concat")
