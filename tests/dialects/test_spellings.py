@@ -58,16 +58,20 @@ ALLOC = '"memref.alloc"(%i) {{{} = array<i32: 1, 0>}} : (index) -> memref<?xf32>
 
 
 @pytest.mark.parametrize(
-    ("older", "newer"),
+    ("other", "ours"),
     [
         (
             f"linalg.matmul_transpose_b {OPERANDS}",
             f"linalg.matmul indexing_maps = [{MAPS}] {OPERANDS}",
+        ),
+        (
+            f"linalg.elementwise <add> {OPERANDS}",
+            f"linalg.elementwise kind=#linalg.elementwise_kind<add> {OPERANDS}",
         ),
         (EXPAND.format(""), EXPAND.format("output_shape [2, 2]")),
         (MAP.format(""), MAP.format(", %out: f32")),
         (ALLOC.format("operand_segment_sizes"), "memref.alloc(%i) : memref<?xf32>"),
     ],
 )
-def test_older_spellings(older, newer):
-    assert same(f"{HEAD}{older} return }}") == same(f"{HEAD}{newer} return }}")
+def test_spellings_of_other_releases(other, ours):
+    assert same(f"{HEAD}{other} return }}") == same(f"{HEAD}{ours} return }}")

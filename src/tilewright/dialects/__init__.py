@@ -23,6 +23,8 @@ from tilewright.dialects import (  # noqa: F401
     math,
     memref,
     scf,
+    shard,
+    shard_collectives,
     tensor,
     tilewright,
     util,

@@ -25,6 +25,7 @@ from tilewright.ir.types import (
     VectorType,
     bit_width,
     element_of,
+    shape_of,
     shaped_like,
 )
 from tilewright.text import fields
@@ -96,8 +97,42 @@ def _of_one(name: str) -> Body:
     return lambda b, x, _: b.value(name, [x[0]], x[0].type)
 
 
+def _select(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    return b.value("arith.select", x[:3], x[1].type)
+
+
 def _copy(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
     return convert(b, x[0], x[1].type, unsigned)
+
+
+def _build(b: Builder, state: OpState, inputs: int, body: Body, unsigned: bool) -> list[Value]:
+    name, elements = state.definition.name, b.block.arguments
+    if len(state.types.get("outputs", ())) != 1 or len(elements) != inputs + 1:
+        raise ParseError(f"'{name}' op expects {inputs} inputs and one output")
+    for value in elements if body not in (_copy, _select) else ():
+        if not isinstance(value.type, IntegerType | IndexType | FloatType):
+            raise ParseError(f"'{name}' op on {value.type} is not supported")
+    return [body(b, elements, unsigned)]
+
+
+def _require_operands(op: Operation, inputs: int) -> None:
+    if (len(op.group("inputs")), len(op.group("outputs"))) != (inputs, 1):
+        raise op.error(f"expects {inputs} inputs and one output")
+
+
+def _given_maps(default: Callable[[Operation], object]) -> Syntax:
+    """`indexing_maps = [...]`, which is left out where they are the op's usual ones."""
+
+    def parse(p: Parser, state: OpState) -> None:
+        if p.accept("indexing_maps"):
+            p.expect("=")
+            state.attributes["indexing_maps"] = p.attribute()
+
+    def print(p: Printer, op: Operation) -> str:
+        maps = op.attributes.get("indexing_maps")
+        return "" if maps in (None, default(op)) else f" indexing_maps = {p.attribute(maps)}"
+
+    return Syntax(parse, print, ("indexing_maps",))
 
 
 def _define(
@@ -109,18 +144,11 @@ def _define(
     maps: Syntax | None = None,
 ) -> None:
     def build(b: Builder, state: OpState) -> Sequence[Value]:
-        if len(state.uses.get("outputs", ())) != 1 or len(b.block.arguments) != inputs + 1:
-            raise ParseError(f"'linalg.{name}' op expects {inputs} inputs and one output")
-        if name not in ("fill", "copy", "select"):
-            for value in b.block.arguments:
-                if not isinstance(value.type, IntegerType | IndexType | FloatType):
-                    raise ParseError(f"'linalg.{name}' op on {value.type} is not supported")
         unsigned = "unsigned" in name or state.attributes.get("cast") == _UNSIGNED
-        return [body(b, b.block.arguments, unsigned)]
+        return _build(b, state, inputs, body, unsigned)
 
     def counted(op: Operation) -> Loops:
-        if (len(op.group("inputs")), len(op.group("outputs"))) != (inputs, 1):
-            raise op.error(f"expects {inputs} inputs and one output")
+        _require_operands(op, inputs)
         return loops(op)
 
     linalg.define_structured(
@@ -184,17 +212,8 @@ def _define_matmul(name: str, spec: str | None) -> None:
             raise op.error(f"dimension d{min(alone)} is neither contracted nor in the output")
         return maps, [PARALLEL if loop in kept else REDUCTION for loop in range(maps[0].num_dims)]
 
-    def parse(p: Parser, state: OpState) -> None:
-        if p.accept("indexing_maps"):
-            p.expect("=")
-            state.attributes["indexing_maps"] = p.attribute()
-
-    def print(p: Printer, op: Operation) -> str:
-        maps = op.attributes.get("indexing_maps", default())
-        return "" if maps == default() else f" indexing_maps = {p.attribute(maps)}"
-
     attributes = {"indexing_maps": fields.MAPS.maybe(default()), **_CAST}
-    _define(name, 2, loops, _multiply_add, attributes, Syntax(parse, print, ("indexing_maps",)))
+    _define(name, 2, loops, _multiply_add, attributes, _given_maps(lambda _: default()))
 
 
 _define_matmul("matmul", "mnk: m k, k n, m n")
@@ -284,7 +303,7 @@ _ELEMENTWISE: dict[str, tuple[int, Body]] = {
     "div_unsigned": (2, _of_two("div")),
     "square": (1, lambda b, x, _: _binary(b, "mul", x[0], x[0])),
     "reciprocal": (1, lambda b, x, _: _binary(b, "div", b.constant(1, x[0].type), x[0])),
-    "select": (3, lambda b, x, _: b.value("arith.select", x[:3], x[1].type)),
+    "select": (3, _select),
 }
 for _name, (_inputs, _body) in _ELEMENTWISE.items():
     _define(_name, _inputs, linalg.elementwise_loops, _body)
@@ -297,3 +316,50 @@ def _fill_loops(op: Operation) -> Loops:
 
 
 _define("fill", 1, _fill_loops, _copy)
+
+_KINDS = {
+    **{kind: row for kind, row in _ELEMENTWISE.items() if kind not in ("max", "min")},
+    **{f"{n}_{sign}": _ELEMENTWISE[n] for n in ("max", "min") for sign in ("signed", "unsigned")},
+}
+_KIND = fields.enumeration("linalg.elementwise_kind", tuple(_KINDS))
+
+
+def _identities(op: Operation) -> tuple[AffineMap, ...]:
+    return (AffineMap.identity(op["outputs"].shaped.rank),) * len(op.operands)
+
+
+def _kind_loops(op: Operation) -> Loops:
+    _require_operands(op, _KINDS[op.attributes["kind"].body][0])
+    maps = op.attributes.get("indexing_maps", _identities(op))
+    return maps, [PARALLEL] * op["outputs"].shaped.rank
+
+
+def _parse_kind(p: Parser, state: OpState) -> None:
+    """`kind=#linalg.elementwise_kind<exp>`, or just `<exp>` as after LLVM 22."""
+    if p.accept("kind"):
+        p.expect("=")
+    state.attributes["kind"] = _KIND.parse(p)
+
+
+def _build_kind(b: Builder, state: OpState) -> Sequence[Value]:
+    if not _KIND.accepts(kind := state.attributes["kind"]):
+        raise ParseError("expected #linalg.elementwise_kind<...>")
+    results = _build(b, state, *_KINDS[kind.body], "unsigned" in kind.body)
+    identity = AffineMap.identity(len(shape_of(state.types["outputs"][-1])))
+    state.attributes.setdefault("indexing_maps", (identity,) * len(b.block.arguments))
+    return results
+
+
+linalg.define_structured(
+    "linalg.elementwise",
+    "custom(kind) custom(maps) attr-dict custom(ins) custom(outs) custom(results) custom(body)",
+    _kind_loops,
+    {
+        "kind": Syntax(
+            _parse_kind, lambda p, op: f" kind={p.attribute(op.attributes['kind'])}", ("kind",)
+        ),
+        "maps": _given_maps(_identities),
+        "body": linalg.implicit_body(_build_kind),
+    },
+    attributes={"kind": _KIND, "indexing_maps": fields.MAPS.maybe()},
+)

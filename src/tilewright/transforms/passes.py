@@ -22,6 +22,7 @@ PASSES = {
     "linalg-generalize-named-ops": "transforms.generalize:generalize_named_ops",
     "loop-invariant-code-motion": "transforms.licm:hoist_invariants",
     "schedule": "transforms.scheduling:schedule",
+    "shard-drop-annotations": "sharding.drop:drop_shardings",
     "symbol-dce": "transforms.symbol_dce:symbol_dce",
 }
 _TITLES = {

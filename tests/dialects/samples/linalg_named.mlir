@@ -14,6 +14,8 @@
 !w3 = tensor<?x?x?xi32>
 !w4 = tensor<?x?x?x?xi32>
 !b2 = tensor<?x?xi1>
+#ij = affine_map<(i, j) -> (i, j)>
+#ji = affine_map<(i, j) -> (j, i)>
 #mk = affine_map<(m, n, k) -> (m, k)>
 #nk = affine_map<(m, n, k) -> (n, k)>
 #mn = affine_map<(m, n, k) -> (m, n)>
@@ -130,6 +132,10 @@ func.func @variants(%f2: !f2, %f4: !f4, %i2: !i2, %w2: !w2, %b2: !b2, %h: tensor
   linalg.div ins(%w2, %w2 : !w2, !w2) outs(%w2 : !w2) -> !w2
   linalg.max ins(%w2, %w2 : !w2, !w2) outs(%w2 : !w2) -> !w2
   linalg.select ins(%b2, %f2, %f2 : !b2, !f2, !f2) outs(%f2 : !f2) -> !f2
+  linalg.elementwise kind=#linalg.elementwise_kind<exp> ins(%f2 : !f2) outs(%f2 : !f2) -> !f2
+  linalg.elementwise kind=#linalg.elementwise_kind<max_unsigned> {note} ins(%w2, %w2 : !w2, !w2) outs(%w2 : !w2) -> !w2
+  linalg.elementwise kind=#linalg.elementwise_kind<min_signed> indexing_maps = [#ij, #ji, #ij] ins(%f2, %f2 : !f2, !f2) outs(%f2 : !f2) -> !f2
+  linalg.elementwise kind=#linalg.elementwise_kind<select> ins(%b2, %f2, %f2 : !b2, !f2, !f2) outs(%f2 : !f2) -> !f2
   linalg.fill ins(%n : i32) outs(%w2 : !w2) -> !w2
   linalg.copy ins(%m : memref<4x4xf32>) outs(%m : memref<4x4xf32>)
   linalg.copy ins(%f2 : !f2) outs(%w2 : !w2) -> !w2
