@@ -71,10 +71,28 @@ def test_show_writes_pages_and_drawings(tmp_path):
 def test_dumps_are_read_from_files_and_standard_input(tmp_path):
     path = tmp_path / "kernel.ttgir"
     path.write_text(DUMP, "utf-16")
-    assert [entry["title"] for entry in report("show", path)] == ["#blocked 8x32", "#shared 8x32"]
+    assert [entry["title"] for entry in report("show", path)] == [
+        "#blocked [8x32]",
+        "#shared [8x32]",
+    ]
     assert "skipped padded_shared" in run("show", "-", input=DUMP).stderr
     assert report("banks", f"{path}#blocked", f"{path}#shared")["bits"] == 32
     assert "choose one as FILE#NAME" in run("banks", path, status=1).stderr
+
+
+def test_aliases_meet_at_a_shape_that_both_are_used_with(tmp_path):
+    path = tmp_path / "kernel.ttgir"
+    path.write_text(f"tensor<8x1xf32, #blocked> tensor<64x64xf32, #blocked> {DUMP}")
+    assert report("show", f"{path}#blocked")[0]["title"] == "#blocked [64x64]"
+    assert report("banks", f"{path}#blocked", f"{path}#shared")["instructions"] == 2
+
+
+def test_the_element_size_is_that_of_the_data_not_of_its_indices(tmp_path):
+    path = tmp_path / "kernel.ttgir"
+    path.write_text(f"tensor<8x32xi64, #blocked> {DUMP}")
+    assert report("banks", f"{path}#blocked")["bits"] == 32
+    path.write_text(f"tensor<8x32xf16, #blocked> {DUMP}")
+    assert report("banks", f"{path}#blocked", f"{path}#shared")["bits"] == 32
 
 
 def test_json_output_is_read_back():

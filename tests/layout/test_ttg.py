@@ -33,10 +33,10 @@ DUMP = f"""
 
 def test_a_dump_gives_each_layout_at_each_shape():
     assert tl.parse_layouts(DUMP) == {
-        "#blocked 64x64": tl.blocked([1, 8], [4, 8], [4, 1], shape=[64, 64]),
-        "#shared 64x64": tl.swizzled_shared([64, 64], 8, 1, 8),
-        "slice 64": tl.sliced(tl.mma("c", [64, 64], warps=[2, 2]), 1),
-        "dot_op 64x32": tl.mma("a", [64, 32], warps=[2, 2]),
+        "#blocked [64x64]": tl.blocked([1, 8], [4, 8], [4, 1], shape=[64, 64]),
+        "#shared [64x64]": tl.swizzled_shared([64, 64], 8, 1, 8),
+        "#mma without dim1 [64]": tl.sliced(tl.mma("c", [64, 64], warps=[2, 2]), 1),
+        "#mma operand 0 [64x32]": tl.mma("a", [64, 32], warps=[2, 2]),
     }
     assert tl.parse_layout(DUMP.replace("\n", "\r\n")) == tl.mma("a", [64, 32], warps=[2, 2])
 
@@ -82,8 +82,8 @@ def test_every_layout_of_a_compiled_kernel_is_read(tmp_path, monkeypatch):
     )
     target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
     found = tl.parse_layouts(triton.compile(source, target=target).asm["ttgir"])
-    assert found["#mma 64x64"] == tl.wgmma("c", [64, 64])
-    assert found["#shared 64x64"] == tl.nvmma_shared([64, 64])
+    assert found["#mma [64x64]"] == tl.wgmma("c", [64, 64])
+    assert found["#shared [64x64]"] == tl.nvmma_shared([64, 64])
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_every_way_to_list_layouts():
     assert summary([("A", A, "Mine")]) == [("A", A, "Mine")]
     assert summary(A) == summary([A]) == [("Layout 1", A, "Hardware")]
     text = "#ttg.nvmma_shared<{swizzlingByteWidth = 128, elementBitWidth = 16}>"
-    assert summary(text) == [("nvmma_shared 8x64", tl.nvmma_shared(), "Memory")]
+    assert summary(text) == [("nvmma_shared [8x64]", tl.nvmma_shared(), "Memory")]
 
 
 def test_tritons_layouts_are_drawn_like_ours():

@@ -245,17 +245,22 @@ def convert(source: str, target: str, shape: Shape, bits: int | None, as_json: b
 
 
 def _element_bits(bits: int | None, found: Sequence[Given]) -> int:
-    return bits or next((given.bits for given in found if given.bits), _DEFAULT_BITS)
+    """Shared memory's type goes first, since a register layout often serves several types."""
+    ranked = sorted(found, key=lambda given: is_registers(given.layout))
+    return bits or next((given.bits for given in ranked if given.bits), _DEFAULT_BITS)
 
 
 def _swizzles(
     writer: tl.LinearLayout, reader: tl.LinearLayout, bits: int, banks: int
 ) -> list[tl.Swizzle]:
-    """The best swizzle, after a classic one if that differs but takes no more wavefronts."""
+    """The best swizzle, after a classic one that is nearly as good, if there is one."""
     best = tl.best_swizzle(writer, reader, bits=bits, banks=banks)
     if best.layout.get_in_dim_size("block") == 1:
         classic = tl.best_swizzle(writer, reader, bits=bits, banks=banks, classic=True)
-        if classic != best and classic.wavefronts == best.wavefronts:
+        near = (
+            classic.wavefronts == best.wavefronts and classic.instructions <= 2 * best.instructions
+        )
+        if near and classic != best:
             return [classic, best]
     return [best]
 

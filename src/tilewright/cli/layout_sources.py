@@ -45,12 +45,12 @@ _FUNCTIONS: dict[str, Callable[..., LinearLayout]] = {
 
 @dataclass(frozen=True)
 class Given:
-    """A layout that the user named. `flexible` says that it would take any other shape."""
+    """A layout that the user named. `shapes` are those that it comes in; none stands for any."""
 
     title: str
     layout: LinearLayout
     bits: int | None = None
-    flexible: bool = False
+    shapes: Sequence[tuple[int, ...]] = ()
     input_name: str | None = None
 
 
@@ -81,7 +81,12 @@ class Source:
             return [_sized(_Expression(text, shape).evaluate(), shape)]
         for preset in presets():
             if preset.name == text:
-                return [_sized(Given(preset.title, preset.layout, preset.bits), shape)]
+                return [
+                    _sized(
+                        Given(preset.title, preset.layout, preset.bits, [preset.layout.shape]),
+                        shape,
+                    )
+                ]
         if self._file != "<layout>":
             raise ArgumentError(f"{self._file} holds no layout")
         raise ArgumentError(
@@ -117,14 +122,17 @@ class Source:
 
 
 def read_together(arguments: Sequence[str], shape: Shape) -> list[Given]:
-    """One layout from each argument. Those without a shape take the others', or the largest."""
+    """One layout from each argument. They take a shape that suits them all, if there is one."""
     sources = [Source(argument) for argument in arguments]
     found = [source.one(shape) for source in sources]
-    if shape is None:
-        fixed = [given.layout.shape for given in found if not given.flexible]
-        shape = fixed[0] if fixed else [max(s) for s in zip(*(g.layout.shape for g in found))]
-        found = [s.one(shape) if given.flexible else given for s, given in zip(sources, found)]
-    return found
+    if shape is not None:
+        return found
+    limits = [given.shapes for given in found if given.shapes]
+    if not limits:
+        shape = [max(sizes) for sizes in zip(*(given.layout.shape for given in found))]
+    elif common := [s for s in limits[0] if all(s in shapes for shapes in limits)]:
+        shape = common[0]
+    return [source.one(shape) for source in sources]
 
 
 def to_json(layout: LinearLayout) -> dict[str, object]:
@@ -142,7 +150,7 @@ def _sized(given: Given, shape: Shape) -> Given:
 
 
 def _from_ir(found: Found) -> Given:
-    return Given(found.title, found.layout, found.bits, flexible=not found.typed)
+    return Given(found.title, found.layout, found.bits, found.shapes)
 
 
 def _from_json(entry: Any, number: int) -> Given:
@@ -153,7 +161,7 @@ def _from_json(entry: Any, number: int) -> Given:
         outs, sizes = [name for name, _ in outs], [size for _, size in outs]
     layout = LinearLayout.from_bases(entry["bases"], outs, sizes, require_surjective=False)
     title = str(entry.get("title", f"Layout {number}"))
-    return Given(title, layout, input_name=entry.get("input_name"))
+    return Given(title, layout, None, [layout.shape], entry.get("input_name"))
 
 
 class _Expression:
@@ -171,7 +179,8 @@ class _Expression:
         except (SyntaxError, ValueError, RecursionError) as error:
             raise ParseError(f"cannot read {self._text!r}: {error.args[0]}") from None
         layout = tl.as_layout(self._value(self._root))
-        return Given(" ".join(self._text.split()), layout, self._bits, self._flexible)
+        shapes = [] if self._flexible else [layout.shape]
+        return Given(" ".join(self._text.split()), layout, self._bits, shapes)
 
     def _value(self, node: ast.expr) -> Any:
         match node:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 from tilewright.errors import ArgumentError, Error, ParseError, Place, UnsupportedError
@@ -21,6 +22,7 @@ _TYPE = re.compile(
     r"\b(?:tensor|memdesc)<\s*((?:\d{1,18}x)+)(!tt\.ptr<[^<>]*>|\w+)\s*,\s*(?=#)",
 )
 _ALLOCATION = re.compile(r"\s*,\s*#[\w.]+(?:\s*,\s*mutable)?\s*,\s*((?:\d{1,18}x)*\d{1,18})\s*>")
+_DERIVED = re.compile(rf"#{_DIALECTS}\.(slice|dot_op)<{{\w+ = (\d+), parent = (#[\w$]+)[,}}]")
 _ALIAS = re.compile(r"#([\w$]+)")
 _NAME = re.compile(r"\w+")
 _NUMBER = re.compile(r"-?\d{1,18}\b")
@@ -31,16 +33,16 @@ _DEEPEST = 32
 
 @dataclass(frozen=True)
 class Found:
-    """A layout in a dump. If it is `typed`, a type gave its shape and perhaps its `bits`."""
+    """A layout in a dump. Types give it `bits`, and the `shapes` that it is used with."""
 
     name: str
-    typed: bool
+    shapes: tuple[tuple[int, ...], ...]
     bits: int | None
     layout: LinearLayout
 
     @property
     def title(self) -> str:
-        return f"{self.name} {'x'.join(map(str, self.layout.shape))}"
+        return f"{self.name} [{'x'.join(map(str, self.layout.shape))}]"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,12 @@ class _Use:
     name: str
     position: int
     shape: tuple[int, ...] | None = None
-    bits: int | None = None
+    element: str = ""
+
+    @property
+    def is_integer(self) -> bool:
+        """Indices and masks share a layout with the data, whose element size is the one to use."""
+        return re.fullmatch(r"i\d+", self.element) is not None
 
 
 def parse_layout(text: str, shape: Shape = None) -> LinearLayout:
@@ -61,7 +68,7 @@ def parse_layout(text: str, shape: Shape = None) -> LinearLayout:
 
 
 def parse_layouts(text: str) -> dict[str, LinearLayout]:
-    """Every linear layout in an IR dump, at each shape it is used with, as {"#mma 64x64": ...}.
+    """Every linear layout in an IR dump, at each shape it is used with, as {"#mma [64x64]": ...}.
 
     Types with no linear layout, such as padded memory, are left out.
     """
@@ -91,7 +98,7 @@ class Dump:
         """Each distinct layout. `shape` replaces the shapes of its rank."""
         found: dict[tuple[str, LinearLayout], Found] = {}
         seen = set()
-        for use in self._uses():
+        for use in sorted(self._uses(), key=lambda use: use.is_integer):
             key = self._text[use.position : self._end(use.position)], use.name, use.shape
             if key in seen:
                 continue
@@ -107,12 +114,14 @@ class Dump:
         return _distinctly_named(list(found.values())) or [self.last(shape)]
 
     def alias(self, name: str, shape: Shape = None) -> Found:
-        """The layout `#name`, at `shape` or else at the first shape that it is used with."""
+        """The layout `#name`, at `shape` or else at the largest shape that it is used with."""
         if name not in self._aliases:
             known = ", ".join(f"#{alias}" for alias in self._aliases) or "none"
             raise ArgumentError(f"{self._file} does not define #{name}; its layouts are: {known}")
-        uses = (use for use in self._typed_uses() if use.name == f"#{name}")
-        return self._build(next(uses, _Use(f"#{name}", self._aliases[name])), shape)
+        uses = [use for use in self._typed_uses() if use.name == f"#{name}"]
+        uses.sort(key=lambda u: (u.shape != tuple(shape or ()), -prod(u.shape or ()), u.is_integer))
+        found = self._build(uses[0] if uses else _Use(f"#{name}", self._aliases[name]), shape)
+        return replace(found, shapes=tuple(use.shape for use in uses if use.shape))
 
     def _uses(self) -> list[_Use]:
         return list(self._typed_uses()) or list(self._bare_uses())
@@ -129,7 +138,7 @@ class Dump:
             # A view into an allocation has the layout of the whole, whose shape ends its type.
             whole = _ALLOCATION.match(self._text, self._end(match.end()))
             shape = tuple(map(int, (whole or match)[1].rstrip("x").split("x")))
-            yield _Use(self._name_at(match.end()), match.end(), shape, _element_bits(match[2]))
+            yield _Use(self._name_at(match.end()), match.end(), shape, match[2])
 
     def _bare_uses(self) -> Iterator[_Use]:
         """Attributes that are inside no other."""
@@ -143,6 +152,9 @@ class Dump:
             yield _Use(match[0].strip(), end + match.start())
 
     def _name_at(self, position: int) -> str:
+        if match := _DERIVED.match(self._text, position):
+            part = f"without dim{match[2]}" if match[1] == "slice" else f"operand {match[2]}"
+            return f"{match[3]} {part}"
         if match := _ATTRIBUTE.match(self._text, position):
             return match[1]
         match = _ALIAS.match(self._text, position)
@@ -152,7 +164,9 @@ class Dump:
         encoding = self._read(use.position)
         with self._located(use.position):
             layout = encoding.layout(use.shape if shape is None else shape)
-        return Found(use.name, use.shape is not None, use.bits, layout)
+        return Found(
+            use.name, (layout.shape,) if use.shape else (), _element_bits(use.element), layout
+        )
 
     @contextmanager
     def _located(self, position: int) -> Iterator[None]:

@@ -189,7 +189,10 @@ export class BankView {
       cost.ways > 1 ? `${cost.ways}-way bank conflict` : "no bank conflicts";
     const conflicted = read.ways > 1 || write.ways > 1;
     const total = read.wavefronts + write.wavefronts;
-    const fixes = swizzles.filter((option) => conflicted && option.wavefronts < total);
+    const best = swizzles.at(-1);
+    const isNearlyBest = ({ wavefronts, instructions }) =>
+      wavefronts === best.wavefronts && instructions <= 2 * best.instructions;
+    const fixes = conflicted && best.wavefronts < total ? swizzles.filter(isNearlyBest) : [];
     const offer = (option, k) =>
       element(
         "button",
