@@ -7,109 +7,37 @@ from functools import cache
 
 from tilewright.affine import AffineMap, Dim, Expr
 from tilewright.dialects import linalg
+from tilewright.dialects import linalg_bodies as bodies
 from tilewright.dialects.linalg import Loops
+from tilewright.dialects.linalg_bodies import Body
+from tilewright.dialects.linalg_bodies import convert as convert
 from tilewright.dialects.structured import PARALLEL, REDUCTION
 from tilewright.errors import ParseError
 from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.attributes import DenseElements, DialectAttr
 from tilewright.ir.definition import REGISTRY
 from tilewright.ir.types import (
-    F32,
-    I1,
     I64,
-    INDEX,
     FloatType,
     IndexType,
     IntegerType,
-    Type,
-    VectorType,
-    bit_width,
-    element_of,
     shape_of,
-    shaped_like,
 )
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import IGNORED, OpState, Parser
 from tilewright.text.printer import Printer
 
-Body = Callable[[Builder, Sequence[Value], bool], Value]
-"""Gets one element of each operand, and whether integers are unsigned."""
-
 _UNSIGNED = DialectAttr("linalg.type_fn", "cast_unsigned")
 _CAST = {"cast": fields.enumeration("linalg.type_fn", ("cast_signed", "cast_unsigned")).maybe()}
 IGNORED.add("linalg.memoized_indexing_maps")  # mlir-opt's private cache, in its generic output
-
-
-def convert(b: Builder, value: Value, to: Type, unsigned: bool = False) -> Value:
-    """A scalar, or each element of a vector, as the scalar type `to`."""
-    source = element_of(value.type) if isinstance(value.type, VectorType) else value.type
-    if source == to:
-        return value
-    if not all(isinstance(t, IntegerType | IndexType | FloatType) for t in (source, to)):
-        raise ParseError(f"cannot convert elements of type {source} to {to}")
-    sign, widens = "u" if unsigned else "s", bit_width(source) < bit_width(to)
-    if isinstance(source, FloatType) and isinstance(to, FloatType):
-        if source.width == to.width:
-            return convert(b, convert(b, value, F32), to)
-        name = "extf" if widens else "truncf"
-    elif isinstance(source, FloatType) or isinstance(to, FloatType):
-        if INDEX in (source, to):
-            return convert(b, convert(b, value, I64, unsigned), to, unsigned)
-        name = f"{sign}itofp" if isinstance(to, FloatType) else f"fpto{sign}i"
-    elif INDEX in (source, to):
-        name = "index_castui" if unsigned else "index_cast"
-    else:
-        name = f"ext{sign}i" if widens else "trunci"
-    return b.value(f"arith.{name}", [value], shaped_like(value.type, to))
-
-
-_BINARY = {  # on floats, on signed integers, on unsigned ones, and on i1
-    "add": ("arith.addf", "arith.addi", "arith.addi", "arith.ori"),
-    "sub": ("arith.subf", "arith.subi", "arith.subi", "arith.subi"),
-    "mul": ("arith.mulf", "arith.muli", "arith.muli", "arith.andi"),
-    "div": ("arith.divf", "arith.divsi", "arith.divui", "arith.divsi"),
-    "max": ("arith.maximumf", "arith.maxsi", "arith.maxui", "arith.maxsi"),
-    "min": ("arith.minimumf", "arith.minsi", "arith.minui", "arith.minsi"),
-    "powf": ("math.powf",) * 4,
-}
-
-
-def _binary(b: Builder, name: str, lhs: Value, rhs: Value, unsigned: bool = False) -> Value:
-    column = 0 if isinstance(lhs.type, FloatType) else 3 if lhs.type == I1 else 1 + unsigned
-    return b.value(_BINARY[name][column], [lhs, rhs], lhs.type)
-
-
-def _multiply_add(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
-    lhs, rhs = (convert(b, value, x[2].type, unsigned) for value in x[:2])
-    return _binary(b, "add", x[2], _binary(b, "mul", lhs, rhs))
-
-
-def _pooling(name: str) -> Body:
-    return lambda b, x, u: _binary(b, name, x[2], convert(b, x[0], x[2].type, u), u)
-
-
-def _of_two(name: str) -> Body:
-    return lambda b, x, unsigned: _binary(b, name, x[0], x[1], unsigned)
-
-
-def _of_one(name: str) -> Body:
-    return lambda b, x, _: b.value(name, [x[0]], x[0].type)
-
-
-def _select(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
-    return b.value("arith.select", x[:3], x[1].type)
-
-
-def _copy(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
-    return convert(b, x[0], x[1].type, unsigned)
 
 
 def _build(b: Builder, state: OpState, inputs: int, body: Body, unsigned: bool) -> list[Value]:
     name, elements = state.definition.name, b.block.arguments
     if len(state.types.get("outputs", ())) != 1 or len(elements) != inputs + 1:
         raise ParseError(f"'{name}' op expects {inputs} inputs and one output")
-    for value in elements if body not in (_copy, _select) else ():
+    for value in elements if body not in (bodies.copy, bodies.select) else ():
         if not isinstance(value.type, IntegerType | IndexType | FloatType):
             raise ParseError(f"'{name}' op on {value.type} is not supported")
     return [body(b, elements, unsigned)]
@@ -194,7 +122,7 @@ for _name, _spec in {
     "mmt4d": "mnkijl: m k i l, n k j l, m n i j",
     "batch_mmt4d": "bmnkijl: b m k i l, b n k j l, b m n i j",
 }.items():
-    _define(_name, 2, _fixed(_spec), _multiply_add)
+    _define(_name, 2, _fixed(_spec), bodies.multiply_add)
 
 
 def _define_matmul(name: str, spec: str | None) -> None:
@@ -213,7 +141,7 @@ def _define_matmul(name: str, spec: str | None) -> None:
         return maps, [PARALLEL if loop in kept else REDUCTION for loop in range(maps[0].num_dims)]
 
     attributes = {"indexing_maps": fields.MAPS.maybe(default()), **_CAST}
-    _define(name, 2, loops, _multiply_add, attributes, _given_maps(lambda _: default()))
+    _define(name, 2, loops, bodies.multiply_add, attributes, _given_maps(lambda _: default()))
 
 
 _define_matmul("matmul", "mnk: m k, k n, m n")
@@ -279,7 +207,7 @@ for _name, _spec in {
     "depthwise_conv_2d_nhwc_hwcm": "nhwcmHW: n h+H w+W c, H W c m, n h w c m",
     "depthwise_conv_2d_nchw_chw": "nhwcHW: n c h+H w+W, c H W, n c h w",
 }.items():
-    _define_windowed(_name, _spec, _multiply_add)
+    _define_windowed(_name, _spec, bodies.multiply_add)
 
 for _layout, _spec, _kinds in (
     ("nwc", "nwcW: n w+W c, W, n w c", "sum max min max_unsigned min_unsigned"),
@@ -289,25 +217,25 @@ for _layout, _spec, _kinds in (
     ("ndhwc", "ndhwcDHW: n d+D h+H w+W c, D H W, n d h w c", "sum max min"),
 ):
     for _kind in _kinds.split():
-        _combine = _pooling("add" if _kind == "sum" else _kind[:3])
+        _combine = bodies.pooling("add" if _kind == "sum" else _kind[:3])
         _define_windowed(f"pooling_{_layout}_{_kind}", _spec, _combine)
 
 _ELEMENTWISE: dict[str, tuple[int, Body]] = {
-    **{name: (2, _of_two(name)) for name in _BINARY},
+    **{name: (2, bodies.of_two(name)) for name in bodies.BINARY},
     **{
-        n: (1, _of_one(f"math.{n}"))
+        n: (1, bodies.of_one(f"math.{n}"))
         for n in ["ceil", "erf", "exp", "floor", "log", "round", "rsqrt", "sqrt", "tanh"]
     },
-    "abs": (1, _of_one("math.absf")),
-    "negf": (1, _of_one("arith.negf")),
-    "div_unsigned": (2, _of_two("div")),
-    "square": (1, lambda b, x, _: _binary(b, "mul", x[0], x[0])),
-    "reciprocal": (1, lambda b, x, _: _binary(b, "div", b.constant(1, x[0].type), x[0])),
-    "select": (3, _select),
+    "abs": (1, bodies.of_one("math.absf")),
+    "negf": (1, bodies.of_one("arith.negf")),
+    "div_unsigned": (2, bodies.of_two("div")),
+    "square": (1, lambda b, x, _: bodies.binary(b, "mul", x[0], x[0])),
+    "reciprocal": (1, lambda b, x, _: bodies.binary(b, "div", b.constant(1, x[0].type), x[0])),
+    "select": (3, bodies.select),
 }
 for _name, (_inputs, _body) in _ELEMENTWISE.items():
     _define(_name, _inputs, linalg.elementwise_loops, _body)
-_define("copy", 1, linalg.elementwise_loops, _copy, _CAST)
+_define("copy", 1, linalg.elementwise_loops, bodies.copy, _CAST)
 
 
 def _fill_loops(op: Operation) -> Loops:
@@ -315,7 +243,7 @@ def _fill_loops(op: Operation) -> Loops:
     return [AffineMap(len(iterators), ()), maps[1]], iterators
 
 
-_define("fill", 1, _fill_loops, _copy)
+_define("fill", 1, _fill_loops, bodies.copy)
 
 _KINDS = {
     **{kind: row for kind, row in _ELEMENTWISE.items() if kind not in ("max", "min")},

@@ -1,0 +1,89 @@
+"""The scalar bodies of linalg's named ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tilewright.errors import ParseError
+from tilewright.ir import Builder, Value
+from tilewright.ir.types import (
+    F32,
+    I1,
+    I64,
+    INDEX,
+    FloatType,
+    IndexType,
+    IntegerType,
+    Type,
+    VectorType,
+    bit_width,
+    element_of,
+    shaped_like,
+)
+
+Body = Callable[[Builder, Sequence[Value], bool], Value]
+"""Gets one element of each operand, and whether integers are unsigned."""
+
+
+def convert(b: Builder, value: Value, to: Type, unsigned: bool = False) -> Value:
+    """A scalar, or each element of a vector, as the scalar type `to`."""
+    source = element_of(value.type) if isinstance(value.type, VectorType) else value.type
+    if source == to:
+        return value
+    if not all(isinstance(t, IntegerType | IndexType | FloatType) for t in (source, to)):
+        raise ParseError(f"cannot convert elements of type {source} to {to}")
+    sign, widens = "u" if unsigned else "s", bit_width(source) < bit_width(to)
+    if isinstance(source, FloatType) and isinstance(to, FloatType):
+        if source.width == to.width:
+            return convert(b, convert(b, value, F32), to)
+        name = "extf" if widens else "truncf"
+    elif isinstance(source, FloatType) or isinstance(to, FloatType):
+        if INDEX in (source, to):
+            return convert(b, convert(b, value, I64, unsigned), to, unsigned)
+        name = f"{sign}itofp" if isinstance(to, FloatType) else f"fpto{sign}i"
+    elif INDEX in (source, to):
+        name = "index_castui" if unsigned else "index_cast"
+    else:
+        name = f"ext{sign}i" if widens else "trunci"
+    return b.value(f"arith.{name}", [value], shaped_like(value.type, to))
+
+
+BINARY = {  # on floats, on signed integers, on unsigned ones, and on i1
+    "add": ("arith.addf", "arith.addi", "arith.addi", "arith.ori"),
+    "sub": ("arith.subf", "arith.subi", "arith.subi", "arith.subi"),
+    "mul": ("arith.mulf", "arith.muli", "arith.muli", "arith.andi"),
+    "div": ("arith.divf", "arith.divsi", "arith.divui", "arith.divsi"),
+    "max": ("arith.maximumf", "arith.maxsi", "arith.maxui", "arith.maxsi"),
+    "min": ("arith.minimumf", "arith.minsi", "arith.minui", "arith.minsi"),
+    "powf": ("math.powf",) * 4,
+}
+
+
+def binary(b: Builder, name: str, lhs: Value, rhs: Value, unsigned: bool = False) -> Value:
+    column = 0 if isinstance(lhs.type, FloatType) else 3 if lhs.type == I1 else 1 + unsigned
+    return b.value(BINARY[name][column], [lhs, rhs], lhs.type)
+
+
+def multiply_add(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    lhs, rhs = (convert(b, value, x[2].type, unsigned) for value in x[:2])
+    return binary(b, "add", x[2], binary(b, "mul", lhs, rhs))
+
+
+def pooling(name: str) -> Body:
+    return lambda b, x, u: binary(b, name, x[2], convert(b, x[0], x[2].type, u), u)
+
+
+def of_two(name: str) -> Body:
+    return lambda b, x, unsigned: binary(b, name, x[0], x[1], unsigned)
+
+
+def of_one(name: str) -> Body:
+    return lambda b, x, _: b.value(name, [x[0]], x[0].type)
+
+
+def select(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    return b.value("arith.select", x[:3], x[1].type)
+
+
+def copy(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    return convert(b, x[0], x[1].type, unsigned)
