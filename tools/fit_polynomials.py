@@ -44,7 +44,8 @@ def main():
     r = nodes(-0.3467, 0.3467)
     y = np.expm1(r)
     meaning = "exp(r) = 1 + r + r**2 * P(r), for |r| <= log(2) / 2"
-    fit("EXP", meaning, r, (y - r) / r**2, r**2 / abs(y), 5, single)
+    care = np.where(r < -0.25, 4, 1)  # there, tanh and erf have their largest rounding errors
+    fit("EXP", meaning, r, (y - r) / r**2, care * r**2 / abs(y), 5, single)
 
     r = nodes(-0.5, 0.5)
     meaning = "2**r = 1 + r * P(r), for |r| <= 1/2"

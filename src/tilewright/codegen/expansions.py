@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tilewright.ir import Operation, Rewrites, Value
 from tilewright.ir.attributes import FloatAttr, IntegerAttr
-from tilewright.ir.types import F32, F64, I1, bit_width
+from tilewright.ir.types import F32, F64, I1, IntegerType, bit_width
 from tilewright.transforms.emitter import Emitter, Val
 
 Expansion = Callable[..., Val | None]
@@ -27,6 +27,11 @@ def expands(table: Rewrites, *names: str) -> Callable[[Expansion], Expansion]:
         return expansion
 
     return add
+
+
+def bits_of(x: Val) -> Val:
+    """Floats as the integers that have their bit patterns."""
+    return x.bitcast(IntegerType(bit_width(x.type)))
 
 
 EXPANSIONS = Rewrites()

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilewright.codegen import maths_polynomials as fitted
-from tilewright.codegen.expansions import EXPANSIONS, expands
+from tilewright.codegen.expansions import EXPANSIONS, bits_of, expands
 from tilewright.ir import Operation, Rewrites
-from tilewright.ir.types import F32, F64, FloatType, IntegerType, bit_width
+from tilewright.ir.types import F32, F64, I32, FloatType, bit_width
 from tilewright.transforms.emitter import Emitter, Val
 
 _APPROXIMATIONS = Rewrites()
@@ -49,18 +49,14 @@ def _format(x: Val) -> FloatType:
     return x.element
 
 
-def _bits(x: Val) -> Val:
-    return x.bitcast(IntegerType(bit_width(x.type)))
-
-
 def _abs(e: Emitter, x: Val) -> Val:
     return e.apply("math.absf", x)
 
 
 def _with_sign(e: Emitter, magnitude: Val, x: Val) -> Val:
     """For a `magnitude` that is not negative, this takes an instruction less than copysign."""
-    sign = _bits(x) & 1 << (bit_width(x.type) - 1)
-    return (_bits(magnitude) ^ sign).bitcast(x.element)
+    sign = bits_of(x) & 1 << (bit_width(x.type) - 1)
+    return (bits_of(magnitude) ^ sign).bitcast(x.element)
 
 
 def _at_most(e: Emitter, x: Val, limit: float) -> Val:
@@ -89,7 +85,7 @@ def _nearest(e: Emitter, x: Val, factor: float, offset: int = 0) -> tuple[Val, V
     """`n = round(x * factor)` as a float, and an integer whose low bits are `n + offset`."""
     rounder = 1.5 * 2.0 ** _format(x).fraction_bits + offset  # its last place is 1
     shifted = x + rounder if factor == 1 else e.fma(x, factor, rounder)
-    return shifted - rounder, _bits(shifted)
+    return shifted - rounder, bits_of(shifted)
 
 
 # Exponentials
@@ -131,7 +127,7 @@ def _expm1(e: Emitter, x: Val) -> Val:
 
 
 def _exp_parts(e: Emitter, x: Val, k: float = 1.0) -> tuple[Val, Val]:
-    """A power of two `s`, and `p`, such that `exp(k * x) = s * (1 + k * p)`. `k` is ±2**i.
+    """A power of two `s`, and `p`, such that `exp(k * x) = s * (1 + k * p)`. `k` is -1, 1 or 2.
 
     `s` must be a normal number. The error grows with `x`, so either the result must depend less
     and less on it, or `x` must be an f64.
@@ -193,10 +189,10 @@ def _erfc(e: Emitter, x: Val) -> Val:
 
 def _exponent_and_rest(e: Emitter, x: Val) -> tuple[Val, Val]:
     """`k` and `f` such that a normal, positive `x` is `2**k * (1 + f)`, with `f` nearest to 0."""
-    type, bits = _format(x), _bits(x)
-    k = e.apply("arith.shrsi", bits - _bits(e.const(0.5**0.5, x.type)), type.fraction_bits)
+    type, bits = _format(x), bits_of(x)
+    k = e.apply("arith.shrsi", bits - bits_of(e.const(0.5**0.5, x.type)), type.fraction_bits)
     rest = (bits - (k << type.fraction_bits)).bitcast(type) - 1.0
-    return k.to(IntegerType(32)).to(type), rest
+    return k.to(I32).to(type), rest
 
 
 def _log_or_special(e: Emitter, x: Val, regular: Val) -> Val:
@@ -259,7 +255,7 @@ def _wave(e: Emitter, x: Val, phase: float = 0.0) -> Val:
     n, parity = _nearest(e, x + phase * math.pi if phase else x, 1 / math.pi)
     n = n - phase if phase else n
     r = e.fma(n, -_PI_LOW, e.fma(n, -_PI_HIGH, x))
-    return (_bits(r * _polynomial(e, r * r, fitted.SIN)) ^ parity << 63).bitcast(F64)
+    return (bits_of(r * _polynomial(e, r * r, fitted.SIN)) ^ parity << 63).bitcast(F64)
 
 
 def _unless_huge(e: Emitter, name: str, x: Val, regular: Val) -> Val:

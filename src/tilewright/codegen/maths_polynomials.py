@@ -1,12 +1,12 @@
 """Coefficients, lowest power first. Written by tools/fit_polynomials.py."""
 
-# exp(r) = 1 + r + r**2 * P(r), for |r| <= log(2) / 2; error 1.4e-08
+# exp(r) = 1 + r + r**2 * P(r), for |r| <= log(2) / 2; error 2.0e-08
 EXP = (
-    0.49999997,
-    0.16666546,
-    0.041667435,
-    0.008366259,
-    0.0013870646,
+    0.49999988,
+    0.16666543,
+    0.041670773,
+    0.008366499,
+    0.0013640018,
 )
 
 # 2**r = 1 + r * P(r), for |r| <= 1/2; error 3.0e-09

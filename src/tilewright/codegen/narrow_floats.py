@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from tilewright.codegen.expansions import bits_of
 from tilewright.dialects.arith import ROUNDING_MODES
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Trait
@@ -80,7 +81,7 @@ class _Conversions:
             return x
         if type == F16 and self.converts_f16:
             return x.to(F32)
-        bits = _bits(x).to(I32, unsigned=True)
+        bits = bits_of(x).to(I32, unsigned=True)
         if type == BF16:
             return (bits << 16).bitcast(F32)
         return (_decode if type.fraction_bits else _decode_power)(self.e, bits, type)
@@ -100,13 +101,13 @@ class _Conversions:
     def round_directed(self, x: Val, type: FloatType, mode: str) -> Val:
         """The nearest number, or else its neighbour on the other side of `x`."""
         e, nearest = self.e, self.round(x, type)
-        code = _bits(nearest) & (_sign_bit(type) - 1)
+        code = bits_of(nearest) & (_sign_bit(type) - 1)
 
         def excess(number: Val) -> Val:
             magnitude = e.apply("math.absf", self.widen(number).to(x.element))
             return magnitude - e.apply("math.absf", x)
 
-        error, is_negative = excess(nearest), _bits(x) < 0
+        error, is_negative = excess(nearest), bits_of(x) < 0
         if mode == "to_nearest_away":
             moves = (error < 0.0) & (-error).eq(excess((code + 1).bitcast(type)))
         elif mode == "toward_zero":
@@ -127,7 +128,7 @@ class _Conversions:
 
 def _to_odd(e: Emitter, near: Val, error: Val) -> Val:
     """`near + error` rounded to odd, where `near` is that sum rounded to the nearest."""
-    bits = _bits(near)
+    bits = bits_of(near)
     overshot = (error < 0.0) ^ (bits < 0)
     odd = (bits - overshot.to(bits.element, unsigned=True)) | 1
     return e.select(error.compare("one", 0.0), odd, bits).bitcast(near.element)
@@ -154,10 +155,6 @@ def _from_integer(e: Emitter, n: Val, type: FloatType, unsigned: bool) -> Val:
 
 
 # Between f32 and the bits of a narrow format, held in an i32.
-
-
-def _bits(x: Val) -> Val:
-    return x.bitcast(IntegerType(bit_width(x.type)))
 
 
 def _sign_bit(type: FloatType) -> int:
@@ -188,7 +185,7 @@ def _signed(e: Emitter, code: Val, sign: Val, type: FloatType) -> Val:
 def _decode(e: Emitter, bits: Val, type: FloatType) -> Val:
     code = bits & (_sign_bit(type) - 1)
     aligned = code << (_FRACTION - type.fraction_bits)
-    subnormal = _bits(code.to(F32) * _spacing(type))
+    subnormal = bits_of(code.to(F32) * _spacing(type))
     result = e.select(code < 1 << type.fraction_bits, subnormal, aligned + _rebias(type))
     if type.specials is Specials.NAN_NEGATIVE_ZERO:
         result = e.select(bits.eq(_sign_bit(type)), -1, result)
@@ -203,13 +200,13 @@ def _shift_to_even(bits: Val, shift: int) -> Val:
 
 def _encode(e: Emitter, x: Val, type: FloatType) -> Val:
     magnitude = e.apply("math.absf", x)
-    normal = _shift_to_even(_bits(magnitude) - _rebias(type), _FRACTION - type.fraction_bits)
+    normal = _shift_to_even(bits_of(magnitude) - _rebias(type), _FRACTION - type.fraction_bits)
     rounder = e.const(_spacing(type) * 2**_FRACTION, x.type)  # its last place is that spacing
-    subnormal = _bits(magnitude + rounder) - _bits(rounder)
+    subnormal = bits_of(magnitude + rounder) - bits_of(rounder)
     code = e.select(magnitude < 2.0 ** (1 - type.bias), subnormal, normal)
     # The code after the largest is infinity where there is one, and else NaN where there is one.
     code = e.apply("arith.minsi", code, _largest(type) + (type.specials is not Specials.NONE))
-    sign = _bits(x) >> (32 - type.width) & _sign_bit(type)
+    sign = bits_of(x) >> (32 - type.width) & _sign_bit(type)
     if type.specials is Specials.IEEE:
         code = e.select(x.ne(x), code | 1 << (type.fraction_bits - 1), code)
     elif type.specials is Specials.NONE:  # ml_dtypes makes NaN a zero of the other sign
@@ -219,7 +216,7 @@ def _encode(e: Emitter, x: Val, type: FloatType) -> Val:
 
 def _encode_bf16(e: Emitter, x: Val, type: FloatType) -> Val:
     """It has the exponent of f32, so subnormals and overflow need no care."""
-    return e.select(x.ne(x), _sign_bit(type) - 1, _shift_to_even(_bits(x), 16))
+    return e.select(x.ne(x), _sign_bit(type) - 1, _shift_to_even(bits_of(x), 16))
 
 
 def _decode_power(e: Emitter, bits: Val, type: FloatType) -> Val:
@@ -230,5 +227,5 @@ def _decode_power(e: Emitter, bits: Val, type: FloatType) -> Val:
 
 def _encode_power(e: Emitter, x: Val, type: FloatType) -> Val:
     """Ties go up. The smallest power is a subnormal f32, so its tie lies elsewhere in the bits."""
-    code = (_bits(x) + (1 << (_FRACTION - 1))) >> _FRACTION
+    code = (bits_of(x) + (1 << (_FRACTION - 1))) >> _FRACTION
     return e.select(x > 0.0, e.select(x < 1.5 * 2.0**-type.bias, 0, code), 0xFF)

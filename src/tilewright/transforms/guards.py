@@ -313,14 +313,24 @@ def _division(e: Emitter, op: Operation) -> None:
 
     It also gives the wrapped result for the smallest integer over -1.
     """
-    if (constant_integer(op["rhs"]) or 0) > 0:
-        return
     lhs, rhs = e.val(op["lhs"]), e.val(op["rhs"])
+    width = bit_width(lhs.type)
+    if width > 1 and (constant_integer(op["rhs"]) or 0) > 0:
+        return
     _require_all(e, rhs.ne(0), "integer division by zero")
+    if width == 1:  # an i1 has no harmless divisor, as its 1 is also -1
+        op.replace_with([(e.const(0, lhs.type) if "rem" in op.name else lhs).value])
+        return
     traps = rhs.eq(0)
     if op.name.endswith("si"):
-        traps |= rhs.eq(-1) & lhs.eq(-(1 << (bit_width(lhs.type) - 1)))
+        traps |= rhs.eq(-1) & lhs.eq(-(1 << (width - 1)))
     op.set_operands([lhs.value, e.select(traps, 1, rhs).value])
+
+
+@_on("math.ipowi")
+def _division_by_power(e: Emitter, op: Operation) -> None:
+    """A negative power divides by its base."""
+    _require_all(e, e.val(op["lhs"]).ne(0) | (e.val(op["rhs"]) >= 0), "integer division by zero")
 
 
 @_on("arith.shli", "arith.shrui", "arith.shrsi")
