@@ -17,6 +17,7 @@ from tilewright.codegen.support import check_support
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.kernels import emit_kernels
 from tilewright.ir import Operation, symbols, verify
+from tilewright.sharding.drop import for_one_device
 from tilewright.transforms.canonicalize import canonicalize
 from tilewright.transforms.cse import cse
 from tilewright.transforms.decompose import decompose
@@ -30,12 +31,14 @@ Pass = Callable[[Operation], None]
 def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
     return [
         # On tensors.
+        ("for-one-device", for_one_device),
         ("inline", inline),
         ("canonicalize", canonicalize),
         ("check-support", check_support),
         ("decompose", decompose),
         ("widen-accumulators", widen_accumulators),
         ("insert-guards", insert_guards),
+        ("canonicalize", canonicalize),
         ("cse", cse),
         # To buffers.
         ("free-memrefs", free_memrefs),

@@ -3,7 +3,7 @@
 It shares no arithmetic with the code generators, which are tested against it.
 """
 
-from tilewright.interpreter import dialects  # noqa: F401
+from tilewright.interpreter import dialects, shard  # noqa: F401
 from tilewright.interpreter.target import Interpreter
 
 __all__ = ["Interpreter"]
