@@ -36,6 +36,10 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"tilewright.cli.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["tilewright.arguments"] = list(args)  # for the ranks that `--ranks` starts
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         with reporting_errors():
             return super().invoke(ctx)

@@ -361,6 +361,14 @@ def _insert_slice(s: _Scope, op: Operation) -> None:
     s.e.op("memref.copy", [s[op["source"]], _subview(s, op, whole, op["source"])])
 
 
+@_on("tilewright.communicate")
+def _communicate(s: _Scope, op: Operation) -> None:
+    dest, *others = op.operands
+    keep = not dest.made_by("tensor.empty")
+    buffer = s.writable(dest, op.result, others, keep) if op.results else s[dest]
+    s.copy_of(op, [buffer, *(s[value] for value in others)], types=[])
+
+
 @_on("scf.for", "scf.while")
 def _loop(s: _Scope, op: Operation) -> None:
     _adopt_results(s, op, s.copy_of(op, s.handed_over(op, op.operands)))

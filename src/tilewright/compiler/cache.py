@@ -34,6 +34,7 @@ _RECORDS = {
         i.Fault,
         i.Described,
         i.CheckSite,
+        i.Collective,
         i.Kernel,
         i.Destination,
         Check,

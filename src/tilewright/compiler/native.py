@@ -13,7 +13,7 @@ from tilewright.compiler import cache
 from tilewright.compiler.source import Source
 from tilewright.cpu import machine
 from tilewright.cpu.chips import Chip, runnable_chip, usable_cores
-from tilewright.cpu.launcher import Launcher
+from tilewright.cpu.launcher import Communicate, Launcher
 from tilewright.cpu.runtime import Runtime, runtime_code
 from tilewright.dialects import func
 from tilewright.ir import Operation, symbols
@@ -47,17 +47,29 @@ class NativeTarget:
         self._globals: dict[str, Array] = {}
 
     def executable(self, function: str) -> Launcher:
-        entry = _cached(cache.key(self._key, function), lambda: self._compile(function))
+        return self.launcher(function, "", lambda: (self._module, function))
+
+    def launcher(
+        self,
+        function: str,
+        variant: str,
+        stand_in: Callable[[], tuple[Operation, str]],
+        communicate: Communicate | None = None,
+    ) -> Launcher:
+        """`stand_in` gives the module and the function to compile for a variant of `function`."""
+        entry = _cached(cache.key(self._key, function, variant), lambda: self._compile(*stand_in()))
         results = func.function_type(func.functions(self._module)[function]).results
         dtypes = [dtype_of(element_of(type)) for type in results]
         with _runtime_lock:
             runtime = _runtime()
-        return Launcher(entry.code, entry.interface, dtypes, runtime, self._threads, self._global)
+        return Launcher(
+            entry.code, entry.interface, dtypes, runtime, self._threads, self._global, communicate
+        )
 
-    def _compile(self, function: str) -> cache.Entry:
+    def _compile(self, module: Operation, function: str) -> cache.Entry:
         from tilewright.compiler.pipeline import to_llvm  # a cache hit needs none of the passes
 
-        text, interface = to_llvm(self._module, function, self._chip)
+        text, interface = to_llvm(module, function, self._chip)
         return cache.Entry(machine.object_code(text, self._chip), interface)
 
     def _global(self, name: str) -> Array:

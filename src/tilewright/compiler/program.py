@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilewright.compiler.source import Source
-from tilewright.compiler.targets import Options, Target, open_target
+from tilewright.compiler.targets import Options, open_target
 from tilewright.dialects import func
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, symbols
@@ -30,11 +30,13 @@ def compile(
 
     `source` is a path, or MLIR text; a one-line string that ends in `.mlir` is a path. `target` is
     "cpu" or "interpreter". `chip` is an LLVM CPU name, by default this machine's. `threads` is by
-    default the number of cores that this process may use. `comm` must be None.
+    default the number of cores that this process may use.
+
+    With `comm`, an mpi4py communicator, the program runs split among its ranks as its `shard`
+    annotations say, and ranks on one machine share its cores. Every rank must compile the program,
+    and then make the same calls in the same order.
     """
-    if comm is not None:
-        raise ArgumentError("running across MPI ranks is not supported; pass comm=None")
-    return Program(Source.of(source), Options(target, chip, threads))
+    return Program(Source.of(source), Options(target, chip, threads, comm))
 
 
 class UnknownFunctionError(ArgumentError, KeyError):
@@ -47,7 +49,7 @@ class Program(Mapping[str, "Function"]):
     def __init__(self, source: Source, options: Options):
         self._source = source
         module = source.parse()
-        self._target: Target = open_target(source, module, options)
+        self._compile = _compiler(source, module, options)
         self._definitions = {
             name: op for name, op in func.functions(module).items() if symbols.is_public(op)
         }
@@ -64,9 +66,10 @@ class Program(Mapping[str, "Function"]):
             )
         with self._lock:
             if name not in self._functions:
-                self._functions[name] = Function(
-                    self._source, self._definitions[name], self._target
-                )
+                try:
+                    self._functions[name] = self._compile(self._definitions[name])
+                except Error as error:
+                    raise self._source.quoted(error) from None
         return self._functions[name]
 
     def __contains__(self, name: object) -> bool:
@@ -85,26 +88,49 @@ class Program(Mapping[str, "Function"]):
     __hash__ = object.__hash__
 
 
+def _compiler(
+    source: Source, module: Operation, options: Options
+) -> Callable[[Operation], Function]:
+    if options.comm is not None or options.ranks is not None:
+        from tilewright.compiler.distributed import Ranks
+
+        return Ranks(source, module, options).function
+    target = open_target(source, module, options)
+
+    def function(definition: Operation) -> Function:
+        signature = parameters(definition)
+        executable = target.executable(definition.attributes["sym_name"])
+        return Function(source, definition, executable, *signature)
+
+    return function
+
+
 class Function:
     """One compiled function. Any number of threads may call it at once."""
 
-    def __init__(self, source: Source, definition: Operation, target: Target):
+    def __init__(
+        self,
+        source: Source,
+        definition: Operation,
+        executable: Executable,
+        inputs: list[Parameter],
+        results: list[Parameter],
+    ):
         self.name: str = definition.attributes["sym_name"]
         self._source = source
         self._definition = definition
-        try:
-            self._inputs, self._results = parameters(definition)
-            self._executable: Executable = target.executable(self.name)
-        except Error as error:
-            raise source.quoted(error) from None
+        self._executable = executable
+        self._inputs, self._results = inputs, results
+        self._local: Function | None = None  # the same on shards; on one device those are whole
         self._memrefs = [i for i, input in enumerate(self._inputs) if input.is_memref]
 
-    def __call__(self, *arguments: Any, out: Any = None) -> Any:
+    def __call__(self, *arguments: Any, out: Any = None, local: bool = False) -> Any:
         """Gives one NumPy array, a tuple of several, or None.
 
         `out` is an array to hold the result, or a tuple with an array or None for each result.
+        With `local`, the arguments and the results are this rank's shards, and not whole arrays.
         """
-        results = self._run(arguments, out, None)
+        results = (self._local or self if local else self)._run(arguments, out, None)
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _run(self, arguments: Sequence[Any], out: Any, times: list[KernelTime] | None) -> list[Any]:

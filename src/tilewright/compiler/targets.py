@@ -20,6 +20,8 @@ class Options:
     target: str = "cpu"
     chip: str | None = None
     threads: int | None = None
+    comm: object = None  # an mpi4py communicator
+    ranks: int | None = None  # for the interpreter to run in this process, with no MPI
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:

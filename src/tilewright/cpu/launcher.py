@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import time
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from tilewright.codegen.llvm.interface import (
     ENTRY,
     MAX_SHOWN,
+    Collective,
     Described,
     Destination,
     Interface,
@@ -27,6 +29,9 @@ from tilewright.runtime.executable import KernelTime
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # ctypes releases the GIL around it
 _Judge = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 
+Communicate = Callable[[str, Sequence[int], Sequence[int], Sequence[Array], Sequence[int]], None]
+"""Runs a collective: its kind, the grid's shape, the group's axes, its arrays and its numbers."""
+
 
 class Launcher:
     """The Executable of the cpu target. All the state of a call is in its own frame."""
@@ -39,8 +44,11 @@ class Launcher:
         runtime: Runtime,
         threads: int,
         global_array: Callable[[str], Array],
+        communicate: Communicate | None = None,
     ):
         self._interface = interface
+        self._communicate = communicate
+        self._calls_back = bool(interface.checks or interface.collectives)
         self._result_dtypes = result_dtypes
         self._runtime = runtime
         self._library = machine.Library(code, [ENTRY], runtime.addresses)
@@ -67,7 +75,7 @@ class Launcher:
         frame = frame_type()
         fill(frame, 0, *self._head, *map(id, arguments), *map(id, results))
         try:
-            if interface.checks or profile is not None:
+            if self._calls_back or profile is not None:
                 self._run_watched(frame, profile)
             elif self._entry(frame):
                 raise self._fault(frame)
@@ -109,12 +117,18 @@ class Launcher:
         return RunError(fault.message.format(*shown), fault.place, fault.notes)
 
     def _run_watched(self, frame: Any, profile: list[KernelTime] | None) -> None:
-        """A call whose checks are judged, or whose kernels are timed."""
+        """A call whose checks are judged, whose collectives are run, or whose kernels are timed."""
         failures: list[Note] = []
         raised: list[BaseException] = []
+        waits: dict[int, list[float]] = {}
 
         def judge(number: int, table: Any) -> int:
             try:
+                if number < 0:
+                    start = time.perf_counter()
+                    self._run_collective(self._interface.collectives[~number], table)
+                    waits.setdefault(~number, []).append(time.perf_counter() - start)
+                    return 0
                 site = self._interface.checks[number]
                 failure = site.check.failure(list(_borrowed(site.operands, table, 0)))
                 failures.extend([failure] if failure else [])
@@ -127,13 +141,32 @@ class Launcher:
         frame[Slot.PROFILE] = 0 if profile is None else counters.ctypes.data
         if self._entry(frame):
             raise raised[0] if raised else self._fault(frame)
-        for kernel, (launches, time, work) in zip(self._interface.kernels, counters.tolist()):
-            if launches and profile is not None:
-                profile.append(
-                    KernelTime(kernel.name, kernel.place, kernel.plan, launches, time / 1e9, work)
-                )
+        if profile is not None:
+            profile += self._times(counters, waits)
         if failures:
             raise CheckError(failures)
+
+    def _times(self, counters: Array, waits: dict[int, list[float]]) -> Iterator[KernelTime]:
+        for kernel, (launches, ticks, work) in zip(self._interface.kernels, counters.tolist()):
+            if launches:
+                yield KernelTime(
+                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work
+                )
+        for number, seconds in waits.items():
+            site = self._interface.collectives[number]
+            if site.axes:
+                plan = f"MPI along grid axes {list(site.axes)}, with the wait for other ranks"
+                yield KernelTime(site.kind, site.place, plan, len(seconds), sum(seconds), 0)
+
+    def _run_collective(self, site: Collective, table: Any) -> None:
+        assert self._communicate is not None
+        first = sum(described.slots for described in site.operands)
+        arrays = list(_borrowed(site.operands, table, 0, read_only=False))
+        try:
+            numbers = table[first : first + site.numbers]
+            self._communicate(site.kind, site.shape, site.axes, arrays, numbers)
+        except RunError as error:
+            raise RunError(error.message, site.place) from None
 
     def _with_returned(self, filled: list[Array], frame: Any, start: int) -> list[Array]:
         """All the results in order, with copies of those that the code allocated itself."""
@@ -146,7 +179,9 @@ class Launcher:
 _ALLOCATIONS = int(Slot.ALLOCATIONS)
 
 
-def _borrowed(arrays: Sequence[Described], table: Any, position: int) -> Iterator[Array]:
+def _borrowed(
+    arrays: Sequence[Described], table: Any, position: int, read_only: bool = True
+) -> Iterator[Array]:
     """Views of the native memory that `table` describes from `position` on."""
     for described in arrays:
         address, *numbers = table[position : position + described.slots]
@@ -154,7 +189,7 @@ def _borrowed(arrays: Sequence[Described], table: Any, position: int) -> Iterato
         dtype = np.dtype(described.dtype)
         layout = {
             "version": 3,
-            "data": (address, True),
+            "data": (address, read_only),
             "typestr": f"V{dtype.itemsize}",
             "shape": tuple(numbers[: described.rank]),
             "strides": tuple(stride * dtype.itemsize for stride in numbers[described.rank :]),

@@ -23,6 +23,9 @@ PASSES = {
     "loop-invariant-code-motion": "transforms.licm:hoist_invariants",
     "schedule": "transforms.scheduling:schedule",
     "shard-drop-annotations": "sharding.drop:drop_shardings",
+    "shard-partition": "sharding.partition:partition_functions",
+    "sharding-propagation": "sharding.annotate:propagate_shardings",
+    "mesh-spmdization": "sharding.partition:partition_functions",
     "symbol-dce": "transforms.symbol_dce:symbol_dce",
 }
 _TITLES = {

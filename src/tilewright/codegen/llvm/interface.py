@@ -24,7 +24,9 @@ MAX_SHOWN = 6  # values in one error message
 class Slot(IntEnum):
     THREADS = 0
     GLOBALS = 1  # the address of a table with the address of each global
-    JUDGE = 2  # `int32 (*)(int64 check, int64 *operands)`, which gives 1 to end the call
+    # `int32 (*)(int64 site, int64 *operands)`, which gives 1 to end the call. Checks are counted
+    # from 0 up, and collectives from -1 down.
+    JUDGE = 2
     PROFILE = 3  # 0, or the address of launches, nanoseconds and work for each kernel
     ALLOCATIONS = 4  # the head of the list of live buffers
     STACK_LIMIT = 5
@@ -61,6 +63,18 @@ class CheckSite:
 
 
 @dataclass(frozen=True)
+class Collective:
+    """A `tilewright.communicate`. Its table has the arrays, and then `numbers` integers."""
+
+    kind: str
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    operands: tuple[Described, ...]
+    numbers: int
+    place: Place | None
+
+
+@dataclass(frozen=True)
 class Kernel:
     name: str
     place: Place | None
@@ -80,6 +94,7 @@ class Destination:
 class Interface:
     faults: list[Fault] = field(default_factory=list)
     checks: list[CheckSite] = field(default_factory=list)
+    collectives: list[Collective] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
     globals: list[str | Array] = field(default_factory=list)  # a `memref.global`, or a constant
     destinations: list[Destination] = field(default_factory=list)

@@ -1,0 +1,145 @@
+"""One job's ranks on MPI: their groups, how they wait, and how they fail together."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, NoReturn
+
+from tilewright.dialects.shard_layout import Grid
+from tilewright.errors import ArgumentError, Error, UnsupportedError
+
+GRACE_SECONDS = 3.0  # that a rank with an error waits for all the others to have one too
+INSTALL = "install the extra with `pip install 'tilewright[mpi]'`"
+_NAP_SECONDS = 50e-6
+
+before_abort: list[Callable[[], None]] = []
+
+
+def library() -> Any:
+    """mpi4py's `MPI`. The first import starts MPI in this process."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UnsupportedError(f"ranks need mpi4py and an MPI ({reason}); {INSTALL}") from None
+    return MPI
+
+
+class Job:
+    """All ranks of `comm` make one together. It keeps its messages apart from the caller's."""
+
+    def __init__(self, comm: Any):
+        self.mpi = library()
+        if not isinstance(comm, self.mpi.Intracomm) or comm == self.mpi.COMM_NULL:
+            raise ArgumentError(f"comm must be an mpi4py communicator, not {comm!r}")
+        self.comm, self._alarms = comm.Dup(), comm.Dup()
+        self.rank: int = comm.rank
+        self.size: int = comm.size
+        self.unsent: list[Any] = []  # the requests of `shard.send`, until the call ends
+        self._groups: dict[tuple[Any, ...], Any] = {}
+        self._turn = threading.RLock()
+        self.cores, self._is_crowded = self._share_of_cores()
+        if self.size > 1:
+            _abort_on_uncaught_errors()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_groups") and not self.mpi.Is_finalized():
+            for comm in (self.comm, self._alarms, *self._groups.values()):
+                comm.Free()
+
+    def _share_of_cores(self) -> tuple[int, bool]:
+        """How many cores are this rank's own, and whether there are too few to go round."""
+        find = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
+        mine, neighbours = set(find(0)), self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
+        rivals = sum(bool(mine & theirs) for theirs in neighbours.allgather(mine))
+        neighbours.Free()
+        return max(len(mine) // rivals, 1), bool(self.comm.allreduce(int(rivals > len(mine))))
+
+    def group(self, shape: Sequence[int], axes: Sequence[int]) -> Any:
+        """The communicator of the ranks along some axes of a grid, in the order of the axes."""
+        key = (tuple(shape), tuple(axes))
+        if key not in self._groups:
+            everyone = self.comm.Get_group()
+            members = everyone.Incl(Grid("", key[0]).group(self.rank, axes))
+            self._groups[key] = self.comm.Create_group(members)
+            members.Free()
+            everyone.Free()
+        return self._groups[key]
+
+    def wait(self, requests: Sequence[Any]) -> None:
+        """MPI spins while it waits, which starves the ranks that have work if cores are few."""
+        if not self._is_crowded:
+            self.mpi.Request.Waitall(requests)
+        while self._is_crowded and not self.mpi.Request.Testall(requests):
+            time.sleep(_NAP_SECONDS)
+
+    def collective(self, comm: Any, name: str, *arguments: Any) -> None:
+        """The blocking forms are the faster ones. All ranks agree on which to use."""
+        if self._is_crowded:
+            self.wait([getattr(comm, f"I{name.lower()}")(*arguments)])
+        else:
+            getattr(comm, name)(*arguments)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """An error is raised if every rank has one. Otherwise some wait for ever, so the job ends."""
+        with self._turn:
+            try:
+                yield
+                self.wait(self.unsent)
+            except Exception as error:
+                self.meet(error)
+                self._groups.clear()  # they may hold messages that nobody will receive
+                raise
+            finally:
+                self.unsent.clear()
+
+    def meet(self, error: BaseException | None) -> None:
+        """Wait for all ranks to come here. One that brings an error will not wait for long."""
+        arrival, deadline = self._alarms.Ibarrier(), time.monotonic() + GRACE_SECONDS
+        while not arrival.Test():
+            if error is not None and time.monotonic() > deadline:
+                abort(error)
+            time.sleep(20 * _NAP_SECONDS)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, Error):
+        return error.diagnostic()
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+def abort(error: BaseException | None) -> NoReturn:
+    """End every rank. `error` is None if it has been shown already."""
+    world = library().COMM_WORLD
+    shown = "" if error is None else describe(error) + "\n"
+    ending = f"error: rank {world.rank} of {world.size} failed, which ends the job\n"
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    with suppress(OSError):
+        os.write(2, (shown + ending).encode(errors="backslashreplace"))
+        for notify in before_abort:
+            notify()
+    time.sleep(0.05)  # mpiexec drops the output that it has not yet passed on
+    world.Abort(1)
+    os._exit(1)
+
+
+@cache
+def _abort_on_uncaught_errors() -> None:
+    """Python would go on to MPI_Finalize, and wait there for ranks that wait for this one."""
+    previous = sys.excepthook
+
+    def hook(*details: Any) -> None:
+        previous(*details)
+        if not library().Is_finalized():
+            abort(None)
+
+    sys.excepthook = hook

@@ -1,0 +1,237 @@
+"""What `tilewright.communicate` asks of MPI. Each routine updates `dest` among one group."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialects.shard_layout import Grid, Split
+from tilewright.errors import RunError
+from tilewright.ir.dtypes import Array
+from tilewright.runtime.mpi import Job
+
+_OPERATIONS = {
+    **dict.fromkeys(("addf", "addi"), "SUM"),
+    **dict.fromkeys(("mulf", "muli"), "PROD"),
+    "maxsi": "MAX",
+    "minsi": "MIN",
+    "andi": "BAND",
+    "ori": "BOR",
+    "xori": "BXOR",
+}
+_SWAP, _SEND = 0, 1  # tags
+_MAX_COUNT = 2**31 - 1  # MPI before version 4 counts in an int
+
+Pieces = Sequence[tuple[int, Array]]
+"""Arrays to send or to fill, each with the other rank's position in the group."""
+
+
+def communicate(
+    job: Job,
+    kind: str,
+    shape: Sequence[int],
+    axes: Sequence[int],
+    arrays: Sequence[Array],
+    numbers: Sequence[int] = (),
+) -> None:
+    """`arrays` are the destination and perhaps a source, with any strides."""
+    name, _, combiner = kind.partition(" ")
+    if name == "rank":
+        arrays[0][...] = job.rank
+        return
+    group = _Group(job, job.group(shape, axes), Grid("", tuple(shape)), tuple(axes), combiner)
+    try:
+        _ROUTINES[name](group, *arrays, *numbers)
+    except job.mpi.Exception as error:
+        raise RunError(f"MPI failed in {name}: {error.Get_error_string()}") from None
+
+
+def _bytes(array: Array) -> Array:
+    """The memory of a row-major array."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def _dense(array: Array) -> Array:
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def _room(dest: Array) -> Array:
+    """Where MPI can put what `dest` is to get."""
+    return dest if dest.flags.c_contiguous else np.empty(dest.shape, dest.dtype)
+
+
+def _deliver(room: Array, dest: Array) -> None:
+    if room is not dest:
+        dest[...] = room
+
+
+def _cut(array: Array, dim: int, lengths: Sequence[int]) -> list[Array]:
+    if sum(lengths) != array.shape[dim]:
+        raise RunError("the operands of a collective have sizes that differ between ranks")
+    return np.split(array, list(itertools.accumulate(lengths[:-1])), dim)
+
+
+@dataclass(frozen=True)
+class _Group:
+    job: Job
+    comm: Any
+    grid: Grid
+    axes: tuple[int, ...]
+    combiner: str
+
+    @property
+    def operation(self) -> Any:
+        return getattr(self.job.mpi, _OPERATIONS[self.combiner])
+
+    def run(self, name: str, *arguments: Any) -> None:
+        self.job.collective(self.comm, name, *arguments)
+
+    def numbers(self, mine: Sequence[int]) -> list[list[int]]:
+        """What each rank passes."""
+        table = np.empty((self.comm.size, len(mine)), np.int64)
+        self.run("Allgather", np.array(mine, np.int64), table)
+        return list(table.tolist())
+
+    def lengths(self, mine: int, is_uneven: int) -> list[int]:
+        return [n for (n,) in self.numbers([mine])] if is_uneven else [mine] * self.comm.size
+
+    def blocks(self, array: Array, dim: int) -> list[Array]:
+        """Each rank's part of an array."""
+        places = map(self.grid.coordinates, self.grid.group(0, self.axes))
+        lengths = [len(Split(self.axes).owned(array.shape[dim], self.grid, p)) for p in places]
+        return _cut(array, dim, lengths)
+
+    def swap(self, outgoing: Pieces, incoming: Pieces) -> None:
+        comm, requests = self.comm, []
+        mine = [array for peer, array in outgoing if peer == comm.rank]
+        rooms = [(p, _room(dest), dest) for p, dest in incoming if p != comm.rank and dest.size]
+        for peer, room, _ in rooms:
+            requests += [comm.Irecv(chunk, peer, _SWAP) for chunk in _chunks(_bytes(room))]
+        for peer, array in outgoing:
+            if peer != comm.rank:
+                requests += [comm.Isend(c, peer, _SWAP) for c in _chunks(_bytes(_dense(array)))]
+        for array, dest in zip(mine, (dest for peer, dest in incoming if peer == comm.rank)):
+            dest[...] = array
+        self.job.wait(requests)
+        for _, room, dest in rooms:
+            _deliver(room, dest)
+
+
+def _chunks(flat: Array) -> list[Array]:
+    return [flat[start : start + _MAX_COUNT] for start in range(0, flat.size, _MAX_COUNT)]
+
+
+def _all_reduce(group: _Group, dest: Array) -> None:
+    room = _dense(dest)
+    for chunk in _chunks(room.reshape(-1)):
+        group.run("Allreduce", group.job.mpi.IN_PLACE, chunk, group.operation)
+    _deliver(room, dest)
+
+
+def _reduce_scatter(group: _Group, dest: Array, source: Array, dim: int) -> None:
+    blocks, room = group.blocks(source, dim), _room(dest)
+    ordered = _dense(source) if dim == 0 else np.concatenate([b.reshape(-1) for b in blocks])
+    counts = [block.size for block in blocks]
+    group.run("Reduce_scatter", ordered.reshape(-1), room.reshape(-1), counts, group.operation)
+    _deliver(room, dest)
+
+
+def _all_gather(group: _Group, dest: Array, source: Array, dim: int, is_uneven: int) -> None:
+    parts = _cut(dest, dim, group.lengths(source.shape[dim], is_uneven))
+    if dim or dest.nbytes > _MAX_COUNT:
+        source = _dense(source)
+        return group.swap([(peer, source) for peer in range(len(parts))], list(enumerate(parts)))
+    room, counts = _room(dest), [part.nbytes for part in parts]
+    group.run("Allgatherv", _bytes(_dense(source)), [_bytes(room), counts])
+    return _deliver(room, dest)
+
+
+def _gather(group: _Group, dest: Array, source: Array, dim: int, root: int, is_uneven: int) -> None:
+    parts = _cut(dest, dim, group.lengths(source.shape[dim], is_uneven))
+    group.swap([(root, source)], list(enumerate(parts)) if group.comm.rank == root else [])
+
+
+def _scatter(group: _Group, dest: Array, source: Array, dim: int, root: int) -> None:
+    blocks = group.blocks(source, dim) if group.comm.rank == root else []
+    group.swap(list(enumerate(blocks)), [(root, dest)])
+
+
+def _all_to_all(
+    group: _Group, dest: Array, source: Array, joined: int, divided: int, is_uneven: int
+) -> None:
+    blocks = group.blocks(source, divided)
+    parts = _cut(dest, joined, group.lengths(blocks[group.comm.rank].shape[joined], is_uneven))
+    group.swap(list(enumerate(blocks)), list(enumerate(parts)))
+
+
+def _broadcast(group: _Group, dest: Array, root: int) -> None:
+    room = _dense(dest)
+    for chunk in _chunks(_bytes(room)):
+        group.run("Bcast", chunk, root)
+    _deliver(room, dest)
+
+
+def _send(group: _Group, dest: Array, receiver: int) -> None:
+    """Does not wait, so that ranks may all send before any receives."""
+    group.job.unsent.append(group.comm.Isend(_bytes(dest.copy()), receiver, _SEND))
+
+
+def _recv(group: _Group, dest: Array, sender: int) -> None:
+    room, sender = _room(dest), group.job.mpi.ANY_SOURCE if sender < 0 else sender
+    group.job.wait([group.comm.Irecv(_bytes(room), sender, _SEND)])
+    _deliver(room, dest)
+
+
+def _neighbour(group: _Group, offset: int, array: Array, wraps: int = 0) -> Pieces:
+    peer, count = group.comm.rank + offset, group.comm.size
+    return [(peer % count, array)] if wraps or 0 <= peer < count else []
+
+
+def _shift(group: _Group, dest: Array, source: Array, offset: int, wraps: int) -> None:
+    group.swap(_neighbour(group, offset, source, wraps), _neighbour(group, -offset, dest, wraps))
+
+
+def _halo(group: _Group, dest: Array, dim: int, low: int, high: int) -> None:
+    before, core, after = _cut(dest, dim, [low, dest.shape[dim] - low - high, high])
+    first, _ = np.split(core, [high], dim)
+    _, last = np.split(core, [core.shape[dim] - low], dim)
+    group.swap(
+        [*_neighbour(group, -1, first), *_neighbour(group, 1, last)],
+        [*_neighbour(group, -1, before), *_neighbour(group, 1, after)],
+    )
+
+
+def _exchange(group: _Group, dest: Array, source: Array, *starts: int) -> None:
+    """`starts` are those of the box that the rank holds, then those of the box that it wants."""
+    rank = dest.ndim
+
+    def overlap(array: Array, own: Sequence[int], box: Sequence[int]) -> Array:
+        firsts = (first - origin for first, origin in zip(box[:rank], own))
+        return array[tuple(slice(max(a, 0), max(a + n, 0)) for a, n in zip(firsts, box[rank:]))]
+
+    held, wanted = starts[:rank], starts[rank:]
+    boxes = list(enumerate(group.numbers([*held, *source.shape, *wanted, *dest.shape])))
+    group.swap(
+        [(peer, overlap(source, held, box[2 * rank :])) for peer, box in boxes],
+        [(peer, overlap(dest, wanted, box[: 2 * rank])) for peer, box in boxes],
+    )
+
+
+_ROUTINES: dict[str, Callable[..., None]] = {
+    "all_gather": _all_gather,
+    "all_reduce": _all_reduce,
+    "all_to_all": _all_to_all,
+    "broadcast": _broadcast,
+    "exchange": _exchange,
+    "gather": _gather,
+    "halo": _halo,
+    "recv": _recv,
+    "reduce_scatter": _reduce_scatter,
+    "scatter": _scatter,
+    "send": _send,
+    "shift": _shift,
+}

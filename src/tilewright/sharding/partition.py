@@ -1,0 +1,103 @@
+"""The `shard-partition` pass: from a program on whole tensors to the one that each rank runs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tilewright.dialects import func
+from tilewright.dialects.shard_layout import Sharding
+from tilewright.errors import Note
+from tilewright.ir import Block, Operation, symbols
+from tilewright.ir.types import FunctionType
+from tilewright.sharding import convert_structured, convert_tensors  # noqa: F401
+from tilewright.sharding.converter import Converter
+from tilewright.sharding.drop import drop_shardings
+from tilewright.sharding.graph import CONTROL, Use, programs
+from tilewright.sharding.local import LocalEmitter
+from tilewright.sharding.plan import Fact, Plan, propagate
+from tilewright.sharding.reductions import scatter_reductions
+from tilewright.sharding.rules import is_tensor
+from tilewright.transforms.cse import cse
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How a function's arguments and results are split; None for what is no tensor."""
+
+    arguments: tuple[Sharding | None, ...]
+    results: tuple[Sharding | None, ...]
+
+
+@dataclass
+class Partitioned:
+    signatures: dict[Operation, Signature] = field(default_factory=dict)
+    emitters: dict[Operation, LocalEmitter] = field(default_factory=dict)  # they know the sizes
+    warnings: list[Note] = field(default_factory=list)
+
+
+def partition_functions(root: Operation) -> None:
+    """Give each annotated function the types and the collectives of one rank's share of it.
+
+        %y = linalg.matmul ...    with the contraction split over grid axis 0
+        ->
+        %p = linalg.matmul ...    on this rank's parts
+        %y = shard.all_reduce %p on @grid grid_axes = [0]
+
+    Functions that call each other are converted together. What is not annotated is propagated.
+    """
+    for functions in programs(root):
+        if plan := propagate(functions):
+            log_warnings(partition(plan).warnings)
+
+
+def log_warnings(warnings: Iterable[Note]) -> None:
+    for warning in warnings:
+        where = f"{warning.place}: " if warning.place else ""
+        logging.getLogger("tilewright").warning("%swarning: %s", where, warning.message)
+
+
+def partition(plan: Plan) -> Partitioned:
+    done = Partitioned()
+    nodes = {n.op: n for n in plan.nodes if n.op.name not in (*CONTROL, *func.FUNCTIONS)}
+    called = {node.op for node in plan.nodes}
+    for function in plan.functions:
+        old, new = function.body, Block()
+        returns = [Use(old.terminator, i) for i in range(len(old.terminator.operands))]
+        for use in returns if function not in called else ():
+            if is_tensor(use.value):
+                plan.wanted[use] = Fact(plan.sharding(use.value))
+        done.signatures[function] = Signature(
+            tuple(plan.sharding(v) if is_tensor(v) else None for v in old.arguments),
+            tuple(plan.sharding_for(use) if is_tensor(use.value) else None for use in returns),
+        )
+        e = done.emitters[function] = LocalEmitter(new, plan.grid)
+        e.location = function.location
+        Converter(plan, nodes, e, done.warnings).convert(old, new)
+        _replace_body(function, new)
+    for function, e in done.emitters.items():
+        drop_shardings(function)
+        _drop_dead(function)
+        scatter_reductions(e, function)
+        with symbols.frozen_symbols():
+            cse(function)
+    done.warnings = list(dict.fromkeys(done.warnings))
+    return done
+
+
+def _replace_body(function: Operation, body: Block) -> None:
+    for op in function.body:
+        op.erase()
+    function.regions[0].blocks.clear()
+    function.regions[0].append(body)
+    function.attributes["function_type"] = FunctionType(
+        tuple(value.type for value in body.arguments),
+        tuple(value.type for value in body.terminator.operands),
+    )
+
+
+def _drop_dead(function: Operation) -> None:
+    for op in reversed(list(function.walk())):
+        if op.results and op.block is not None and op.is_dead:
+            op.erase()

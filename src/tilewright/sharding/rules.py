@@ -1,0 +1,257 @@
+"""One small rule for each op: its loops, and which dimensions of its tensors follow them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.affine import Dim, Expr
+from tilewright.dialects import views
+from tilewright.dialects.common import constant_integer
+from tilewright.dialects.linalg_ext import attention, is_attention
+from tilewright.dialects.shard_layout import WHOLE, Grid, Sharding, Split
+from tilewright.dialects.structured import Structured, structured
+from tilewright.interpreter.combiners import Combiner
+from tilewright.ir import Operation, Trait, Value
+from tilewright.ir.types import MemRefType, Shape, TensorType
+from tilewright.text.format import mixed
+
+Splits = tuple[Split, ...]
+"""How each loop of one op is divided."""
+
+
+@dataclass(frozen=True)
+class Follows:
+    """The loops that one dimension is split with: none, one, or several that a reshape merges."""
+
+    loops: tuple[int, ...] = ()
+    exactly: bool = True  # else its elements are shifted or spread, so some may have to move
+
+
+Dims = tuple[Follows, ...]
+
+
+@dataclass(frozen=True)
+class Rule:
+    sizes: Shape  # of the loops
+    operands: tuple[Dims, ...]  # of the ranked tensors only
+    results: tuple[Dims, ...]
+    fixed: frozenset[int] = frozenset()  # the loops that cannot be split
+    reduced: frozenset[int] = frozenset()  # those whose parts must be combined afterwards
+
+    def sharding(self, dims: Dims, splits: Splits) -> Sharding:
+        """The sharding of an operand or a result when the loops are split so."""
+
+        def split(dim: Follows) -> Split:
+            if dim.exactly and len(dim.loops) == 1:
+                return splits[dim.loops[0]]
+            return Split(tuple(axis for loop in dim.loops for axis in splits[loop].axes))
+
+        return Sharding(tuple(map(split, dims)))
+
+    def spread(self, dim: Follows, split: Split, grid: Grid) -> dict[int, Split]:
+        """The splits of loops that would split a dimension so.
+
+        Of merged loops, an inner one is split only once each rank has one step of the outer.
+        """
+        if len(dim.loops) == 1:
+            loop = dim.loops[0]
+            keeps = dim.exactly and not self._is_merged(loop)
+            return {loop: split.bare if keeps else Split(split.axes)}
+        rest, found = list(split.axes), {}
+        for loop in dim.loops:
+            axes: list[int] = []
+            while rest and not (loop != dim.loops[-1] and self._is_used_up(loop, axes, grid)):
+                axes.append(rest.pop(0))
+            found[loop] = Split(tuple(axes))
+        return found
+
+    def allows(self, splits: Splits, grid: Grid) -> bool:
+        axes = [axis for split in splits for axis in split.axes]
+        if len(set(axes)) != len(axes) or any(splits[loop].axes for loop in self.fixed):
+            return False
+        return all(
+            self._is_used_up(outer, splits[outer].axes, grid)
+            for dim in self._merged()
+            for position, loop in enumerate(dim.loops)
+            if splits[loop].axes
+            for outer in dim.loops[:position]
+        )
+
+    @property
+    def unsplit(self) -> Splits:
+        return (WHOLE,) * len(self.sizes)
+
+    def _merged(self) -> list[Follows]:
+        return [d for dims in (*self.operands, *self.results) for d in dims if len(d.loops) > 1]
+
+    def _is_merged(self, loop: int) -> bool:
+        return any(loop in dim.loops for dim in self._merged())
+
+    def _is_used_up(self, loop: int, axes: Sequence[int], grid: Grid) -> bool:
+        return self.sizes[loop] is not None and self.sizes[loop] == grid.count(axes)
+
+
+def is_tensor(value: Value) -> bool:
+    return isinstance(value.type, TensorType)
+
+
+def tensors(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if is_tensor(value)]
+
+
+def alike(shape: Shape, operands: int, results: int = 1) -> Rule:
+    """For tensors of one shape, whose elements at one position belong together."""
+    dims = tuple(Follows((loop,)) for loop in range(len(shape)))
+    return Rule(shape, (dims,) * operands, (dims,) * results)
+
+
+Ruling = Callable[[Operation], Rule | None]
+_RULES: dict[str, Ruling] = {}
+
+
+def rule_of(op: Operation) -> Rule | None:
+    """None for an op that needs its tensors whole, or that has none."""
+    values = (*op.operands, *op.results)
+    if not tensors(op.results) or any(isinstance(v.type, MemRefType) for v in values):
+        return None
+    if op.regions and op.may_write:  # every rank must see all that the body stores
+        return None
+    if view := structured(op):
+        return _structured(view)
+    if op.has(Trait.ELEMENTWISE):
+        return _elementwise(op)
+    return _RULES[op.name](op) if op.name in _RULES else None
+
+
+def _on(*names: str) -> Callable[[Ruling], Ruling]:
+    def add(ruling: Ruling) -> Ruling:
+        _RULES.update(dict.fromkeys(names, ruling))
+        return ruling
+
+    return add
+
+
+def combiner(view: Structured, output: int) -> str | None:
+    """The arith op that merges the parts of an output, where their order is free."""
+    accumulator = view.body.arguments[len(view.inputs) + output]
+    found = Combiner.of(view.body, accumulator, view.body.terminator.operands[output])
+    return found.kind.replace("sub", "add") if found else None
+
+
+def _structured(view: Structured) -> Rule:
+    fixed, reduced, loops = set[int](), set[int](), set(range(view.num_loops))
+    for output, map in enumerate(view.output_maps):
+        missing = loops - map.dims
+        merges = is_attention(view.op) or combiner(view, output)
+        (reduced if merges else fixed).update(missing)
+    if is_attention(view.op):
+        found = attention(view.op)
+        fixed, reduced = set(found.head), set(found.keys)
+
+    def follows(index: Expr, is_output: bool) -> Follows:
+        if isinstance(index, Dim):
+            return Follows((index.position,))
+        linear = index.linear(view.num_loops)
+        if is_output or linear is None or min((*linear.coefficients, linear.offset)) < 0:
+            fixed.update(index.dims)
+            return Follows()
+        # A window, as of a convolution, moves with the loop that walks the output.
+        moving = sorted(index.dims, key=lambda loop: (loop in reduced | fixed, loop))
+        return Follows(tuple(moving[:1]), exactly=False)
+
+    operands = []
+    for position, (value, map) in enumerate(zip(view.operands, view.maps)):
+        if is_tensor(value):
+            operands.append(tuple(follows(i, position >= len(view.inputs)) for i in map.results))
+            walked = [loop for dim in operands[-1] for loop in dim.loops]
+            fixed.update(loop for loop in walked if walked.count(loop) > 1)
+    results = tuple(operands[len(operands) - len(view.outputs) :])
+    return Rule(view.bounds(), tuple(operands), results, frozenset(fixed), frozenset(reduced))
+
+
+@_on("tensor.empty", "tensor.splat", "tensor.generate", "arith.constant", "tensor.insert")
+def _elementwise(op: Operation) -> Rule:
+    return alike(op.results[0].shaped.shape, len(tensors(op.operands)), len(op.results))
+
+
+@_on("tensor.cast")
+def _cast(op: Operation) -> Rule | None:
+    return _elementwise(op) if is_tensor(op["source"]) else None
+
+
+@_on("util.optimization_barrier")
+def _barrier(op: Operation) -> Rule | None:
+    return _elementwise(op) if len(op.operands) == 1 else None
+
+
+@_on("linalg.softmax")
+def _softmax(op: Operation) -> Rule:
+    return alike(op["input"].shaped.shape, 2)
+
+
+@_on("tensor.expand_shape", "tensor.collapse_shape")
+def _reshape(op: Operation) -> Rule:
+    expands = op.name == "tensor.expand_shape"
+    rule = alike((op.result if expands else op["src"]).shaped.shape, 1)
+    merged = tuple(Follows(tuple(group)) for group in views.reassociation(op))
+    if not merged:
+        rule = replace(rule, fixed=frozenset(range(len(rule.sizes))))
+    return replace(rule, operands=(merged,)) if expands else replace(rule, results=(merged,))
+
+
+def _shifted(exact: Sequence[bool]) -> Dims:
+    return tuple(Follows((loop,), exactly) for loop, exactly in enumerate(exact))
+
+
+def kept_dims(op: Operation, part: Value) -> list[int]:
+    """The dimensions of a slice that its rank-reduced type keeps."""
+    sizes = tuple(n if isinstance(n, int) else None for n in mixed(op, "sizes"))
+    return views.kept_axes(sizes, part.shaped.shape) or []
+
+
+def whole_dims(op: Operation, whole: Value) -> list[bool]:
+    """For each dimension, whether the slice is known to take all of it."""
+    slice = views.Slice.of(op)
+    return [
+        (constant_integer(offset), constant_integer(stride)) == (0, 1)
+        and isinstance(size, int)
+        and size == extent
+        for offset, size, stride, extent in zip(
+            slice.offsets, slice.sizes, slice.strides, whole.shaped.shape
+        )
+    ]
+
+
+@_on("tensor.extract_slice")
+def _extract_slice(op: Operation) -> Rule:
+    slice = views.Slice.of(op)
+    backwards = (d for d, step in enumerate(slice.strides) if (constant_integer(step) or 0) < 1)
+    return Rule(
+        tuple(map(constant_integer, slice.sizes)),
+        (_shifted(whole_dims(op, op["source"])),),
+        (tuple(Follows((dim,)) for dim in kept_dims(op, op.result)),),
+        frozenset(backwards),
+    )
+
+
+@_on("tensor.insert_slice")
+def _insert_slice(op: Operation) -> Rule | None:
+    if any(constant_integer(stride) != 1 for stride in mixed(op, "strides")):
+        return None
+    rule, dims = alike(op.result.shaped.shape, 1), _shifted(whole_dims(op, op["dest"]))
+    source = tuple(dims[dim] for dim in kept_dims(op, op["source"]))
+    return replace(rule, operands=(source, *rule.operands))
+
+
+@_on("tensor.pad")
+def _pad(op: Operation) -> Rule:
+    exact = [pair == (0, 0) for pair in zip(mixed(op, "low"), mixed(op, "high"))]
+    return replace(alike(op.result.shaped.shape, 1), operands=(_shifted(exact),))
+
+
+@_on("tensor.concat")
+def _concat(op: Operation) -> Rule:
+    result = op.result.shaped
+    dims = _shifted([dim != op.attributes["dim"].value for dim in range(result.rank)])
+    return replace(alike(result.shape, 1), operands=(dims,) * len(op.operands))
