@@ -12,7 +12,7 @@ from typing import Any
 import click
 import numpy as np
 
-from tilewright.cli import running
+from tilewright.cli import ranks, running
 from tilewright.compiler.program import Function, profile
 from tilewright.compiler.targets import Options
 from tilewright.ir.dtypes import Array, dtype_of
@@ -61,6 +61,7 @@ def _finite(context: object, option: object, seconds: float) -> float:
     "--seconds", default=1.0, show_default=True, callback=_finite, help="How long to keep calling."
 )
 @running.shared_options
+@ranks.on_ranks
 def command(
     file: str,
     name: str | None,
@@ -81,10 +82,15 @@ def command(
     types = [
         values.spell_type(a.shape, element_of(p.type)) for a, p in zip(arguments, entry.inputs)
     ]
+    if comm := options.pop("comm", None):
+        options["ranks"] = comm.size
     if as_json:
         running.show_json({"function": entry.name, "inputs": types, **options, **_json(timing)})
-    else:
-        running.show(f"@{entry.name}({', '.join(types)}) on {options['target']}\n{_text(timing)}")
+        return
+    where = options["target"]
+    if "ranks" in options:
+        where += f", as rank 0 of {options['ranks']}"
+    running.show(f"@{entry.name}({', '.join(types)}) on {where}\n{_text(timing)}")
 
 
 def _static_type(parameter: Parameter) -> str:
@@ -120,7 +126,8 @@ def _measure(entry: running.Entry, arguments: list[Array], seconds: float) -> _T
 
 def _repeat(call: Callable[[], object], seconds: float, fewest: int) -> list[float]:
     times, end = list[float](), time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or len(times) < fewest:
+    while ranks.agreed(time.perf_counter() < end) or len(times) < fewest:
+        start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return times

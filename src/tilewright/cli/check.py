@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tilewright.cli import running
+from tilewright.cli import ranks, running
 from tilewright.compiler.program import Program, definition_of
 from tilewright.compiler.targets import Options
 from tilewright.dialects.func import function_type
@@ -39,6 +39,7 @@ class _Outcome:
 @click.command("check")
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True)
 @running.shared_options
+@ranks.on_ranks
 def command(paths: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run every public function without arguments, and its `check` ops.
 

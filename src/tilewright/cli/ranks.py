@@ -124,7 +124,7 @@ def read_input(text: str, parameter: Parameter) -> Array:
     head, _, path = text.strip().partition("@")
     if _comm() is not None and not parameter.is_memref and os.path.isfile(path):
         with suppress(Exception):  # the plain way reads more forms, and explains what is wrong
-            array = np.lib.format.open_memmap(path, "r")
+            array: Array = np.lib.format.open_memmap(path, "r")
             if array.dtype == f"V{parameter.dtype.itemsize}" and parameter.dtype.kind == "V":
                 array = array.view(parameter.dtype)
             element = getattr(parameter.type, "element", parameter.type)

@@ -12,7 +12,7 @@ from typing import Any
 import click
 import numpy as np
 
-from tilewright.cli import running
+from tilewright.cli import ranks, running
 from tilewright.compiler.targets import Options
 from tilewright.errors import CheckError, Note
 from tilewright.ir.dtypes import Array
@@ -57,6 +57,7 @@ def _check_outputs(context: object, option: object, outputs: Sequence[str]) -> S
     help="One for each result, which must be near it.",
 )
 @running.shared_options
+@ranks.on_ranks
 def command(
     file: str,
     name: str | None,
@@ -77,7 +78,7 @@ def command(
         for option, given in (("--output", outputs), ("--expected-output", expected)):
             if given and len(given) != len(shown):
                 raise entry.miscounted(len(shown), "result", len(given), option)
-        arguments = list(map(values.parse_value, inputs, entry.inputs))
+        arguments = list(map(ranks.read_input, inputs, entry.inputs))
         wanted = list(map(_expected_value, expected, shown))
         results = _call(entry, arguments)
         if failures := _compare(shown, results, wanted):

@@ -176,7 +176,7 @@ def _reduce(frame: Frame, op: Operation) -> Any:
     if len({array.shape for array in arrays}) > 1:
         raise fault(op, "has operands whose sizes differ between ranks")
     terms = np.stack(arrays).astype(np.float64 if isinstance(element, FloatType) else np.int64)
-    total = terms[:1]
+    total: Array = terms[:1]
     if len(terms) > 1:
         total = combiner.fold(total, [terms[1:]], terms[1:].shape, (0,))
     if kind == "average":
@@ -209,7 +209,7 @@ def _shift(frame: Frame, op: Operation) -> Array:
     arrays, sender = group.share(frame[op["input"]]), group.position - op.attributes["offset"].value
     if "rotate" in op.attributes or 0 <= sender < len(arrays):
         return group.result(arrays[sender % len(arrays)])
-    return np.zeros_like(arrays[group.position])
+    return np.asarray(np.zeros_like(arrays[group.position]))
 
 
 @meaning("shard.update_halo")

@@ -89,7 +89,7 @@ class Job:
 
     @contextmanager
     def calling(self) -> Iterator[None]:
-        """An error is raised if every rank has one. Otherwise some wait for ever, so the job ends."""
+        """An error is raised if every rank has one. If not, some wait in vain, so the job ends."""
         with self._turn:
             try:
                 yield

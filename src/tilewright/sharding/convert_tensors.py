@@ -166,7 +166,7 @@ def _extract_slice(c: Converter, op: Operation) -> None:
         mine = e.owned(size, splits[dim]) if dim in kept else Span(0, 1)
         is_fixed = dim in c.nodes[op].rule.fixed
         inner.append(Span(offset if is_fixed else 0, mine.length))
-        if is_fixed or not is_whole[dim]:
+        if is_fixed or not is_whole[dim] or dim not in kept:
             reach = e.max((mine.length - 1) * stride + 1, 0)
             window = e.span(offset + mine.start * stride, reach)
             windows[dim] = Span(0, source.sizes[dim]) if is_fixed else window

@@ -82,7 +82,8 @@ def propagate(
 def _only_grid(annotations: Sequence[Operation]) -> Grid | None:
     grid = None
     for source in (op["sharding"].made_by("shard.sharding") for op in annotations):
-        if source and (grid := grid or Grid.of(source)) != Grid.of(source):
+        grid = grid or (Grid.of(source) if source else None)
+        if source and grid and grid != Grid.of(source):
             raise source.error(
                 f"names a second grid: a function and those it calls must use @{grid.name} only",
                 UnsupportedError,
