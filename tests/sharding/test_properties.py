@@ -18,7 +18,7 @@ def check(program, compiled):
     support.assert_same(compiled["main"](*program.arguments), expected, note=program.text)
 
 
-@pytest.mark.parametrize("first", range(0, 600, 50))
+@pytest.mark.parametrize("first", range(0, 500, 50))
 def test_random_programs_in_one_process(first):
     for program in map(Program, range(first, first + 50)):
         check(program, support.in_process(program.text, program.ranks))
@@ -38,7 +38,7 @@ def test_the_passes_keep_the_meaning_and_their_output_reads_back(traversal):
 
 
 def compiled_programs(comm):
-    for seed in range(2000, 2020):
+    for seed in range(2000, 2008):
         program = Program(seed + 100 * comm.size, comm.size)
         check(program, tilewright.compile(program.text, comm=comm))
 

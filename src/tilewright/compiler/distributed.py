@@ -113,13 +113,9 @@ class Ranks:
 
     def _compiled(self, share: Share, name: str) -> Executable:
         assert self._native and self._job
-
-        def lowered() -> tuple[Operation, str]:
-            lower_collectives(share.module)
-            return share.module, share.function.attributes["sym_name"]
-
-        variant = f"on {self._count} ranks"
-        return self._native.launcher(name, variant, lowered, partial(communicate, self._job))
+        lower_collectives(share.module)
+        variant = repr((name, self._count))
+        return self._native.launcher(share.function, variant, partial(communicate, self._job))
 
     def _on_whole_arrays(
         self,

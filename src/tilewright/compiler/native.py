@@ -19,7 +19,6 @@ from tilewright.dialects import func
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, array_of
 from tilewright.ir.dtypes import Array, dtype_of
-from tilewright.ir.types import element_of
 
 _runtime_lock = threading.Lock()
 
@@ -47,29 +46,25 @@ class NativeTarget:
         self._globals: dict[str, Array] = {}
 
     def executable(self, function: str) -> Launcher:
-        return self.launcher(function, "", lambda: (self._module, function))
+        return self.launcher(func.functions(self._module)[function], function)
 
     def launcher(
-        self,
-        function: str,
-        variant: str,
-        stand_in: Callable[[], tuple[Operation, str]],
-        communicate: Communicate | None = None,
+        self, function: Operation, variant: str, communicate: Communicate | None = None
     ) -> Launcher:
-        """`stand_in` gives the module and the function to compile for a variant of `function`."""
-        entry = _cached(cache.key(self._key, function, variant), lambda: self._compile(*stand_in()))
-        results = func.function_type(func.functions(self._module)[function]).results
-        dtypes = [dtype_of(element_of(type)) for type in results]
+        """`function` may be of a module made from ours. `variant` names it in the cache."""
+        entry = _cached(cache.key(self._key, variant), lambda: self._compile(function))
+        results = func.function_type(function).results
         with _runtime_lock:
             runtime = _runtime()
         return Launcher(
-            entry.code, entry.interface, dtypes, runtime, self._threads, self._global, communicate
+            entry.code, entry.interface, results, runtime, self._threads, self._global, communicate
         )
 
-    def _compile(self, module: Operation, function: str) -> cache.Entry:
+    def _compile(self, function: Operation) -> cache.Entry:
         from tilewright.compiler.pipeline import to_llvm  # a cache hit needs none of the passes
 
-        text, interface = to_llvm(module, function, self._chip)
+        assert function.parent is not None
+        text, interface = to_llvm(function.parent, function.attributes["sym_name"], self._chip)
         return cache.Entry(machine.object_code(text, self._chip), interface)
 
     def _global(self, name: str) -> Array:

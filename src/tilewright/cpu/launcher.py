@@ -23,7 +23,8 @@ from tilewright.codegen.llvm.interface import (
 from tilewright.cpu import machine
 from tilewright.cpu.runtime import Runtime
 from tilewright.errors import CheckError, Note, RunError
-from tilewright.ir.dtypes import Array
+from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir.types import Type, element_of
 from tilewright.runtime.executable import KernelTime
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # ctypes releases the GIL around it
@@ -40,7 +41,7 @@ class Launcher:
         self,
         code: bytes,
         interface: Interface,
-        result_dtypes: Sequence[np.dtype[Any]],
+        result_types: Sequence[Type],
         runtime: Runtime,
         threads: int,
         global_array: Callable[[str], Array],
@@ -49,7 +50,9 @@ class Launcher:
         self._interface = interface
         self._communicate = communicate
         self._calls_back = bool(interface.checks or interface.collectives)
-        self._result_dtypes = result_dtypes
+        self._result_dtypes = [dtype_of(element_of(type)) for type in result_types]
+        # The code may fill a result of static shape as another shape with as many elements.
+        self._static_shapes = [getattr(type, "static_shape", None) for type in result_types]
         self._runtime = runtime
         self._library = machine.Library(code, [ENTRY], runtime.addresses)
         self._entry = _Entry(self._library.addresses[ENTRY])
@@ -101,7 +104,10 @@ class Launcher:
         arguments: Sequence[Array],
         offered: Sequence[Array | None] | None,
     ) -> Array:
-        shape = tuple([s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes])
+        if (shape := self._static_shapes[wanted.result]) is None:
+            shape = tuple(
+                [s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes]
+            )
         array = None if offered is None else offered[wanted.result]
         if array is not None and array.shape == shape and array.flags.carray:
             return array
