@@ -20,7 +20,7 @@ import numpy as np
 import tilewright
 from tilewright.cli.ranks_launcher import mpiexec
 
-PROGRAM = Path(__file__).parent / "workloads" / "mlp.mlir"
+PROGRAM = Path(__file__).with_suffix(".mlir")
 WARM_UP, CALLS = 3, 15
 
 

@@ -43,7 +43,7 @@ def mpiexec(ranks, *arguments, **options):
         env=environment | {"PYTHONPATH": str(outside.ROOT / "tests")},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=90,
         **options,
     )
 

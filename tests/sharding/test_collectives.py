@@ -14,7 +14,8 @@ ON = "%x on @g grid_axes ="
 
 
 def function(body, result, argument=M, grid="2x2"):
-    return f"shard.grid @g(shape = {grid})\nfunc.func @f(%x: {argument}) -> {result} {{\n{body}\nreturn %y : {result} }}"
+    head = f"shard.grid @g(shape = {grid})\nfunc.func @f(%x: {argument}) -> {result}"
+    return f"{head} {{\n{body}\nreturn %y : {result} }}"
 
 
 def halo(xs, i, j):
@@ -25,25 +26,44 @@ def halo(xs, i, j):
 
 # An op, and what rank (i, j) gets where `xs[i, j]` is its operand.
 CASES = [
-    (f"all_gather {ON} [1, 0] gather_axis = 0 : M -> R", lambda xs, i, j: np.vstack(xs.swapaxes(0, 1).reshape(4, 4, 6))),
+    (
+        f"all_gather {ON} [1, 0] gather_axis = 0 : M -> R",
+        lambda xs, i, j: np.vstack(xs.swapaxes(0, 1).reshape(4, 4, 6)),
+    ),
     (f"all_gather {ON} [0] gather_axis = 1 : M -> R", lambda xs, i, j: np.hstack(xs[:, j])),
     (f"all_reduce {ON} [0, 1] : M -> R", lambda xs, i, j: xs.sum((0, 1))),
     (f"all_reduce {ON} [1] reduction = max : M -> R", lambda xs, i, j: xs[i].max(0)),
     (f"all_reduce {ON} [0] reduction = average : M -> R", lambda xs, i, j: xs[:, j].mean(0)),
     (f"all_slice {ON} [1] slice_axis = 1 : M -> R", lambda xs, i, j: np.hsplit(xs[i, j], 2)[j]),
-    (f"all_to_all {ON} [0] split_axis = 1 concat_axis = 0 : M -> R", lambda xs, i, j: np.hsplit(np.vstack(xs[:, j]), 2)[i]),
-    (f"reduce_scatter {ON} [0] reduction = product scatter_axis = 1 : M -> R", lambda xs, i, j: np.hsplit(xs[:, j].prod(0), 2)[i]),
+    (
+        f"all_to_all {ON} [0] split_axis = 1 concat_axis = 0 : M -> R",
+        lambda xs, i, j: np.hsplit(np.vstack(xs[:, j]), 2)[i],
+    ),
+    (
+        f"reduce_scatter {ON} [0] reduction = product scatter_axis = 1 : M -> R",
+        lambda xs, i, j: np.hsplit(xs[:, j].prod(0), 2)[i],
+    ),
     (f"broadcast {ON} [0, 1] root = [1, 0] : (M) -> R", lambda xs, i, j: xs[1, 0]),
-    (f"gather {ON} [1] gather_axis = 0 root = [1] : (M) -> R", lambda xs, i, j: np.where(j, np.vstack(xs[i]), 0)),
-    (f"scatter {ON} [0] scatter_axis = 0 root = [1] : (M) -> R", lambda xs, i, j: np.vsplit(xs[1, j], 2)[i]),
+    (
+        f"gather {ON} [1] gather_axis = 0 root = [1] : (M) -> R",
+        lambda xs, i, j: np.where(j, np.vstack(xs[i]), 0),
+    ),
+    (
+        f"scatter {ON} [0] scatter_axis = 0 root = [1] : (M) -> R",
+        lambda xs, i, j: np.vsplit(xs[1, j], 2)[i],
+    ),
     (f"reduce {ON} [1] reduction = min root = [0] : (M) -> R", lambda xs, i, j: xs[i].min(0)),
     (f"shift {ON} [0, 1] shift_axis = 1 offset = 1 rotate : M -> R", lambda xs, i, j: xs[i, j - 1]),
-    (f"shift {ON} [0] shift_axis = 0 offset = -1 : M -> R", lambda xs, i, j: np.where(i, 0, xs[1, j])),
+    (
+        f"shift {ON} [0] shift_axis = 0 offset = -1 : M -> R",
+        lambda xs, i, j: np.where(i, 0, xs[1, j]),
+    ),
     ("update_halo %x on @g split_axes = [[0]] halo_sizes = [1, 1] : R", halo),
-]  # fmt: skip
+]
 
-RING = function(
-    f"""%i:2 = shard.process_multi_index on @g : index, index
+RING = (
+    function(
+        f"""%i:2 = shard.process_multi_index on @g : index, index
     %c1 = arith.constant 1 : index
     %other = arith.subi %c1, %i#1 : index
     %s = shard.send {ON} [1] destination = [%other] : ({M}, index) -> {M}
@@ -53,8 +73,11 @@ RING = function(
     %split = shard.sharding @g split_axes = [[0, 1]] : !shard.sharding
     %size = shard.shard_shape dims = [7] sharding = %split device = [%i#0, %i#1] : index
     %y = tensor.from_elements %me, %n#0, %n#1, %size : tensor<4xindex>""",
-    "tensor<4xindex>",
-).replace("-> tensor<4xindex> {", f"-> ({M}, tensor<4xindex>) {{").replace("return %y : ", f"return %r, %y : {M}, ")  # fmt: skip
+        "tensor<4xindex>",
+    )
+    .replace("-> tensor<4xindex> {", f"-> ({M}, tensor<4xindex>) {{")
+    .replace("return %y : ", f"return %r, %y : {M}, ")
+)
 
 
 def every_collective(comm):
@@ -84,7 +107,8 @@ def reduction(combiner, element, size="?"):
     func.func @f(%x: {x}, %start: {y}) -> {y} {{
       %s = shard.sharding @g split_axes = [[0]] : !shard.sharding
       %split = shard.shard %x to %s : {x}
-      %y = linalg.reduce {{ arith.{combiner} }} ins(%split : {x}) outs(%start : {y}) dimensions = [0]
+      %y = linalg.reduce {{ arith.{combiner} }} ins(%split : {x}) outs(%start : {y})
+          dimensions = [0]
       return %y : {y}
     }}"""
 
@@ -165,8 +189,14 @@ def examples(comm):
     block = [(128, 256), *[(256, 256)] * 4, (256, 1024), (1024, 256)]
     for file, name, shapes, scale, reference in (
         ("transformer", "block", block, 0.06, transformer),
-        ("attention", "attend", [(8, 16, 64), *[(8, 4096, 64)] * 2], 1, lambda q, k, v: softmax(q @ k.mT / 8) @ v),
-    ):  # fmt: skip
+        (
+            "attention",
+            "attend",
+            [(8, 16, 64), *[(8, 4096, 64)] * 2],
+            1,
+            lambda q, k, v: softmax(q @ k.mT / 8) @ v,
+        ),
+    ):
         arguments = [random.standard_normal(s, np.float32) * np.float32(scale) for s in shapes]
         program = tilewright.compile(outside.ROOT / f"examples/sharded_{file}.mlir", comm=comm)
         expected = reference(*(argument.astype(np.float64) for argument in arguments))

@@ -145,7 +145,8 @@ def test_the_mesh_spelling_reads():
         ("shard.sharding @g split_axes = [[0], [0]] : !shard.sharding", "duplicated"),
         ("shard.sharding @g split_axes = [[0]] halo_sizes = [1] : !shard.sharding", "all split"),
         (
-            "shard.sharding @g split_axes = [[0]] sharded_dims_offsets = [0, 5, 3] : !shard.sharding",
+            "shard.sharding @g split_axes = [[0]] sharded_dims_offsets = [0, 5, 3] "
+            ": !shard.sharding",
             "non-decreasing",
         ),
         ("shard.grid_shape @g axes = [2] : index", "out of bounds"),

@@ -8,7 +8,7 @@ import outside
 import pytest
 from cli import commands
 
-MLP = outside.ROOT / "benchmarks/workloads/mlp.mlir"
+MLP = outside.ROOT / "benchmarks/sharded_mlp.mlir"
 
 
 def report(*arguments, input=None):

@@ -75,7 +75,7 @@ def _as_one_rank(command: Callable[..., None], ranks: int | None, given: dict[st
     from tilewright.runtime import mpi
 
     lifeline = Lifeline(os.environ.pop(LAUNCHER, None))
-    job = mpi.Job(world := mpi.library().COMM_WORLD)
+    job = mpi.Job.of(world := mpi.library().COMM_WORLD)
     lifeline.joined(job.rank)
     click.get_current_context().meta[_COMM] = world
     failure: BaseException | None = None

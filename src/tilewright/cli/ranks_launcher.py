@@ -49,11 +49,13 @@ class Lifeline:
     def _watch(line: socket.socket) -> None:
         with suppress(OSError):
             line.recv(1)
+        mpi.remove(mpi.shared_files())
         os._exit(1)
 
     def joined(self, rank: int) -> None:
         if self._line:
-            self._line.sendall(f"rank {rank} (process {os.getpid()})\n".encode())
+            lines = [f"rank {rank} (process {os.getpid()})", *mpi.shared_files(), ""]
+            self._line.sendall("\n".join(lines).encode())
 
     def ending(self) -> None:
         """The rank has said all that there is to say about its end."""
@@ -91,6 +93,10 @@ class _Watch:
     @property
     def is_explained(self) -> bool:
         return any(words.endswith(_ENDING) for words in self.said.values())
+
+    def lines(self, line: socket.socket) -> list[str]:
+        """Who the rank is, then the files of shared memory that it uses."""
+        return self.said[line].decode().split("\n")[:-1]
 
     def follow(self, process: subprocess.Popen[bytes], door: socket.socket) -> None:
         with selectors.DefaultSelector() as selector:
@@ -151,12 +157,13 @@ def launch(count: int, arguments: Sequence[str]) -> int:
             door.close()
             watch.hang_up()
             _reap(process)
+            mpi.remove(path for line in watch.said for path in watch.lines(line)[1:])
         log.seek(0)
         report = log.read().decode(errors="replace").strip()
     if watch.is_explained or not (watch.lost or process.returncode):
         return int(bool(process.returncode or watch.lost))
-    if watch.lost and (who := watch.said[watch.lost].decode().strip()):
-        raise RunError(f"{who} was killed or has crashed, which ends the job of {count} ranks")
+    if watch.lost and (who := watch.lines(watch.lost)):
+        raise RunError(f"{who[0]} was killed or has crashed, which ends the job of {count} ranks")
     raise RunError(f"the {count} ranks could not be started by {command[0]}\n{report}".strip())
 
 

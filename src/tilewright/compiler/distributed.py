@@ -60,7 +60,7 @@ class Ranks:
 
     def __init__(self, source: Source, module: Operation, options: Options):
         self._source, self._module = source, module
-        self._job = None if options.comm is None else Job(options.comm)
+        self._job = None if options.comm is None else Job.of(options.comm)
         self._count = self._job.size if self._job else options.ranks or 1
         self._rank = self._job.rank if self._job else 0
         self._globals: list[dict[str, MemRef]] = [{} for _ in range(self._count)]

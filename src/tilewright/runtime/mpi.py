@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NoReturn
@@ -37,8 +37,6 @@ class Job:
 
     def __init__(self, comm: Any):
         self.mpi = library()
-        if not isinstance(comm, self.mpi.Intracomm) or comm == self.mpi.COMM_NULL:
-            raise ArgumentError(f"comm must be an mpi4py communicator, not {comm!r}")
         self.comm, self._alarms = comm.Dup(), comm.Dup()
         self.rank: int = comm.rank
         self.size: int = comm.size
@@ -49,10 +47,20 @@ class Job:
         if self.size > 1:
             _abort_on_uncaught_errors()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_groups") and not self.mpi.Is_finalized():
-            for comm in (self.comm, self._alarms, *self._groups.values()):
-                comm.Free()
+    @staticmethod
+    def of(comm: Any) -> Job:
+        """One for each communicator, and freed with it: freeing needs all ranks at once."""
+        mpi = library()
+        if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+            raise ArgumentError(f"comm must be an mpi4py communicator, not {comm!r}")
+        if (job := comm.Get_attr(_job_key())) is None:
+            comm.Set_attr(_job_key(), job := Job(comm))
+        assert isinstance(job, Job)
+        return job
+
+    def free(self) -> None:
+        for comm in (self.comm, self._alarms, *self._groups.values()):
+            comm.Free()
 
     def _share_of_cores(self) -> tuple[int, bool]:
         """How many cores are this rank's own, and whether there are too few to go round."""
@@ -110,6 +118,24 @@ class Job:
             time.sleep(20 * _NAP_SECONDS)
 
 
+@cache
+def _job_key() -> Any:
+    return library().Comm.Create_keyval(delete_fn=lambda comm, key, job: job.free())
+
+
+def shared_files() -> set[str]:
+    """The shared memory of this rank's job, which MPICH removes only if the job ends well."""
+    with suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
+        return {word for word in maps.read().split() if word.startswith("/dev/shm/mpich_")}
+    return set()
+
+
+def remove(files: Iterable[str]) -> None:
+    for path in files:
+        with suppress(OSError):
+            os.unlink(path)
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, Error):
         return error.diagnostic()
@@ -127,6 +153,7 @@ def abort(error: BaseException | None) -> NoReturn:
         os.write(2, (shown + ending).encode(errors="backslashreplace"))
         for notify in before_abort:
             notify()
+    remove(shared_files())
     time.sleep(0.05)  # mpiexec drops the output that it has not yet passed on
     world.Abort(1)
     os._exit(1)
