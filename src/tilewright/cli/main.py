@@ -14,6 +14,7 @@ from tilewright.errors import Error
 
 # Each is a module of this package with a click command named `command`, imported when asked for.
 _COMMANDS = ("run", "check", "bench", "opt", "shard", "schedule", "layout")
+ARGUMENTS = "tilewright.arguments"  # in click's `meta`: the words that the command was given
 
 
 @contextmanager
@@ -37,7 +38,7 @@ class _Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["tilewright.arguments"] = list(args)  # for the ranks that `--ranks` starts
+        ctx.meta[ARGUMENTS] = list(args)  # for the ranks that `--ranks` starts
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import click
 import numpy as np
 
+from tilewright.cli.main import ARGUMENTS
 from tilewright.errors import ArgumentError
 from tilewright.ir.dtypes import Array
 from tilewright.runtime import values
@@ -20,7 +21,6 @@ from tilewright.runtime.arguments import Parameter
 
 MAX_RANKS = 4096
 LAUNCHER = "TILEWRIGHT_LAUNCHER"  # set for the ranks that `--ranks` starts
-ARGUMENTS = "tilewright.arguments"  # in click's `meta`: the words that the command was given
 
 # How MPICH, Open MPI and Slurm tell a process the size of its job.
 _JOB_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")

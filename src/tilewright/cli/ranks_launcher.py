@@ -28,6 +28,7 @@ from tilewright.runtime import mpi
 
 _ENDING = b"ending"
 _POLL_SECONDS, _EXIT_SECONDS = 0.05, 3.0
+_LONGEST_FOLDER = 70  # the whole path of a socket may have about 100 bytes
 _LOOPBACK = {"UCX_NET_DEVICES": "lo", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
@@ -35,7 +36,7 @@ class Lifeline:
     """A rank's end. With no path the job is not one that we started, and this does nothing."""
 
     def __init__(self, path: str | None):
-        self._line = None
+        self._line: socket.socket | None = None
         if path:
             self._line = socket.socket(socket.AF_UNIX)
             self._line.connect(path)
@@ -87,6 +88,7 @@ def mpiexec(count: int) -> tuple[list[str], dict[str, str]]:
 class _Watch:
     """What the ranks have said, and which of them was the first to go without a word."""
 
+    count: int
     said: dict[socket.socket, bytes] = field(default_factory=dict)
     lost: socket.socket | None = None
 
@@ -117,6 +119,8 @@ class _Watch:
         line, _ = door.accept()
         self.said[line] = b""
         socket.send_fds(line, [b"."], [0, 1, 2])
+        if len(self.said) == self.count:  # now, in case this process is killed
+            shutil.rmtree(Path(door.getsockname()).parent, ignore_errors=True)
         return line
 
     def _hear(self, line: socket.socket) -> bool:
@@ -136,9 +140,10 @@ class _Watch:
 def launch(count: int, arguments: Sequence[str]) -> int:
     """Run `tilewright` with these arguments on `count` ranks, and give the exit status."""
     command, environment = mpiexec(count)
-    watch = _Watch()
+    watch = _Watch(count)
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tilewright-")))
+        parent = "/tmp" if len(tempfile.gettempdir()) > _LONGEST_FOLDER else None
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "tilewright-", parent)))
         door = stack.enter_context(socket.socket(socket.AF_UNIX))
         door.bind(str(folder / "door"))
         door.listen(count)

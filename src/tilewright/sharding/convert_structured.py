@@ -10,7 +10,6 @@ from tilewright.affine import AffineMap, Dim
 from tilewright.dialects.linalg_ext import INDEX_OP, ONLINE_ATTENTION, attention, is_attention
 from tilewright.dialects.structured import VIEWS, Structured
 from tilewright.ir import Operation, Value
-from tilewright.ir.definition import REGISTRY
 from tilewright.ir.types import F32, Type, bit_width
 from tilewright.sharding.converter import Converter, converts
 from tilewright.sharding.graph import Use
@@ -207,11 +206,11 @@ def _attention(
             e.empty(wide, sizes, e.constant(number, wide))
             for sizes, number in ((e.lengths[starts[0]], 0), (lengths, -math.inf), (lengths, 0))
         ]
-    new = c.copy(op, inputs + starts, [start.type for start in starts])
+    name = ONLINE_ATTENTION if axes else op.name
+    new = c.copy(op, inputs + starts, [start.type for start in starts], name)
     _shift_indices(new, spans)
     if not axes:
         return list(new.results)
-    new.name, new.definition = ONLINE_ATTENTION, REGISTRY[ONLINE_ATTENTION]
     new.attributes["indexing_maps"] = tuple(maps.values())
     mixed, own_peak, own_total = (
         e.noted(value, [spans[loop].length for loop in maps[role].positions or ()])

@@ -172,7 +172,9 @@ class Converter:
 
     # Ops
 
-    def copy(self, op: Operation, operands: Sequence[Value], types: Sequence[Type]) -> Operation:
+    def copy(
+        self, op: Operation, operands: Sequence[Value], types: Sequence[Type], name: str = ""
+    ) -> Operation:
         """The op on other operands. Tensors that its body reads from outside must be whole."""
         mapping: dict[Any, Any] = {}
         for value in tensors(op.captures()):
@@ -180,7 +182,7 @@ class Converter:
             mapping[value] = self.resharded(self.parts[value], whole, op).value
         regions = [region.clone(mapping) for region in op.regions]
         return self.e.insert(
-            Operation(op.name, operands, types, op.attributes, regions, (), op.location)
+            Operation(name or op.name, operands, types, op.attributes, regions, (), op.location)
         )
 
     def as_it_is(self, op: Operation) -> None:

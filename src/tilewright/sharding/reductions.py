@@ -11,7 +11,6 @@ from tilewright.dialects.shard_collectives import (
     reduction_attribute,
 )
 from tilewright.ir import Operation, Value
-from tilewright.ir.attributes import IntegerAttr
 from tilewright.sharding.local import LocalEmitter, Span
 from tilewright.transforms.decompose import cast, compute
 
@@ -57,7 +56,6 @@ def scatter_reductions(e: LocalEmitter, function: Operation) -> None:
                 break
             e.block, e.anchor, e.location = user.block or e.block, user, op.location
             reduction, dim = op.attributes["reduction"], user.attributes["slice_axis"]
-            assert isinstance(dim, IntegerAttr)
             lengths, rest = e.lengths[user.result], [a for a in mine if a not in theirs]
             if len(rest) == len(mine):  # slicing first leaves less to reduce
                 value = e.collective("all_slice", op["input"], theirs, lengths, slice_axis=dim)
