@@ -78,6 +78,11 @@ RING = (
     .replace("-> tensor<4xindex> {", f"-> ({M}, tensor<4xindex>) {{")
     .replace("return %y : ", f"return %r, %y : {M}, ")
 )
+ON_MEMREFS = function(
+    f"""%y = shard.all_reduce {ON} [1] : {M} -> {M}
+    %h = shard.update_halo %x on @g split_axes = [[0]] halo_sizes = [1, 1] : {M}""",
+    M,
+).replace("tensor", "memref")
 
 
 def every_collective(comm):
@@ -91,6 +96,9 @@ def every_collective(comm):
             text = function(f"%y = shard.{op}".replace("M", M).replace("R", result), result)
             found = tilewright.compile(text, target, comm=comm)["f"](xs[i, j], local=True)
             support.assert_same(found, expected, 1e-5, f"{op} on {target}")
+        x = xs[i, j].copy()
+        total = tilewright.compile(ON_MEMREFS, target, comm=comm)["f"](x, local=True)
+        support.assert_same((x, total), (halo(xs, i, j), xs[i].sum(0)), 1e-5)
         received, numbers = tilewright.compile(RING, target, comm=comm)["f"](xs[i, j], local=True)
         support.assert_same(received, xs[i, 1 - j])
         neighbours = [j, -1] if i else [-1, 2 + j]

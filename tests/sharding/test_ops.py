@@ -139,6 +139,16 @@ def test_compiled_for_one_device():
     check("lookup", tilewright.compile)
 
 
+def test_a_reshaped_result_has_the_shape_of_its_type():
+    text = """func.func @f(%x: tensor<2x3xf32>) -> tensor<6xf32> {
+      %y = arith.negf %x : tensor<2x3xf32>
+      %z = tensor.collapse_shape %y [[0, 1]] : tensor<2x3xf32> into tensor<6xf32>
+      return %z : tensor<6xf32>
+    }"""
+    x = normal(2, 3)
+    support.assert_same(tilewright.compile(text)["f"](x), -x.reshape(6))
+
+
 def test_a_second_grid_is_refused_at_its_place():
     second = split("%y", V).replace("@g", "@h") + "%z ="
     text = GRID + "shard.grid @h(shape = 2)\n" + ADD.replace("%z =", second)

@@ -125,7 +125,7 @@ def test_dropping_annotations():
 
 
 def test_every_op_prints_as_in_mlir_opt():
-    text = (outside.ROOT / "tests/sharding/every_op.mlir").read_text()
+    text = (outside.ROOT / "tests/dialects/samples/shard.mlir").read_text()
     for flags in ((), ("--mlir-print-op-generic",)):
         expected = upstream.mlir_opt(text, *flags)
         assert lit.tilewright_opt(text, *flags).rstrip() == expected.rstrip()
@@ -133,7 +133,7 @@ def test_every_op_prints_as_in_mlir_opt():
 
 
 def test_the_mesh_spelling_reads():
-    text = (outside.ROOT / "tests/sharding/every_op.mlir").read_text()
+    text = (outside.ROOT / "tests/dialects/samples/shard.mlir").read_text()
     older = text.replace("shard.grid", "mesh.mesh").replace("shard.", "mesh.")
     assert lit.tilewright_opt(older.replace("grid_axes", "mesh_axes")) == lit.tilewright_opt(text)
 

@@ -67,6 +67,11 @@ def test_a_grid_of_a_million_ranks():
     assert found["memory"][0]["ranks"] == 2**20
 
 
+def test_dynamic_axes_share_the_ranks():
+    text = resharding("?x2x?", "tensor<8xf32>", [[0]], [[]])
+    assert report("-", "--ranks=24", input=text)["grid"]["shape"] == [4, 2, 3]
+
+
 def test_uneven_shards_give_each_rank_its_own_memory():
     found = report("-", input=resharding(3, "tensor<7xf64>", [[0]], [[]]))
     assert summary(found) == [("all_gather", [0], 5 * 8)]

@@ -55,7 +55,8 @@ def _fitted_shape(grid: Operation, ranks: int) -> tuple[int, ...]:
         )
     rest, sizes = ranks // known, []
     for remaining in range(open_axes, 0, -1):
-        size = next(n for n in range(1, rest + 1) if rest % n == 0 and n**remaining >= rest)
+        small = [n for n in range(1, math.isqrt(rest) + 1) if rest % n == 0]
+        size = min(n for factor in small for n in (factor, rest // factor) if n**remaining >= rest)
         sizes.append(size)
         rest //= size
     return tuple(sizes.pop(0) if size is None else size for size in shape)
