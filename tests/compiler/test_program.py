@@ -228,3 +228,26 @@ def test_threads_may_call_at_once(program):
         sums = list(pool.map(lambda n: program["add"](a, a * n), range(16)))
     for n, result in enumerate(sums):
         assert np.array_equal(result, a * (n + 1))
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_one_array_passed_as_several_arguments(target):
+    function = tilewright.compile(
+        """func.func @f(%to: memref<2xf32>, %from: memref<2xf32>, %t: tensor<2xf32>) -> f32 {
+      %c0 = arith.constant 0 : index
+      linalg.negf ins(%from : memref<2xf32>) outs(%to : memref<2xf32>)
+      %first = tensor.extract %t[%c0] : tensor<2xf32>
+      return %first : f32
+    }""",
+        target,
+    )["f"]
+    for array in (np.ones(2, np.float32), np.ones(4, np.float32)[::2]):
+        assert function(array, array, array) == 1
+        assert array.tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_a_memref_type_with_another_layout_is_refused(target):
+    text = "func.func @f(%m: memref<2x2xf64, strided<[1, 2]>>) { return }"
+    with pytest.raises(tilewright.Error, match="layout"):
+        tilewright.compile(text, target)["f"](np.ones((2, 2)))

@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright.dialects.linalg_ext import INDEX_OP, attention, is_attention
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Block, Operation, Trait, Value
-from tilewright.ir.types import ShapedType, Type, bit_width, shaped_like
+from tilewright.ir.types import ShapedType, shaped_like
 from tilewright.transforms.emitter import Emitter, Index, Val, dot
 from tilewright.transforms.strided import Strided
 
 INDEX_OPS = ("linalg.index", INDEX_OP)
 _LANEWISE = (*INDEX_OPS, "arith.constant", "memref.load", "memref.dim", "tilewright.require")
 
-_NEUTRAL: dict[str, Callable[[int], float]] = {  # from the width of the type
-    "arith.addf": lambda _: -0.0,
-    "arith.mulf": lambda _: 1.0,
-    "arith.maximumf": lambda _: -math.inf,
-    "arith.minimumf": lambda _: math.inf,
-    "arith.maxnumf": lambda _: math.nan,
-    "arith.minnumf": lambda _: math.nan,
-    "arith.addi": lambda _: 0,
-    "arith.muli": lambda _: 1,
-    "arith.andi": lambda _: -1,
-    "arith.ori": lambda _: 0,
-    "arith.xori": lambda _: 0,
-    "arith.maxsi": lambda width: -(1 << (width - 1)),
-    "arith.minsi": lambda width: (1 << (width - 1)) - 1,
-    "arith.maxui": lambda _: 0,
-    "arith.minui": lambda _: -1,
+_NEUTRAL = {
+    "arith.addf": -0.0,
+    "arith.mulf": 1.0,
+    "arith.addi": 0,
+    "arith.muli": 1,
+    "arith.xori": 0,
+}
+_IDEMPOTENT = {
+    f"arith.{name}"
+    for stem in ("max", "min")
+    for name in (f"{stem}imumf", f"{stem}numf", f"{stem}si", f"{stem}ui", "andi", "ori")
 }
 
 
@@ -45,10 +39,13 @@ class Update:
 
     @property
     def can_reorder(self) -> bool:
-        return self.op.name in _NEUTRAL
+        return self.op.name in _NEUTRAL or self.op.name in _IDEMPOTENT
 
-    def neutral(self, e: Emitter, type: Type) -> Val:
-        return e.const(_NEUTRAL[self.op.name](bit_width(type)), type)
+    def neutral(self, total: Val) -> Val:
+        """What a partial result starts from. Some formats have no infinity to start a maximum."""
+        if self.op.name in _IDEMPOTENT:
+            return total
+        return total.e.const(_NEUTRAL[self.op.name], total.type)
 
 
 def update_of(view: Structured, output: int) -> Update | None:

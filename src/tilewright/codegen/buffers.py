@@ -67,7 +67,10 @@ def pass_destinations(module: Operation) -> None:
     returned, records, kept = function.body.terminator, [], []
     _box_results(returned)
     allocs = [_allocation_of(value, function) for value in returned.operands]
-    shapes = [_shape_from_arguments(alloc, function) if alloc else None for alloc in allocs]
+    shapes = [
+        _shape_from_arguments(value, alloc, function) if alloc else None
+        for value, alloc in zip(returned.operands, allocs)
+    ]
     for number, (alloc, shape) in enumerate(zip(allocs, shapes)):
         if alloc is None or shape is None or allocs.count(alloc) > 1:
             kept.append(returned.operands[number])
@@ -99,21 +102,26 @@ def _box_results(returned: Operation) -> None:
 
 
 def _allocation_of(value: Value, function: Operation) -> Operation | None:
-    """The allocation that `value` is the whole of, in its own shape or in a static one."""
-    result = value
-    while view := value.made_by(*_RESHAPES):
-        static = None not in (result.shaped.count, view.operands[0].shaped.count)
-        if view.name != "memref.cast" and not static:
-            return None
-        value = view.operands[0]
-    alloc = value.made_by("memref.alloc")
-    is_dense = all(getattr(v.type, "layout", None) is None for v in (value, result))
-    return alloc if alloc and is_dense and alloc.block is function.body else None
+    """The allocation that `value` is the whole of: through casts, or in static shapes only."""
+    chain = [value]
+    while view := chain[-1].made_by(*_RESHAPES):
+        chain.append(view.operands[0])
+    alloc = chain[-1].made_by("memref.alloc")
+    is_dense = all(getattr(link.type, "layout", None) is None for link in chain)
+    is_cast = all(link.made_by("memref.cast") for link in chain[:-1])
+    is_static = all(link.shaped.count is not None for link in chain)
+    fits = is_dense and (is_cast or is_static)
+    return alloc if alloc and fits and alloc.block is function.body else None
 
 
-def _shape_from_arguments(alloc: Operation, function: Operation) -> list[DenseArray] | None:
-    dynamic = iter(alloc.operands)
-    sizes = [_size(next(dynamic) if n is None else n, function) for n in alloc.result.shaped.shape]
+def _shape_from_arguments(
+    result: Value, alloc: Operation, function: Operation
+) -> list[DenseArray] | None:
+    """The allocation's sizes, since a cast may yet fail; but a reshaped result has its own."""
+    is_static = None not in (result.shaped.count, alloc.result.shaped.count)
+    reshaped = is_static and result.shaped.count == alloc.result.shaped.count
+    dynamic, shape = iter(alloc.operands), (result if reshaped else alloc.result).shaped.shape
+    sizes = [_size(next(dynamic) if n is None else n, function) for n in shape]
     return None if None in sizes else [DenseArray(size) for size in sizes if size]
 
 

@@ -32,7 +32,7 @@ def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
     return [
         # On tensors.
         ("for-one-device", for_one_device),
-        ("inline", inline),
+        ("inline", partial(inline, default_pipeline="")),
         ("canonicalize", canonicalize),
         ("check-support", check_support),
         ("decompose", decompose),

@@ -15,7 +15,7 @@ from tilewright.dialects import func
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, symbols
 from tilewright.ir.dtypes import Array
-from tilewright.runtime.arguments import Parameter
+from tilewright.runtime.arguments import Parameter, lent_memrefs
 from tilewright.runtime.executable import Executable, KernelTime
 
 
@@ -122,7 +122,7 @@ class Function:
         self._executable = executable
         self._inputs, self._results = inputs, results
         self._local: Function | None = None  # the same on shards; on one device those are whole
-        self._memrefs = [i for i, input in enumerate(self._inputs) if input.is_memref]
+        self._has_memrefs = any(input.is_memref for input in self._inputs)
 
     def __call__(self, *arguments: Any, out: Any = None, local: bool = False) -> Any:
         """Gives one NumPy array, a tuple of several, or None.
@@ -141,17 +141,16 @@ class Function:
                     self._definition.location.place,
                 )
             arrays = [input.adapt(value) for input, value in zip(self._inputs, arguments)]
-            if out is None:
-                results = self._executable.run(arrays, None, times)
-            else:
-                results = self._run_into(arrays, out, times)
-            for i in self._memrefs:
-                self._inputs[i].write_back(arguments[i], arrays[i])
-            return results
+            if self._has_memrefs:
+                with lent_memrefs(self._inputs, arguments, arrays):
+                    return self._run_into(arrays, out, times)
+            return self._run_into(arrays, out, times)
         except Error as error:
             raise self._source.quoted(error) from None
 
     def _run_into(self, arrays: list[Array], out: Any, times: list[KernelTime] | None) -> list[Any]:
+        if out is None:
+            return self._executable.run(arrays, None, times)
         given = list(out) if isinstance(out, tuple | list) else [out]
         if len(given) != len(self._results):
             raise ArgumentError(

@@ -42,6 +42,7 @@ from tilewright.transforms.emitter import (
 
 _PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 _STRIP_BYTES = 12 * 1024  # of L1, for the rows of a; b streams through the rest
+_L1_WAY_BYTES = 4096  # addresses this far apart share a set
 _WORK_PER_THREAD = 1 << 17  # multiply-adds
 _TASKS_PER_THREAD = 8  # so that a slow thread holds up the end by little
 _ROWS_PER_PACKING = 256  # enough to make the packing of b a few percent of the work
@@ -111,7 +112,7 @@ def _factors(view: Structured) -> tuple[Factor, Factor] | None:
 def _place(view: Structured, tile: RegisterTile, operands: Sequence[int]) -> Placement | None:
     """Inner loops are offered first, and last a unit loop for the rows of an op that has none."""
     maps = [view.maps[operand].linear() for operand in operands]
-    if None in maps or view.maps[-1].positions is None:
+    if None in maps or view.maps[-1].positions is None or 0 in view.bounds():
         return None
     layout = getattr(view.outputs[0].type, "strided", None)
     if layout is None or layout.strides[-1:] != (1,):  # tiles store whole vectors
@@ -179,17 +180,15 @@ class _Kernel:
         self.block_depth = e.select(self.streams, _STREAMED_DEPTH, packed_depth)
 
         others = batches * blocks
-        needed, welcome = (
-            ceil_div(threads, others),
-            ceil_div((threads - 1) * 2 * _TASKS_PER_THREAD, others),
-        )
+        needed = ceil_div(threads, others)
+        welcome = ceil_div((threads - 1) * 2 * _TASKS_PER_THREAD, others)
         chunks = e.max(needed, e.min(welcome, m // _ROWS_PER_PACKING))
         chunk_rows = round_up(ceil_div(m, chunks), tile.rows)
         chunks = ceil_div(m, chunk_rows)
 
         scratch = Scratch(tile.element)
         self.panels = scratch.reserve(self.block_depth * self.block_columns)
-        self.strip = scratch.reserve(self.block_depth * tile.rows)
+        self.strip = scratch.reserve((self.block_depth + tile.columns) * tile.rows)
         with tasks(e, others * chunks, threads, scratch) as task:
             block, chunk = task.number % blocks, task.number // blocks % chunks
             row, column = chunk * chunk_rows, block * self.block_columns
@@ -230,11 +229,20 @@ class _Kernel:
         return _Panels(plane, e.select(self.streams, 1, block.rows))
 
     def _strip(self, task: Task, a: Matrix, block: Block) -> Rows:
+        """In place, unless the rows lie so far apart that they compete for the same sets of L1."""
+        e, tile = self.e, self.tile
+        packs: Condition = True
         if microkernel.reads_in_place(a) and known(a.column_stride, 1):
-            return microkernel.rows_in_place(a, block)
-        plane = Plane(task.buffer, task.start + self.strip, self.block_depth)
-        packing.pack(self.e, a, block, plane, self.tile.lanes)
-        return Rows(task.buffer, plane.at, 1)
+            crowded = equal(a.row_stride * byte_size(tile.element) % _L1_WAY_BYTES, 0)
+            packs = every(crowded, negated(self.streams), self.n >= 4 * tile.columns)
+        plane = Plane(task.buffer, task.start + self.strip, self.block_depth + tile.columns)
+        for _ in e.when(packs):
+            packing.pack(e, a, block, plane, tile.lanes)
+        if packs is True:
+            return Rows(task.buffer, plane.at, 1)
+        lying = microkernel.rows_in_place(a, block)
+        buffer = e.select(packs, task.buffer, lying.buffer)
+        return Rows(buffer, lambda i: e.select(packs, plane.at(i), lying.start(i)), 1)
 
     def _line(self, line: _Line, columns: Index) -> None:
         """The tiles of one strip: whole ones, then single vectors under a mask."""

@@ -51,8 +51,6 @@ class Launcher:
         self._communicate = communicate
         self._calls_back = bool(interface.checks or interface.collectives)
         self._result_dtypes = [dtype_of(element_of(type)) for type in result_types]
-        # The code may fill a result of static shape as another shape with as many elements.
-        self._static_shapes = [getattr(type, "static_shape", None) for type in result_types]
         self._runtime = runtime
         self._library = machine.Library(code, [ENTRY], runtime.addresses)
         self._entry = _Entry(self._library.addresses[ENTRY])
@@ -104,10 +102,7 @@ class Launcher:
         arguments: Sequence[Array],
         offered: Sequence[Array | None] | None,
     ) -> Array:
-        if (shape := self._static_shapes[wanted.result]) is None:
-            shape = tuple(
-                [s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes]
-            )
+        shape = tuple([s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes])
         array = None if offered is None else offered[wanted.result]
         if array is not None and array.shape == shape and array.flags.carray:
             return array

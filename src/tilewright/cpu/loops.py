@@ -18,7 +18,7 @@ from tilewright.cpu.launch import threads_for
 from tilewright.cpu.nest import UNIT, Loop, Nest, Walk
 from tilewright.dialects.structured import Reach, Structured, is_array
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import INDEX, VectorType
+from tilewright.ir.types import INDEX
 from tilewright.transforms.decompose import affine_value
 from tilewright.transforms.emitter import (
     Emitter,
@@ -230,7 +230,7 @@ class LoopKernel:
         def partial(total: Var | None, update: bodies.Update | None) -> Var | None:
             if total is None or update is None:
                 return None
-            return e.var(update.neutral(e, VectorType((self.lanes,), total.type)))
+            return e.var(e.splat(update.neutral(total), self.lanes))
 
         chains = [list(map(partial, totals, self.updates)) for _ in range(_CHAINS)]
         carry = _carried(chains)

@@ -53,7 +53,7 @@ def strip(e: Emitter, tile: RegisterTile, first: Index, count: Index) -> Iterato
     `count` rows remain from `first` on. A tile with too many rows repeats the last, which
     computes and stores the same numbers twice, and so needs no mask.
     """
-    for height in e.at_most(count, range(tile.rows, 0, -2 if tile.rows <= 6 else -4)):
+    for height in e.at_most(count, range(tile.rows, 0, -2)):
         yield [first + (e.min(i, count - 1) if i else 0) for i in range(height)]
 
 

@@ -49,7 +49,7 @@ class InstructionSet:
 
 AVX512 = InstructionSet("AVX-512", 64, 6, 4, ("avx512f", "avx512bw", "avx512dq", "avx512vl"))
 AVX2 = InstructionSet("AVX2", 32, 6, 2, ("avx2", "fma", "f16c"))
-NEON = InstructionSet("NEON", 16, 8, 3)
+NEON = InstructionSet("NEON", 16, 6, 3)
 PORTABLE = InstructionSet("portable", 16, 4, 2)
 
 

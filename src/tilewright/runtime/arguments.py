@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,18 +61,14 @@ class Parameter:
             raise self.error(f"has elements of {self.dtype}, but its `out` has {array.dtype}")
         return array
 
-    def write_back(self, value: object, adapted: Array) -> None:
-        """Where a memref had to be copied, give the caller what the program stored in it."""
-        if adapted is value or not hasattr(value, "__dlpack__"):
+    def require_layout(self, array: Array) -> None:
+        """Compiled code takes a memref's static strides and offset at their word."""
+        layout = getattr(self.type, "strided", None)
+        if layout is None or not array.size:
             return
-        original = self._as_array(value)
-        if np.may_share_memory(original, adapted):
-            return
-        stored = adapted.view(original.dtype.newbyteorder("="))
-        if original.flags.writeable:
-            original[...] = stored
-        elif stored.astype(original.dtype).tobytes() != original.tobytes():
-            raise self.error("is read-only, but the program stores to it")
+        strides = zip(array.shape, layout.strides, t.row_major_strides(array.shape))
+        if layout.offset or any(n > 1 and wanted not in (None, s) for n, wanted, s in strides):
+            raise self.error(f"is passed row-major, but the layout of {self.type} is another")
 
     def require_shape(self, shape: tuple[int, ...]) -> None:
         if len(shape) == len(self.shape):
@@ -124,3 +122,28 @@ class Parameter:
         if array.dtype != self.dtype:
             raise self.error(f"must be {self.type} ({self.dtype}), but got elements of {found}")
         return array
+
+
+@contextmanager
+def lent_memrefs(
+    parameters: Sequence[Parameter], values: Sequence[object], arrays: list[Array]
+) -> Iterator[None]:
+    """Around a call with memref arguments: tensors don't see its stores, and the caller does."""
+    memrefs = [array for parameter, array in zip(parameters, arrays) if parameter.is_memref]
+    copies = []
+    for i, (parameter, value) in enumerate(zip(parameters, values)):
+        if not parameter.is_memref:
+            if any(np.may_share_memory(arrays[i], memref) for memref in memrefs):
+                arrays[i] = arrays[i].copy()
+            continue
+        parameter.require_layout(arrays[i])
+        if value is not arrays[i] and hasattr(value, "__dlpack__"):
+            original = parameter._as_array(value)
+            if not np.may_share_memory(original, arrays[i]):
+                copies.append((parameter, original, arrays[i], arrays[i].tobytes()))
+    yield
+    for parameter, original, copy, before in copies:
+        if copy.tobytes() != before:
+            if not original.flags.writeable:
+                raise parameter.error("is read-only, but the program stores to it")
+            original[...] = copy.view(original.dtype.newbyteorder("="))

@@ -81,7 +81,8 @@ class ModuleWriter:
         return name
 
     def text(self) -> str:
-        attributes = f"attributes #0 = {{ nounwind {self.attributes} }}"
+        # Without tail calls, endless recursion meets the stack limit and does not run for ever.
+        attributes = f'attributes #0 = {{ nounwind "disable-tail-calls"="true" {self.attributes} }}'
         return "\n".join([*self._functions, *self.declarations.values(), attributes, ""])
 
 

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/base.installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/dev.installed
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench.installed
+	$(BIN)/python benchmarks/compare.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tilewright needs Python 3.11 or later: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/base.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[mpi,$*]'
+	@touch $@

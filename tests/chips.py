@@ -1,0 +1,34 @@
+"""Compiling for each register-tile template on whatever machine runs the tests."""
+
+from dataclasses import replace
+
+import pytest
+
+import tilewright
+from tilewright.compiler.native import NativeTarget
+from tilewright.compiler.program import Function
+from tilewright.compiler.source import Source
+from tilewright.cpu.chips import runnable_chip
+from tilewright.cpu.templates import AVX2, AVX512, NEON, PORTABLE
+from tilewright.dialects.func import functions
+
+TEMPLATES = {isa.name: isa for isa in (AVX512, AVX2, NEON, PORTABLE)}
+CHIPS = ["host", "haswell", "x86-64", "AVX-512", "NEON"]
+
+
+def compiled(source, name="f", chip="host", threads=None):
+    """For a chip, or for another template's tile and blocking in this machine's instructions."""
+    if chip not in TEMPLATES:
+        try:
+            program = tilewright.compile(source, chip=chip, threads=threads)
+        except tilewright.Error as error:
+            if "cannot run on" in error.message:
+                pytest.skip(error.message)
+            raise
+        return program[name]
+    source = Source.of(source)
+    module = source.parse()
+    target = NativeTarget(
+        source, module, replace(runnable_chip(None), isa=TEMPLATES[chip]), threads
+    )
+    return Function(source, functions(module)[name], target)
