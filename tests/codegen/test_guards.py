@@ -39,7 +39,7 @@ FAULTS = {
     "remainder": ("%r = arith.remui %five, %n : index", "index", 2, 0, "division by zero"),
     "dim": (f"%r = tensor.dim %t, %n : {T}", "index", 0, 1, "dimension 1"),
     "step": (
-        "%r = scf.for %i = %five to %five step %n iter_args(%s = %x) -> f32 "
+        "%r = scf.for %i = %five to %six step %n iter_args(%s = %x) -> f32 "
         "{ %d = arith.addf %s, %s : f32 scf.yield %d : f32 }",
         *("f32", 1, 0, "step"),
     ),
@@ -50,8 +50,9 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_names_its_op(fault, target):
     op, type, good, bad, message = FAULTS[fault]
-    text = f"""func.func @f(%t: {T}, %m: {M}, %x: f32, %n: index, %five: index, %other: index) -> {type} {{
-      {op.replace("to %five", "to %other")}
+    arguments = f"%t: {T}, %m: {M}, %x: f32, %n: index, %five: index, %six: index"
+    text = f"""func.func @f({arguments}) -> {type} {{
+      {op}
       return %r : {type}
     }}"""
     function = tilewright.compile(text, target)["f"]

@@ -67,10 +67,12 @@ def program(loops, maps, region="", element="f32", mask=None, online=False, scor
     names, count = [f"%a{i}" for i in range(len(types))], len(arrays)
     indexing = affine_maps(loops, *map(", ".join, [q, k, v, "", *middle, *(a for a, _ in outputs)]))
     results = ", ".join(types[count:])
+    arguments = ", ".join(f"{name}: {type}" for name, type in zip(names, types))
     text = f"""
-    func.func @f({", ".join(f"{name}: {type}" for name, type in zip(names, types))}) -> ({results}) {{
+    func.func @f({arguments}) -> ({results}) {{
       %scale = arith.constant 0.25 : {element}
-      %o:{len(outputs)} = iree_linalg_ext.{"online_" * online}attention {{indexing_maps = [{indexing}]}}
+      %o:{len(outputs)} = iree_linalg_ext.{"online_" * online}attention
+          {{indexing_maps = [{indexing}]}}
           ins({", ".join([*names[:3], "%scale", *names[3:count]])}
               : {", ".join([*types[:3], element, *types[3:count]])})
           outs({", ".join(names[count:])} : {results}) {{

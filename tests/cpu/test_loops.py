@@ -80,7 +80,8 @@ def random_generic(seed):
     starts, setup = list(arguments[count:]), ""
     if r.random() < 0.5:
         setup = f"""%c = arith.constant {"2.0" if element[0] == "f" else "2"} : {element}
-          %filled = linalg.fill ins(%c : {element}) outs({starts[0]} : {types[count]}) -> {types[count]}"""
+          %filled = linalg.fill ins(%c : {element})
+              outs({starts[0]} : {types[count]}) -> {types[count]}"""
         starts[0] = "%filled"
     maps = affine_maps(loops, *(", ".join(index for index, _ in operand) for operand in operands))
     apart = [all(any(index == x for index, _ in output) for output in outputs) for x in loops]
@@ -181,7 +182,8 @@ def test_argmax_keeps_the_first_of_equal_maxima():
           %j = linalg.index 1 : index
           %wins = arith.cmpf ogt, %in, %peak : f32
           %new = arith.maximumf %in, %peak : f32
-          %where = scf.if %wins -> index {{ scf.yield %j : index }} else {{ scf.yield %place : index }}
+          %where = scf.if %wins -> index {{ scf.yield %j : index }}
+              else {{ scf.yield %place : index }}
           linalg.yield %new, %where : f32, index
       }} -> (tensor<?xf32>, tensor<?xindex>)
       return %r#1 : tensor<?xindex>

@@ -15,7 +15,8 @@ from typing import Any
 from tilewright.codegen import bodies
 from tilewright.dialects import func, memref, views
 from tilewright.dialects.common import static_sizes
-from tilewright.dialects.structured import VIEWS, structured
+from tilewright.dialects.linalg_ext import is_attention
+from tilewright.dialects.structured import VIEWS, Structured, structured
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value, symbols
 from tilewright.ir.attributes import UNIT, SymbolRef
@@ -52,11 +53,27 @@ def _unshare_initial_values(module: Operation) -> None:
     for op in list(module.walk()):
         view = structured(op)
         for position in range(len(view.inputs), len(op.operands)) if view else ():
-            if copy := _remade(Builder.before(op), op.operands[position]):
-                op.set_operands([*op.operands[:position], copy, *op.operands[position + 1 :]])
+            assert view is not None
+            new = _recycled(view, position) or _remade(Builder.before(op), op.operands[position])
+            if new is not None:
+                op.set_operands([*op.operands[:position], new, *op.operands[position + 1 :]])
     for op in reversed(list(module.walk())):
         if op.results and op.block is not None and op.is_dead:
             op.erase()
+
+
+def _recycled(view: Structured, position: int) -> Value | None:
+    """A computed input that an elementwise op can write over, in place of an empty output.
+
+    If it turns out to be needed later, the op gets a fresh buffer as it would have anyway.
+    """
+    output = view.operands[position]
+    if not output.made_by("tensor.empty") or len(view.outputs) > 1 or is_attention(view.op):
+        return None
+    for value, map in zip(view.inputs, view.maps) if bodies.overwrites(view, 0) else ():
+        if value.type == output.type and map == view.maps[position] and value.made_by(*VIEWS):
+            return value
+    return None
 
 
 def _remade(b: Builder, tensor: Value) -> Value | None:

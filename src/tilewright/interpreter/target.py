@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects import func
-from tilewright.errors import ArgumentError, CheckError, UnsupportedError
+from tilewright.errors import CheckError, UnsupportedError
 from tilewright.interpreter.frame import Frame, Run
 from tilewright.interpreter.memory import MemRef, allocate
-from tilewright.ir import Operation, Value, symbols
+from tilewright.ir import Operation, symbols
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import MemRefType, element_of
 from tilewright.runtime.executable import Executable, KernelTime
@@ -55,30 +55,8 @@ class _Function:
         return results
 
     def _bind(self, arguments: Sequence[Array]) -> list[Any]:
-        pairs = list(zip(self.definition.body.arguments, map(np.asarray, arguments), strict=True))
-        stored_to = [array for value, array in pairs if isinstance(value.type, MemRefType)]
-        return [
-            self._memref(value, array)
-            if isinstance(value.type, MemRefType)
-            else _apart(array, stored_to)
-            for value, array in pairs
-        ]
-
-    def _memref(self, value: Value, array: Array) -> MemRef:
-        assert isinstance(value.type, MemRefType)
-        memref = MemRef.over(array)
-        if not memref.has_layout(value.type):
-            raise ArgumentError(
-                f"argument {value.index} of @{self.definition.attributes['sym_name']} has type "
-                f"{value.type}, but arrays are passed in row-major order with no offset",
-                value.location.place or self.definition.location.place,
-            )
-        return memref
-
-
-def _apart(tensor: Array, stored_to: Sequence[Array]) -> Array:
-    """A tensor keeps its value even where the caller passes its memory as a memref too."""
-    return tensor.copy() if any(np.may_share_memory(tensor, a) for a in stored_to) else tensor
+        pairs = zip(self.definition.body.arguments, map(np.asarray, arguments), strict=True)
+        return [MemRef.over(a) if isinstance(v.type, MemRefType) else a for v, a in pairs]
 
 
 def _fresh(terminator: Operation, position: int, given: Array | MemRef) -> Array:
