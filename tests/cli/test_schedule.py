@@ -126,6 +126,8 @@ def test_a_printed_preset_is_a_file_to_start_from(tmp_path):
         ("def mine(t, s):\n    return 1 / 0", ":2:1: error: the check mine failed to run: ZeroDiv"),
         ("def mine(t):\n    return True", "the check mine failed to run: TypeError"),
         ("def mine(:", "cannot load"),
+        ("raise SystemExit(0)", "checks.py: SystemExit"),
+        ("def mine(t, s):\n    raise SystemExit(0)", ":2:1: error: the check mine failed to run"),
         ("other = 1", "has no function 'mine'"),
         ("def mine(t, s):\n    return False", "the check mine fails with loop d2 as k"),
     ],
@@ -134,6 +136,13 @@ def test_faults_in_a_users_check(code, message, tmp_path):
     (tmp_path / "checks.py").write_text(code)
     result = run(f"- --accelerator gemm8 --check {tmp_path}/checks.py:mine")
     assert result.exit_code == 1 and message in result.stderr
+
+
+def test_what_a_check_prints_stays_out_of_the_report(tmp_path):
+    (tmp_path / "checks.py").write_text("print('read')\ndef mine(t, s): return not print('run')")
+    result = run(f"- --accelerator gemm8 --json --check {tmp_path}/checks.py:mine")
+    assert json.loads(result.stdout)["ops"][1]["schedules"]
+    assert result.stderr.startswith("read\nrun\n")
 
 
 @pytest.mark.parametrize(

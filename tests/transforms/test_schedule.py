@@ -134,6 +134,36 @@ def test_an_op_that_does_not_fit_stays_or_is_an_error():
         scheduled(text)
 
 
+HORNER = "%p = arith.mulf %acc, %x1 : f32\n%r = arith.addf %p, %x0 : f32"
+OVERWRITE = "%r = arith.addf %x0, %x1 : f32"
+TWO_SUMS = "%p = arith.subf %acc, %x0 : f32\n%r = arith.addf %x1, %p : f32"
+FLIPPED = "%p = arith.subf %x0, %acc : f32\n%r = arith.addf %x1, %p : f32"
+LARGEST = "%p = arith.addf %x0, %x1 : f32\n%r = arith.maximumf %p, %acc : f32"
+
+
+@pytest.mark.parametrize("body", [HORNER, OVERWRITE, FLIPPED, TWO_SUMS, LARGEST])
+@pytest.mark.parametrize(
+    ("output", "shape", "revisiting"),
+    [
+        ("a", (5,), "d1 and d2"),
+        ("a, b + c", (5, 6), "d1 and d2"),
+        ("a, 3 * b + c", (5, 10), "d1 and d2"),
+        ("a, 4 * b + c", (5, 12), None),
+        ("a + b, b", (7, 3), None),
+        ("a, c", (5, 4), None),
+    ],
+)
+def test_loops_are_reordered_only_where_the_result_stays(body, output, shape, revisiting):
+    op = generic("a, b, c", ["a, b, c", "a, c", output], body)
+    module = parse(function(op, [(5, 3, 4), (5, 4), shape]))
+    (choice,) = choose(module, Request(load_accelerator("vector"), top=4))
+    if revisiting and body not in (TWO_SUMS, LARGEST):
+        assert not choice.plans and f"loops {revisiting} update the same" in choice.reasons[0]
+    else:
+        results = [verify_plan(choice.view, plan, interpret, interpret) for plan in choice.plans]
+        assert results and all(result.passed for result in results)
+
+
 def test_a_second_run_changes_nothing():
     once = scheduled(function(*matmul(20, 12, 9)[:2]))
     assert scheduled(once) == once

@@ -7,7 +7,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
 from tilewright.errors import ArgumentError, Place
@@ -42,10 +42,14 @@ def find_check(text: str) -> Check | str:
 
 @contextmanager
 def _blaming(what: str, file: str) -> Iterator[None]:
-    """Turn a fault in the user's code into a diagnostic at its line."""
+    """Turn a fault in the user's code into a diagnostic at its line.
+
+    What it prints goes to standard error, since standard output may be JSON or a program.
+    """
     try:
-        yield
-    except Exception as error:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         line = next((f.lineno for f in reversed(frames) if f.filename == file), None)
         place = Place(file, line, 1) if line else None

@@ -14,7 +14,8 @@ Lanes = tuple[int | None, ...]  # the op's loop for each template loop; None lea
 def unsuitable(instruction: Instruction, workload: Workload) -> str | None:
     """Why the instruction cannot run the op, whatever its loops."""
     if len(instruction.ports) != len(workload.schedule):
-        return f"it takes {len(instruction.ports)} operands and the op has {len(workload.schedule)}"
+        takes = f"{len(instruction.ports)} operand" + "s" * (len(instruction.ports) != 1)
+        return f"it takes {takes} and the op has {len(workload.schedule)}"
     if instruction.computes == MULTIPLY_ADD and workload.computes not in (None, MULTIPLY_ADD):
         return f"it computes {MULTIPLY_ADD} and the op computes {workload.computes}"
     for port, name in zip(instruction.ports, workload.element_types or ()):

@@ -18,6 +18,7 @@ from tilewright.schedule.ranking.search import DEFAULT_EFFORT
 from tilewright.schedule.workload import DEFAULT_SIZE
 from tilewright.transforms.scheduling.body import describe
 from tilewright.transforms.scheduling.contractions import contractions
+from tilewright.transforms.scheduling.order import ordered_loops
 
 TEMPLATE = "schedule.template"  # the attribute of an op that is one instruction already
 
@@ -137,6 +138,9 @@ def _obstacle(view: Structured) -> str | None:
                 return f"{name} is a memref without strides"
             if any(c < 0 for row in rows for c in row.coefficients):
                 return f"{name} is a memref that is walked backwards"
+    if loops := ordered_loops(view):
+        names = " and ".join(f"d{loop}" for loop in loops)
+        return f"loops {names} update the same output elements, and their order may matter"
     return None
 
 
