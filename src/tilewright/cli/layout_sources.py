@@ -109,6 +109,8 @@ class Source:
         except json.JSONDecodeError as error:
             place = Place(self._file, error.lineno, error.colno)
             raise ParseError(error.msg, place).quoting(self._file, self._text) from None
+        except (ValueError, RecursionError):
+            raise ParseError(f"{self._file} has too long a number, or nests too deeply") from None
         entries = data if isinstance(data, list) else [data]
         if not entries:
             raise ArgumentError(f"{self._file} holds no layout")
@@ -128,6 +130,8 @@ def read_together(arguments: Sequence[str], shape: Shape) -> list[Given]:
     if shape is not None:
         return found
     limits = [given.shapes for given in found if given.shapes]
+    if len({given.layout.num_out_dims for given in found}) > 1:
+        return found  # no shape suits them, and the analysis will name the ones they have
     if not limits:
         shape = [max(sizes) for sizes in zip(*(given.layout.shape for given in found))]
     elif common := [s for s in limits[0] if all(s in shapes for shapes in limits)]:
