@@ -5,12 +5,8 @@ from dataclasses import replace
 import pytest
 
 import tilewright
-from tilewright.compiler.native import NativeTarget
-from tilewright.compiler.program import Function
-from tilewright.compiler.source import Source
-from tilewright.cpu.chips import runnable_chip
+from tilewright.cpu import chips
 from tilewright.cpu.templates import AVX2, AVX512, NEON, PORTABLE
-from tilewright.dialects.func import functions
 
 TEMPLATES = {isa.name: isa for isa in (AVX512, AVX2, NEON, PORTABLE)}
 CHIPS = ["host", "haswell", "x86-64", "AVX-512", "NEON"]
@@ -26,9 +22,8 @@ def compiled(source, name="f", chip="host", threads=None):
                 pytest.skip(error.message)
             raise
         return program[name]
-    source = Source.of(source)
-    module = source.parse()
-    target = NativeTarget(
-        source, module, replace(runnable_chip(None), isa=TEMPLATES[chip]), threads
-    )
-    return Function(source, functions(module)[name], target)
+    variant = replace(chips.runnable_chip(None), isa=TEMPLATES[chip])
+    real = chips.runnable_chip
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chips, "runnable_chip", lambda given: variant if given else real(None))
+        return tilewright.compile(source, chip=chip, threads=threads)[name]

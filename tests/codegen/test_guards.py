@@ -130,3 +130,18 @@ def test_what_is_unsupported_is_refused_with_its_place(type, reason):
     with pytest.raises(tilewright.Error, match=reason) as raised:
         program["f"]
     assert raised.value.place.line == 1
+
+
+def test_the_region_of_a_pad_runs_only_on_the_padding():
+    function = tilewright.compile(f"""func.func @f(%t: {T}) -> {T} {{
+      %c2 = arith.constant 2 : index
+      %r = tensor.pad %t low[2] high[0] {{
+        ^bb0(%i: index):
+          %mirror = arith.subi %c2, %i : index
+          %x = tensor.extract %t[%mirror] : {T}
+          tensor.yield %x : f32
+      }} : {T} to {T}
+      return %r : {T}
+    }}""")["f"]
+    values = np.arange(4, dtype=np.float32)
+    np.testing.assert_array_equal(function(values), np.pad(values, (2, 0), "reflect"))

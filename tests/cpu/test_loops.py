@@ -193,6 +193,16 @@ def test_argmax_keeps_the_first_of_equal_maxima():
     np.testing.assert_array_equal(found, x.argmax(1))
 
 
+def test_a_static_size_of_zero_beside_a_dynamic_one():
+    type = "tensor<?x0xf32>"
+    function = tilewright.compile(f"""func.func @f(%x: {type}) -> {type} {{
+      %r = math.exp %x : {type}
+      %t = arith.addf %r, %x : {type}
+      return %t : {type}
+    }}""")["f"]
+    assert function(np.zeros((3, 0), np.float32)).shape == (3, 0)
+
+
 def test_a_maximum_over_a_format_without_infinities():
     row, one = "tensor<?xf8E4M3FN>", "tensor<f8E4M3FN>"
     function = tilewright.compile(f"""func.func @f(%x: {row}, %y: {one}) -> {one} {{

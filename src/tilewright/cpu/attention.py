@@ -21,7 +21,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.codegen import bodies
 from tilewright.codegen.visibility import Interval, hides_all
-from tilewright.cpu import microkernel, packing
+from tilewright.cpu import few_queries, microkernel, packing
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.launch import Scratch, tasks, threads_for
 from tilewright.cpu.microkernel import Rows
@@ -134,6 +134,9 @@ class AttentionKernel:
                 "scores": scratch.reserve(self.block_keys * tile.columns),
                 "decay": scratch.reserve(tile.columns),
             }
+            few = few_queries.limit(tile, matrices["key"], matrices["value"])
+            self.has_few = few > 0 and queries <= few
+            self.at["query rows"] = scratch.reserve(few * self.head.size)
             for role, width in (("key", self.head), ("value", self.values)):
                 if not microkernel.reads_in_place(matrices[role]):
                     self.at[role] = scratch.reserve(self.block_keys * width.size)
@@ -159,7 +162,7 @@ class AttentionKernel:
             )
 
     def _task(self, first: Index, count: Index) -> None:
-        e, tile = self.e, self.tile
+        e = self.e
         for panel in self._panels(first, count):
             self._start(panel)
         with e.loop(0, self.keys.size, self.block_keys) as key:
@@ -170,17 +173,41 @@ class AttentionKernel:
                 for panel in self._panels(first, count):
                     for _ in e.when(negated(self._hidden(panel.first, panel.count, key, keys))):
                         self._mask(panel, key, keys)
-                        for vectors in e.at_most(
-                            ceil_div(panel.count, tile.lanes), [tile.vectors, 1]
-                        ):
-                            with e.region("tilewright.outline"):
-                                self._scores(panel, vectors, k, key, keys)
-                            with e.region("tilewright.outline"):
-                                self._weights(panel, vectors, keys)
-                            with e.region("tilewright.outline"):
-                                self._accumulate(panel, vectors, v, keys)
+                        for has_few in e.branches(self.has_few):
+                            (self._few_step if has_few else self._step)(panel, k, v, key, keys)
         for panel in self._panels(first, count):
             self._finish(panel)
+
+    def _step(self, panel: _Panel, k: Rows, v: Rows, key: Index, keys: Index) -> None:
+        """One panel meets one block of keys."""
+        e, tile = self.e, self.tile
+        for vectors in e.at_most(ceil_div(panel.count, tile.lanes), [tile.vectors, 1]):
+            with e.region("tilewright.outline"):
+                self._scores(panel, vectors, k, key, keys)
+            with e.region("tilewright.outline"):
+                self._weights(panel, vectors, keys)
+            with e.region("tilewright.outline"):
+                self._accumulate(panel, vectors, v, keys)
+
+    def _few_step(self, panel: _Panel, k: Rows, v: Rows, key: Index, keys: Index) -> None:
+        e, tile, buffer, plane = self.e, self.tile, self.buffer, self._score_plane
+        with e.region("tilewright.outline"), e.loop(0, keys) as i:
+            raw = few_queries.scores(e, tile, k, i, self._query_rows, panel.count, self.head.size)
+            e.store(self._adjusted(raw, panel, 0, key, i), buffer, plane.at(i))
+        with e.region("tilewright.outline"):
+            self._weights(panel, 1, keys)
+        with e.region("tilewright.outline"):
+            decay = e.load(buffer, self.at["decay"], tile.lanes)
+            with e.loop(0, self.values.size) as row:
+                at = panel.output.at(row)
+                e.store(e.load(buffer, at, tile.lanes) * decay, buffer, at)
+            with e.loop(0, panel.count) as query:
+                weights, output = plane.moved(0, query), panel.output.moved(0, query)
+                few_queries.accumulate(e, tile, v, weights, keys, output, self.values.size)
+
+    @property
+    def _query_rows(self) -> Plane:
+        return Plane(self.buffer, self.at["query rows"], self.head.size)
 
     def _rows(self, role: str, block: Block) -> Rows:
         matrix = self.matrix[role]
@@ -210,9 +237,10 @@ class AttentionKernel:
             packing.clear(e, zeros, self.buffer, self.at["scores"], self.block_keys * width)
         scale = e.val(self.op.operands["scale"]).to(tile.element) * _LOG2_E
         query = replace(self.matrix["query"], convert=lambda x: x.to(tile.element) * scale)
-        packing.pack(
-            e, query, Block(0, self.head.size, panel.first, panel.count), panel.query, tile.lanes
-        )
+        for has_few in e.branches(self.has_few):
+            target = self._query_rows.transposed if has_few else panel.query
+            block = Block(0, self.head.size, panel.first, panel.count)
+            packing.pack(e, query, block, target, tile.lanes)
         for role, plane, block in self._state(panel) if self.op.is_online else ():
             packing.pack(e, self.matrix[role], block, plane, tile.lanes)
 
@@ -265,25 +293,27 @@ class AttentionKernel:
         return Plane(self.buffer, self.at["scores"], self.tile.columns)
 
     def _scores(self, panel: _Panel, vectors: int, k: Rows, key: Index, keys: Index) -> None:
-        e, tile, body, plane = self.e, self.tile, self.op.op.body, self._score_plane
-        is_identity = body.first is body.last and list(body.terminator.operands) == body.arguments
+        e, tile, plane = self.e, self.tile, self._score_plane
         with e.loop(0, keys, tile.rows) as first:
             for rows in microkernel.strip(e, tile, first, keys - first):
                 starts = [k.start(i) for i in rows]
                 sums = microkernel.multiply(
                     e, tile, k, starts, panel.query, self.head.size, vectors
                 )
-                finished = []
-                for i, row in zip(rows, sums):
-                    for v, score in enumerate(row):
-                        at = plane.at(i, v * tile.lanes)
-                        if not is_identity:
-                            score = self._region(score, panel, v, key + i)
-                        if "mask" in self.matrix:
-                            score += e.load(self.buffer, at, tile.lanes)
-                        finished.append((score, at))
+                finished = [
+                    (self._adjusted(score, panel, v, key, i), plane.at(i, v * tile.lanes))
+                    for i, row in zip(rows, sums)
+                    for v, score in enumerate(row)
+                ]
                 for score, at in finished:  # after all loads: an edge tile's last rows may be one
                     e.store(score, self.buffer, at)
+
+    def _adjusted(self, score: Val, panel: _Panel, vector: int, key: Index, row: Index) -> Val:
+        """A vector of scores after the region and the mask. `key` is the first of its block."""
+        score, lanes = self._region(score, panel, vector, key + row), self.tile.lanes
+        if "mask" in self.matrix:
+            score += self.e.load(self.buffer, self._score_plane.at(row, vector * lanes), lanes)
+        return score
 
     def _region(self, score: Val, panel: _Panel, vector: int, key: Index) -> Val:
         e, body, indices = self.e, self.op.op.body, []

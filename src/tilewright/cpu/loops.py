@@ -244,9 +244,7 @@ class LoopKernel:
             if total is not None and update is not None:
                 combine = functools.partial(e.apply, update.op.name)
                 rest: Val = functools.reduce(combine, partials)
-                while (half := (rest.lanes or 1) // 2) > 0:
-                    rest = combine(*(e.shuffle(rest, rest, range(n, n + half)) for n in (0, half)))
-                total.set(combine(total, e.lane(rest, 0)))
+                total.set(combine(total, e.fold_lanes(update.op.name, rest)))
 
     def _step(self, point: Counters, held: Sequence[Var | None], mask: Val | None) -> None:
         """The body, once."""

@@ -54,6 +54,8 @@ class Nest:
             source = arrays[walked[0].operand]
             assert source is not None
             size = source.sizes[walked[0].position] if static is None else static
+            if known(size, 0):  # kernels divide by sizes, in branches that an empty op never takes
+                size = e.const(0)
             loops.append(Loop(number, size, tuple(each[number] for each in strides)))
         return Nest(view, arrays, offsets, loops)
 

@@ -21,7 +21,7 @@ from tilewright.ir.definition import REGISTRY
 from tilewright.ir.slots import CONSTRAINTS
 from tilewright.ir.types import F32, INDEX, FloatType, MemRefType, ShapedType, TensorType, bit_width
 from tilewright.text.format import mixed, unmixed
-from tilewright.transforms.emitter import Emitter, Index, Val, equal, product, times
+from tilewright.transforms.emitter import Emitter, Index, Val, equal, every, negated, product, times
 
 _REWRITES = Rewrites()
 Decomposition = Callable[[Emitter, Operation], Sequence[Value] | None]
@@ -139,13 +139,24 @@ def _from_elements(e: Emitter, op: Operation) -> Sequence[Value]:
     return [tensor]
 
 
-def _tabulate(e: Emitter, body: Block, output: Value) -> Value:
-    """`output` with each element what `body` yields for its position."""
+def _tabulate(
+    e: Emitter, body: Block, output: Value, skipped: Sequence[tuple[Index, Index]] | None = None
+) -> Value:
+    """`output` with each element what `body` yields for its position.
 
-    def element(_: Val) -> Val:
+    The body does not run inside `skipped`, a start and a size on each axis, where it might fault.
+    """
+
+    def element(unused: Val) -> Val:
         axes = range(output.shaped.rank)
         position = [e.value("linalg.index", [], INDEX, dim=IntegerAttr(axis)) for axis in axes]
-        return e.val(e.inline(body, position)[0])
+        if skipped is None or not any(argument.users for argument in body.arguments):
+            return e.val(e.inline(body, position)[0])
+        inside = ((e.val(i) - at).compare("ult", n) for i, (at, n) in zip(position, skipped))
+        result = e.var(e.const(0, output.shaped.element))
+        for _ in e.when(negated(every(*inside)), carry=[result]):
+            result.set(e.val(e.inline(body, position)[0]))
+        return result
 
     return compute(e, [], output, element)
 
@@ -168,7 +179,8 @@ def _pad(e: Emitter, op: Operation) -> Sequence[Value]:
 
     low, high = ([amount(x) for x in mixed(op, side)] for side in ("low", "high"))
     sizes = [size + a + b for size, a, b in zip(e.sizes(source), low, high)]
-    padded = _tabulate(e, op.body, blank(e, _open_type(result, sizes), sizes))
+    whole = blank(e, _open_type(result, sizes), sizes)
+    padded = _tabulate(e, op.body, whole, list(zip(low, e.sizes(source))))
     return [cast(e, _insert(e, source, padded, low), result)]
 
 

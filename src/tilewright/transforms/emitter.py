@@ -338,6 +338,13 @@ class Emitter(Builder):
         attribute = DialectAttr("vector.kind", kind)
         return self.make("vector.reduction", [vector], vector.element, kind=attribute)
 
+    def fold_lanes(self, name: str, vector: Val) -> Val:
+        """Combine the lanes with an elementwise op, half by half. Their number is a power of 2."""
+        while (half := (vector.lanes or 1) // 2) > 0:
+            halves = (self.shuffle(vector, vector, range(n, n + half)) for n in (0, half))
+            vector = self.apply(name, *halves)
+        return self.lane(vector, 0)
+
     # Memory. `buffer` is a memref of rank 1.
 
     def load(
