@@ -6,7 +6,8 @@ BIN := .venv/bin
 demo: .venv/base.installed
 	$(BIN)/python examples/demo.py
 
-test: .venv/dev.installed
+# PyTorch and JAX are large, so the few tests of their arrays skip unless this is CI.
+test: .venv/dev.installed $(if $(CI),.venv/dlpack-tests.installed)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 lint: .venv/dev.installed

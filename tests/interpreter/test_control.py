@@ -15,7 +15,8 @@ from tilewright.ir.definition import REGISTRY
 
 def test_every_op_has_a_meaning():
     respelt = {name for name in REGISTRY if "matmul_transpose" in name}  # the parser renames these
-    assert set(REGISTRY) - respelt == set(MEANINGS)
+    never_run = {"shard.grid", "tilewright.communicate"}  # a declaration, and compiled MPI code's
+    assert set(REGISTRY) - respelt - never_run == set(MEANINGS)
 
 
 LOOPS = """
