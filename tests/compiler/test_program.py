@@ -251,3 +251,27 @@ def test_a_memref_type_with_another_layout_is_refused(target):
     text = "func.func @f(%m: memref<2x2xf64, strided<[1, 2]>>) { return }"
     with pytest.raises(tilewright.Error, match="layout"):
         tilewright.compile(text, target)["f"](np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_stores_through_two_names_for_one_strided_array_are_all_kept(target):
+    text = """func.func @f(%a: memref<2xf32>, %b: memref<2xf32>) {
+      linalg.negf ins(%a : memref<2xf32>) outs(%a : memref<2xf32>)
+      linalg.add ins(%b, %b : memref<2xf32>, memref<2xf32>) outs(%b : memref<2xf32>)
+      return
+    }"""
+    function, array = tilewright.compile(text, target)["f"], np.ones(6, np.float32)
+    function(array[:4:2], array[:4:2])
+    assert array.tolist() == [-2, 1, -2, 1, 1, 1]
+    with pytest.raises(tilewright.Error, match="overlaps"):
+        function(array[:4:2], array[2::2])
+
+
+def test_a_wrong_out_is_refused_before_another_is_written():
+    text = """func.func @f(%t: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>) {
+      return %t, %t : tensor<2xf32>, tensor<2xf32>
+    }"""
+    out = np.zeros(2, np.float32), np.zeros(3, np.float32)
+    with pytest.raises(tilewright.Error, match="its `out` has"):
+        tilewright.compile(text)["f"](np.ones(2, np.float32), out=out)
+    assert not out[0].any()

@@ -181,6 +181,16 @@ def test_masked_rows_give_zeros_and_masked_leading_blocks_no_nan():
     assert relative_error(result[2], softmax_attention(scores_of(q, k, 0.25), v)[2]) < 1e-5
 
 
+def test_a_mask_of_the_lowest_finite_number_hides_no_whole_row():
+    attend = compiled(program("msdn", "md sd sn ms mn", mask="f32")[0])
+    rng = np.random.default_rng(6)
+    q, k, v = random_array(rng, (9, 4)), random_array(rng, (30, 4)), random_array(rng, (30, 5))
+    mask = np.full((9, 30), np.finfo(np.float32).min)
+    mask[1:, :7] = 0
+    result = attend(q, k, v, mask, np.empty((9, 5), np.float32))
+    assert relative_error(result, softmax_attention(scores_of(q, k, 0.25) + mask, v)) < 1e-5
+
+
 def test_32768_tokens_need_little_memory():
     script = f"""
 import resource, numpy as np, tilewright

@@ -210,3 +210,25 @@ def test_a_maximum_over_a_format_without_infinities():
       return %r : {one}
     }}""")["f"]
     assert function(np.full(70, -1, dtype("f8E4M3FN")), -2.0) == -1
+
+
+@pytest.mark.parametrize(
+    ("body", "total"),
+    [
+        ("%r = math.fma %x, %x, %sum : f16", 4096),
+        ("%once = arith.addf %sum, %x : f16 %r = arith.addf %x, %once : f16", 8192),
+        (
+            "%known = arith.cmpf ord, %x, %sum : f16 %more = arith.addf %sum, %x : f16 "
+            "%r = arith.select %known, %more, %sum : f16",
+            4096,
+        ),
+    ],
+)
+def test_any_narrow_sum_accumulates_in_f32(body, total):
+    function = tilewright.compile(f"""
+    func.func @f(%a: tensor<?xf16>, %o: tensor<f16>) -> tensor<f16> {{
+      %s = linalg.reduce ins(%a : tensor<?xf16>) outs(%o : tensor<f16>) dimensions = [0]
+        (%x: f16, %sum: f16) {{ {body} linalg.yield %r : f16 }}
+      return %s : tensor<f16>
+    }}""")["f"]
+    assert function(np.ones(4096, np.float16), 0.0) == total

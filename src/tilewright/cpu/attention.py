@@ -19,6 +19,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tilewright.codegen import bodies
 from tilewright.codegen.visibility import Interval, hides_all
 from tilewright.cpu import few_queries, microkernel, packing
@@ -29,7 +31,7 @@ from tilewright.cpu.nest import UNIT, Nest, Walk
 from tilewright.cpu.packing import Block, Matrix, Plane
 from tilewright.dialects.linalg_ext import Attention
 from tilewright.errors import UnsupportedError
-from tilewright.ir.dtypes import byte_size
+from tilewright.ir.dtypes import byte_size, dtype_of
 from tilewright.ir.types import F32, I32, VectorType
 from tilewright.transforms.emitter import (
     Condition,
@@ -281,8 +283,10 @@ class AttentionKernel:
         e, element = self.e, self.tile.element
 
         def bias(x: Val) -> Val:
-            if x.is_float:
-                return x.to(element) * _LOG2_E
+            if x.is_float:  # padding is often the lowest finite number, which must stay finite
+                x, lowest = x.to(element), float(np.finfo(dtype_of(element)).min)
+                scaled = x * _LOG2_E
+                return e.select(scaled.eq(-math.inf) & x.ne(-math.inf), lowest, scaled)
             return e.select(x.ne(0), e.const(0.0, element), -math.inf)
 
         block, scores = Block(key, keys, panel.first, panel.count), self._score_plane

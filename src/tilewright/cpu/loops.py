@@ -62,7 +62,8 @@ class LoopKernel:
         self.view = view = nest.view
         self.first_output = len(view.inputs)
         self.is_linear = all(map.linear() is not None for map in view.maps)
-        self.in_order = bodies.has_effects(view.body)
+        reads_output = not set(view.outputs).isdisjoint(view.op.captures())
+        self.in_order = bodies.has_effects(view.body) or reads_output
         self.registers = [
             kept_in_register(view, i) and not self.in_order for i in range(len(view.outputs))
         ]

@@ -14,6 +14,7 @@ from tilewright.errors import ArgumentError, Place, UnsupportedError
 from tilewright.ir import types as t
 from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir.spelling import size_text
 from tilewright.runtime import dlpack
 from tilewright.text.dense import integer_range
 
@@ -59,6 +60,9 @@ class Parameter:
             raise self.error("must be given a writable array as its `out`")
         if array.dtype != self.dtype:
             raise self.error(f"has elements of {self.dtype}, but its `out` has {array.dtype}")
+        if not t.shapes_agree(self.shape, array.shape):
+            shape = ", ".join(map(size_text, self.shape))
+            raise self.error(f"has shape [{shape}], but its `out` has {list(array.shape)}")
         return array
 
     def require_layout(self, array: Array) -> None:
@@ -124,13 +128,28 @@ class Parameter:
         return array
 
 
+_Copy = tuple[Parameter, Array, Array, bytes]
+"""A memref argument, the caller's array, the copy that the program gets, and its first contents."""
+
+
+def _shared_copy(parameter: Parameter, original: Array, copy: Array, copies: list[_Copy]) -> Array:
+    """One view that is passed twice gets one copy. Views that partly overlap cannot be copied."""
+    for _, other, other_copy, _ in copies:
+        if other.__array_interface__ == original.__array_interface__:
+            return other_copy.view(copy.dtype)
+        if np.shares_memory(other, original):
+            raise parameter.error("overlaps another memref argument, so both must be contiguous")
+    copies.append((parameter, original, copy, copy.tobytes()))
+    return copy
+
+
 @contextmanager
 def lent_memrefs(
     parameters: Sequence[Parameter], values: Sequence[object], arrays: list[Array]
 ) -> Iterator[None]:
     """Around a call with memref arguments: tensors don't see its stores, and the caller does."""
     memrefs = [array for parameter, array in zip(parameters, arrays) if parameter.is_memref]
-    copies = []
+    copies: list[_Copy] = []
     for i, (parameter, value) in enumerate(zip(parameters, values)):
         if not parameter.is_memref:
             if any(np.may_share_memory(arrays[i], memref) for memref in memrefs):
@@ -140,7 +159,7 @@ def lent_memrefs(
         if value is not arrays[i] and hasattr(value, "__dlpack__"):
             original = parameter._as_array(value)
             if not np.may_share_memory(original, arrays[i]):
-                copies.append((parameter, original, arrays[i], arrays[i].tobytes()))
+                arrays[i] = _shared_copy(parameter, original, arrays[i], copies)
     yield
     for parameter, original, copy, before in copies:
         if copy.tobytes() != before:
