@@ -211,7 +211,7 @@ def test_memrefs_are_changed_in_place(program):
     program["double"](source, target[::-2])
     assert target.tolist() == [0, 4, 4, 2, 9, 0]
     with pytest.raises(tilewright.Error, match="argument 1 of @double is read-only"):
-        program["double"](source, source)
+        program["double"](source.copy(), source)
     assert source.tolist() == [0, 1, 2]
 
 
