@@ -100,6 +100,17 @@ def test_a_sharding_that_does_not_fit_its_tensor(split, message):
     assert message in result.stderr
 
 
+@pytest.mark.parametrize("grid", ["0", "2x0", "?x0"])
+@pytest.mark.parametrize(
+    "command", ["shard", "shard --ranks 2", "run --ranks 2 --target interpreter --input 8xf32=1"]
+)
+def test_a_grid_without_ranks(grid, command):
+    text = resharding(grid, "tensor<8xf32>", [[0]], [[]])
+    result = commands.tilewright(*command.split(), "-", input=text)
+    assert result.exit_code == 1
+    assert result.stderr.startswith("<stdin>:1:1: error: 'shard.grid' op has no ranks")
+
+
 def test_one_device_loads_neither_the_partitioner_nor_mpi():
     script = (
         f"import sys, tilewright; tilewright.compile({str(MLP)!r})['mlp'];"

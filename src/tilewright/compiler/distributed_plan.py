@@ -35,8 +35,10 @@ class Share:
 def fitted(module: Operation, name: str, ranks: int | None) -> Operation:
     """A copy of a function and of what it uses, on grids of just `ranks` ranks if that is given."""
     module = extract_function(module, name)
-    for grid in module.children() if ranks else ():
-        if grid.name == "shard.grid" and ranks:
+    for grid in (op for op in module.children() if op.name == "shard.grid"):
+        if 0 in shard.grid_shape(grid):
+            raise grid.error("has no ranks: each size must be at least 1, or ?")
+        if ranks:
             grid.attributes["shape"] = DenseArray(_fitted_shape(grid, ranks))
     return module
 
@@ -45,7 +47,7 @@ def _fitted_shape(grid: Operation, ranks: int) -> tuple[int, ...]:
     """Dynamic axes share what is left of the ranks as evenly as they can, the larger first."""
     shape, name = shard.grid_shape(grid), grid.attributes["sym_name"]
     known, open_axes = math.prod(n for n in shape if n is not None), shape.count(None)
-    if not known or (ranks % known if open_axes else ranks != known):
+    if ranks % known if open_axes else ranks != known:
         needs = f"a multiple of {known}" if open_axes else known
         raise ArgumentError(
             f"grid @{name} of shape {shard.shape_text(shape)} needs {needs} ranks, but the job has "
