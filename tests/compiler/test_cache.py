@@ -80,3 +80,11 @@ def test_processes_may_fill_the_cache_at_once(compilations, tmp_path):
     assert [child.wait() for child in children] == [0, 0, 0]
     assert works() and not compilations
     assert len(list(tmp_path.iterdir())) == 2  # the function and the runtime, and no drafts
+
+
+def test_a_hit_loads_neither_the_passes_nor_ml_dtypes(compilations):
+    assert works()
+    slow = "{'ml_dtypes', 'tilewright.compiler.pipeline'}"
+    script = f"import sys, tilewright; tilewright.compile({TEXT!r})['f']"
+    script += f"; print({slow} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -25,6 +25,7 @@ import platformdirs
 from tilewright import __version__, files
 from tilewright.codegen.llvm import interface as i
 from tilewright.errors import Error, Note, Place
+from tilewright.ir.dtypes import dtype_named
 from tilewright.runtime.checks import Check
 
 _RECORDS = {
@@ -97,7 +98,7 @@ def load(key: str) -> Entry | None:
 
     def decode(item: dict[str, Any]) -> Any:
         if "dtype" in item and "record" not in item:
-            dtype = np.dtype(item["dtype"])
+            dtype = dtype_named(item["dtype"])
             return np.frombuffer(take(math.prod(item["shape"]) * dtype.itemsize), dtype).reshape(
                 item["shape"]
             )

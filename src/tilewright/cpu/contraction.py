@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from tilewright.codegen import bodies
 from tilewright.cpu import microkernel, packing
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.launch import Scratch, Task, tasks, threads_for
+from tilewright.cpu.launch import CACHE_LINE, Scratch, Task, tasks, threads_for
 from tilewright.cpu.microkernel import Rows
 from tilewright.cpu.nest import Nest, Walk
 from tilewright.cpu.packing import Block, Matrix, Plane
@@ -42,10 +42,10 @@ from tilewright.transforms.emitter import (
 
 _PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 _STRIP_BYTES = 12 * 1024  # of L1, for the rows of a; b streams through the rest
-_L1_WAY_BYTES = 4096  # addresses this far apart share a set
 _WORK_PER_THREAD = 1 << 17  # multiply-adds
-_TASKS_PER_THREAD = 8  # so that a slow thread holds up the end by little
+_TASKS_PER_THREAD = 4  # so that a slow thread holds up the end by little
 _ROWS_PER_PACKING = 256  # enough to make the packing of b a few percent of the work
+_ROWS_AHEAD = 6  # of b, while packing: the hardware does not prefetch across pages
 _STREAMED_DEPTH = 8  # rows of b that are read side by side, where it is read in place
 
 
@@ -188,7 +188,7 @@ class _Kernel:
 
         scratch = Scratch(tile.element)
         self.panels = scratch.reserve(self.block_depth * self.block_columns)
-        self.strip = scratch.reserve((self.block_depth + tile.columns) * tile.rows)
+        self.strip = scratch.reserve(self.block_depth * tile.rows)
         with tasks(e, others * chunks, threads, scratch) as task:
             block, chunk = task.number % blocks, task.number // blocks % chunks
             row, column = chunk * chunk_rows, block * self.block_columns
@@ -211,7 +211,7 @@ class _Kernel:
                     targets = [out.row_offset(row + i) + part.column for i in rows]
                     with e.region("tilewright.outline"):
                         line = _Line(left, starts, panels, depth, targets, equal(start, 0))
-                        self._line(line, part.columns)
+                        self._line(line, part.columns, self._next_strip(a, row, start))
 
     def _panels(self, task: Task, b: Matrix, block: Block) -> _Panels:
         """Where the tiles find this block of b: packed, or where it lies."""
@@ -229,26 +229,27 @@ class _Kernel:
         return _Panels(plane, e.select(self.streams, 1, block.rows))
 
     def _strip(self, task: Task, a: Matrix, block: Block) -> Rows:
-        """In place, unless the rows lie so far apart that they compete for the same sets of L1."""
-        e, tile = self.e, self.tile
-        packs: Condition = True
         if microkernel.reads_in_place(a) and known(a.column_stride, 1):
-            crowded = equal(a.row_stride * byte_size(tile.element) % _L1_WAY_BYTES, 0)
-            packs = every(crowded, negated(self.streams), self.n >= 4 * tile.columns)
-        plane = Plane(task.buffer, task.start + self.strip, self.block_depth + tile.columns)
-        for _ in e.when(packs):
-            packing.pack(e, a, block, plane, tile.lanes)
-        if packs is True:
-            return Rows(task.buffer, plane.at, 1)
-        lying = microkernel.rows_in_place(a, block)
-        buffer = e.select(packs, task.buffer, lying.buffer)
-        return Rows(buffer, lambda i: e.select(packs, plane.at(i), lying.start(i)), 1)
+            return microkernel.rows_in_place(a, block)
+        plane = Plane(task.buffer, task.start + self.strip, self.block_depth)
+        packing.pack(self.e, a, block, plane, self.tile.lanes)
+        return Rows(task.buffer, plane.at, 1)
 
-    def _line(self, line: _Line, columns: Index) -> None:
+    def _next_strip(self, a: Matrix, row: Index, start: Index) -> list[Index]:
+        """Where the rows after these lie in a, if each is one stretch of memory."""
+        if len(a.columns.loops) > 1 or not known(a.column_stride, 1):
+            return []
+        return [a.row_offset(row + self.tile.rows + i) + start for i in range(self.tile.rows)]
+
+    def _line(self, line: _Line, columns: Index, upcoming: Sequence[Index]) -> None:
         """The tiles of one strip: whole ones, then single vectors under a mask."""
         e, tile = self.e, self.tile
         whole = columns // tile.columns * tile.columns
         with e.loop(0, whole, tile.columns) as column:
+            share = self.max_depth * tile.columns // self.max_columns  # of each row, for each tile
+            for start in upcoming:
+                for step in range(0, share, CACHE_LINE // byte_size(self.a.buffer.element)):
+                    e.prefetch(self.a.buffer, start + column // tile.columns * share + step)
             for target in line.targets:
                 e.prefetch(self.out.buffer, target + column + (tile.columns - 1))
             self._tile(line, line.panels.at(column, 0), column, tile.vectors, None)
@@ -326,6 +327,8 @@ def _pack_panels(
             for plane, piece in b.planes(e, replace(block, columns=done)):
                 with e.loop(0, piece.rows) as k, e.loop(0, done, width) as column:
                     for lane in range(0, width, tile.lanes):
+                        if lane * byte_size(plane.buffer.element) % CACHE_LINE == 0:
+                            e.prefetch(plane.buffer, plane.at(k + _ROWS_AHEAD, column + lane))
                         value = e.load(plane.buffer, plane.at(k, column + lane), tile.lanes)
                         at = start + column * block.rows + (piece.row + k) * width + lane
                         e.store(b.convert(value) if b.convert else value, buffer, at)

@@ -10,7 +10,7 @@ from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import INDEX, MemRefType, Type
 from tilewright.transforms.emitter import Emitter, Index, Val, round_up
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 def threads_for(e: Emitter, work: Index, work_per_thread: int) -> Index:
@@ -33,7 +33,7 @@ class Scratch:
     def reserve(self, count: Index) -> Index:
         """Room for `count` elements, and where it starts."""
         start = self.size
-        self.size += round_up(count, _CACHE_LINE // byte_size(self.element))
+        self.size += round_up(count, CACHE_LINE // byte_size(self.element))
         return start
 
 

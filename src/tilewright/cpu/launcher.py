@@ -23,7 +23,7 @@ from tilewright.codegen.llvm.interface import (
 from tilewright.cpu import machine
 from tilewright.cpu.runtime import Runtime
 from tilewright.errors import CheckError, Note, RunError
-from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir.dtypes import Array, dtype_named, dtype_of
 from tilewright.ir.types import Type, element_of
 from tilewright.runtime.executable import KernelTime
 
@@ -187,7 +187,7 @@ def _borrowed(
     for described in arrays:
         address, *numbers = table[position : position + described.slots]
         position += described.slots
-        dtype = np.dtype(described.dtype)
+        dtype = dtype_named(described.dtype)
         layout = {
             "version": 3,
             "data": (address, read_only),

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +13,14 @@ from tilewright.errors import UnsupportedError
 from tilewright.ir.types import F32, F64, ComplexType, FloatType, IndexType, IntegerType, Type
 
 Array = NDArray[Any]
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Imports ml_dtypes only for its own types, since that takes longer than most compilations."""
+    dtype: np.dtype[Any] = np.dtype(
+        getattr(np, name, None) or getattr(import_module("ml_dtypes"), name)
+    )
+    return dtype
 
 
 @cache
@@ -27,12 +35,12 @@ def dtype_of(element: Type) -> np.dtype[Any]:
         case IntegerType(1):
             return np.dtype(np.bool_)
         case IntegerType(2 | 4 as width, sign):
-            return np.dtype(f"{'u' if sign == 'u' else ''}int{width}")  # ml_dtypes adds these
+            return dtype_named(f"{'u' if sign == 'u' else ''}int{width}")
         case IntegerType(width, sign) if 0 < width <= 64:
             size = next(size for size in (1, 2, 4, 8) if width <= 8 * size)
             return np.dtype(f"{'u' if sign == 'u' else 'i'}{size}")
         case FloatType(numpy_name=name):
-            return np.dtype(getattr(ml_dtypes, name, name))
+            return dtype_named(name)
         case ComplexType(part) if part in (F32, F64):
             return np.dtype(np.complex64 if part == F32 else np.complex128)
     raise UnsupportedError(f"elements of type {element} are not supported")

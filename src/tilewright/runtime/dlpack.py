@@ -9,10 +9,9 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from tilewright.ir.dtypes import Array
+from tilewright.ir.dtypes import Array, dtype_named
 
 # The numbers and the layouts are those of dlpack.h, version 1.1.
 _HOST_DEVICES = {1, 3, 11, 13}  # CPU, pinned CUDA, pinned ROCm, and managed CUDA memory
@@ -20,8 +19,8 @@ _DEVICE_NAMES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14
 _UNSIGNED = 1
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _FOREIGN = {  # by type code and width
-    (4, 16): ml_dtypes.bfloat16,
-    **{(code, 8): getattr(ml_dtypes, f"float8_{name}") for code, name in enumerate(_FLOAT8, 7)},
+    (4, 16): "bfloat16",
+    **{(code, 8): f"float8_{name}" for code, name in enumerate(_FLOAT8, 7)},
 }
 
 
@@ -71,7 +70,7 @@ class _Relabelling:
 
     def __init__(self, value: Any):
         self.value = value
-        self.true_type: Any = None
+        self.true_type: str | None = None
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.value.__dlpack__(**options)
@@ -93,4 +92,4 @@ def to_numpy(value: Any) -> Array:
         raise BufferError(f"it is on a {name} device; copy it to the CPU first")
     export: Any = _Relabelling(value)
     array = np.from_dlpack(export)
-    return array if export.true_type is None else array.view(export.true_type)
+    return array if export.true_type is None else array.view(dtype_named(export.true_type))

@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.dialects.arith import ROUNDING_MODES, predicate
@@ -194,6 +193,8 @@ def _resize_float(op: Operation, x: Array) -> Array:
 def _neighbours(exact: Array, nearest: Array, type: Type) -> tuple[Array, Array]:
     """The numbers of `type` that enclose `exact`."""
     assert isinstance(type, FloatType)
+    import ml_dtypes  # slow to load, and only these rounding modes need it
+
     finfo: Any = ml_dtypes.finfo
     limit = np.inf if type.specials is Specials.IEEE else float(finfo(nearest.dtype).max)
     down, up = (
