@@ -241,15 +241,20 @@ class _Kernel:
             return []
         return [a.row_offset(row + self.tile.rows + i) + start for i in range(self.tile.rows)]
 
+    def _prefetch_share(self, starts: Sequence[Index], number: Index) -> None:
+        """Each tile of a strip asks for its share of the next, which is then there in time."""
+        share = self.max_depth * self.tile.columns // self.max_columns
+        for start in starts:
+            for step in range(0, share, CACHE_LINE // byte_size(self.a.buffer.element)):
+                self.e.prefetch(self.a.buffer, start + number * share + step)
+
     def _line(self, line: _Line, columns: Index, upcoming: Sequence[Index]) -> None:
         """The tiles of one strip: whole ones, then single vectors under a mask."""
         e, tile = self.e, self.tile
         whole = columns // tile.columns * tile.columns
         with e.loop(0, whole, tile.columns) as column:
-            share = self.max_depth * tile.columns // self.max_columns  # of each row, for each tile
-            for start in upcoming:
-                for step in range(0, share, CACHE_LINE // byte_size(self.a.buffer.element)):
-                    e.prefetch(self.a.buffer, start + column // tile.columns * share + step)
+            for _ in e.when(negated(self.streams)):
+                self._prefetch_share(upcoming, column // tile.columns)
             for target in line.targets:
                 e.prefetch(self.out.buffer, target + column + (tile.columns - 1))
             self._tile(line, line.panels.at(column, 0), column, tile.vectors, None)
