@@ -211,6 +211,11 @@ def test_a_job_across_two_network_namespaces(tmp_path):
             run("-n", name, "address", "add", f"{address}/24", "dev", "wire")
             for device in ("lo", "wire"):
                 run("-n", name, "link", "set", device, "up")
+        for name in names:  # the kernel can take a second to mark a link as running
+            show, deadline = [ip, "-n", name, "link", "show", "wire"], time.monotonic() + 20
+            while b"state UP" not in subprocess.check_output(show):
+                assert time.monotonic() < deadline, "the link never came up"
+                time.sleep(0.05)
         (shell := tmp_path / "enter").write_text(  # stands in for ssh
             f'#!/bin/sh\nwhile [ "${{1#-}}" != "$1" ]; do shift; done\n'
             f'[ "$1" = {addresses[0]} ] && name={names[0]} || name={names[1]}\n'
