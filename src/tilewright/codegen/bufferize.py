@@ -51,9 +51,9 @@ def _unshare_initial_values(module: Operation) -> None:
     Filling twice is cheaper than filling and copying, and a kernel can then absorb its fill.
     """
     for op in list(module.walk()):
-        view = structured(op)
-        for position in range(len(view.inputs), len(op.operands)) if view else ():
-            assert view is not None
+        if (view := structured(op)) is None:
+            continue
+        for position in range(len(view.inputs), len(op.operands)):
             new = _recycled(view, position) or _remade(Builder.before(op), op.operands[position])
             if new is not None:
                 op.set_operands([*op.operands[:position], new, *op.operands[position + 1 :]])
@@ -70,7 +70,9 @@ def _recycled(view: Structured, position: int) -> Value | None:
     output = view.operands[position]
     if not output.made_by("tensor.empty") or len(view.outputs) > 1 or is_attention(view.op):
         return None
-    for value, map in zip(view.inputs, view.maps) if bodies.overwrites(view, 0) else ():
+    if not bodies.overwrites(view, 0):
+        return None
+    for value, map in zip(view.inputs, view.maps):
         if value.type == output.type and map == view.maps[position] and value.made_by(*VIEWS):
             return value
     return None

@@ -130,8 +130,7 @@ def _place(view: Structured, tile: RegisterTile, operands: Sequence[int]) -> Pla
     found = tile.place([(*bounds, 1)[d] for d in order], accesses)
     if found is None or order[found.lane] != view.maps[-1].positions[-1]:
         return None
-    outer = tuple(order[loop] for loop in found.outer)
-    return Placement(order[found.row], order[found.lane], order[found.depth], outer)
+    return Placement(order[found.row], order[found.lane], order[found.depth])
 
 
 class _Kernel:

@@ -55,12 +55,11 @@ PORTABLE = InstructionSet("portable", 16, 4, 2)
 
 @dataclass(frozen=True)
 class Placement:
-    """Which of an op's loops the scheduler put on the tile, and the order of all outside it."""
+    """Which of an op's loops the scheduler put on the tile."""
 
     row: int
     lane: int
     depth: int
-    outer: tuple[int, ...]  # outermost first; the row and lane loops recur here, tile by tile
 
 
 @dataclass(frozen=True)
@@ -87,8 +86,7 @@ class RegisterTile:
         schedule = Schedule(SchedulePattern(bounds, access) for access in accesses)
         checks = (is_pure_output_stationary, partial(is_contiguous, operand=-1, loop=_LANE_LOOP))
         for found in scheduler_backtrack(self.template, schedule, 1, checks, remainders=True):
-            *outer, row, lane, depth = (loop.origin or 0 for loop in found.loops)
-            return Placement(row, lane, depth, tuple(outer))
+            return Placement(*(loop.origin or 0 for loop in found.loops[-3:]))
         return None
 
     def __str__(self) -> str:

@@ -10,7 +10,6 @@ from tilewright.dialects import linalg
 from tilewright.dialects import linalg_bodies as bodies
 from tilewright.dialects.linalg import Loops
 from tilewright.dialects.linalg_bodies import Body
-from tilewright.dialects.linalg_bodies import convert as convert
 from tilewright.dialects.structured import PARALLEL, REDUCTION
 from tilewright.errors import ParseError
 from tilewright.ir import Builder, Operation, Value
