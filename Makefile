@@ -6,8 +6,8 @@ BIN := .venv/bin
 demo: .venv/base.installed
 	$(BIN)/python examples/demo.py
 
-# PyTorch and JAX are large, so the few tests of their arrays skip unless this is CI.
-test: .venv/dev.installed $(if $(CI),.venv/dlpack-tests.installed)
+# PyTorch and JAX are large, so the tests that need them skip unless this is CI.
+test: .venv/dev.installed $(if $(CI),.venv/large-tests.installed)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 lint: .venv/dev.installed
@@ -28,5 +28,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[mpi,$*]'
+	$(BIN)/python -m pip install -q -e '.[mpi,cuda,$*]'
 	@touch $@

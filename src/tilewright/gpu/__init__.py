@@ -1,0 +1,1 @@
+"""The GPU targets: device code, its binaries, the driver and the PTX emulator."""
