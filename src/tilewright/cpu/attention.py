@@ -22,12 +22,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilewright.codegen import bodies
+from tilewright.codegen.nest import UNIT, Nest, Walk
 from tilewright.codegen.visibility import Interval, hides_all
 from tilewright.cpu import few_queries, microkernel, packing
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.launch import Scratch, tasks, threads_for
 from tilewright.cpu.microkernel import Rows
-from tilewright.cpu.nest import UNIT, Nest, Walk
 from tilewright.cpu.packing import Block, Matrix, Plane
 from tilewright.dialects.linalg_ext import Attention
 from tilewright.errors import UnsupportedError

@@ -16,11 +16,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.codegen import bodies
+from tilewright.codegen.nest import Nest, Walk
 from tilewright.cpu import microkernel, packing
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.launch import CACHE_LINE, Scratch, Task, tasks, threads_for
 from tilewright.cpu.microkernel import Rows
-from tilewright.cpu.nest import Nest, Walk
 from tilewright.cpu.packing import Block, Matrix, Plane
 from tilewright.cpu.templates import Placement, RegisterTile
 from tilewright.dialects.structured import Structured, is_array

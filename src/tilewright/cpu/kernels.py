@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from tilewright.codegen import bodies
 from tilewright.codegen.buffers import top_level
+from tilewright.codegen.nest import Nest
 from tilewright.cpu import contraction
 from tilewright.cpu.attention import AttentionKernel
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.loops import LoopKernel, kept_in_register
-from tilewright.cpu.nest import Nest
 from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.structured import Structured, structured
 from tilewright.ir import Operation, Trait

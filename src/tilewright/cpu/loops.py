@@ -13,9 +13,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tilewright.codegen import bodies
+from tilewright.codegen.nest import UNIT, Loop, Nest, Walk
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.launch import threads_for
-from tilewright.cpu.nest import UNIT, Loop, Nest, Walk
 from tilewright.dialects.structured import Reach, Structured, is_array
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import INDEX

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tilewright.cpu.nest import Nest, Walk
+from tilewright.codegen.nest import Nest, Walk
 from tilewright.ir.types import Type
 from tilewright.transforms.emitter import Elementwise, Emitter, Index, Val, every, known, times
 
