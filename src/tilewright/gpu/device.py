@@ -1,0 +1,163 @@
+"""What the host needs of a GPU. The CUDA driver and the PTX emulator both provide it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+
+from tilewright.errors import RunError
+from tilewright.ir.dtypes import Array
+
+# A kernel's parameter is its bytes, or a NumPy scalar of its width. An address is an np.uint64.
+Parameter = bytes | np.generic
+DEFAULT_STREAM = 0
+
+
+class DeviceError(RunError):
+    """There is no device, or it refused a request, or a kernel faulted on it."""
+
+
+class Kernel(Protocol):
+    """An entry point of a loaded object."""
+
+    @property
+    def name(self) -> str: ...
+
+
+class Module(Protocol):
+    """A loaded object. It stays loaded while it or one of its kernels is referred to."""
+
+    def kernel(self, name: str) -> Kernel: ...
+
+
+class Device(Protocol):
+    """One GPU. Addresses and streams are integers, and every failure is a DeviceError.
+
+    Work on one stream happens in order. Only `read` and `synchronize` wait for it.
+    """
+
+    @property
+    def chip(self) -> str:
+        """Such as "sm_90". It also runs code for "sm_90a"."""
+
+    @property
+    def multiprocessors(self) -> int: ...
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that one block can have, static and dynamic together."""
+
+    @property
+    def dlpack_device(self) -> tuple[int, int]:
+        """DLPack's type and number for this device's memory."""
+
+    def allocate(self, size: int) -> int:
+        """The address of `size` bytes, aligned to 256. Their content is undefined."""
+
+    def free(self, address: int) -> None:
+        """Release an allocation once all work that was already queued has finished."""
+
+    def write(self, address: int, source: Array, stream: int = DEFAULT_STREAM) -> None:
+        """Copy a contiguous array to the device. `source` may change as soon as this returns."""
+
+    def read(self, target: Array, address: int, stream: int = DEFAULT_STREAM) -> None:
+        """Fill a contiguous array from the device."""
+
+    def copy(self, target: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None: ...
+
+    def fill(self, address: int, pattern: bytes, count: int, stream: int = DEFAULT_STREAM) -> None:
+        """Write `count` copies of a pattern of 1, 2, 4 or 8 bytes."""
+
+    def load(self, image: bytes | str) -> Module:
+        """Load PTX, a cubin or a fatbin."""
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared: int,
+        parameters: Sequence[Parameter],
+        stream: int = DEFAULT_STREAM,
+    ) -> None:
+        """Queue a kernel with `shared` bytes of dynamic shared memory. Sizes are x, y, z."""
+
+    def create_stream(self) -> int: ...
+
+    def destroy_stream(self, stream: int) -> None: ...
+
+    def order(self, later: int, earlier: int) -> None:
+        """Make what is queued on `later` from now on wait for what is on `earlier` now."""
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Wait for one stream, or for all."""
+
+
+class Allocation:
+    """Device memory that is freed when nothing refers to it."""
+
+    def __init__(self, device: Device, size: int):
+        self.address = device.allocate(size)
+        weakref.finalize(self, device.free, self.address).atexit = False
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """An array in a device's memory. Other libraries take it by DLPack, with no copy."""
+
+    device: Device = field(repr=False)
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...]  # in elements
+    owner: object = field(repr=False)  # keeps the memory alive
+    stream: int = DEFAULT_STREAM  # where the work that writes it is queued
+    writable: bool = True
+
+    @classmethod
+    def empty(
+        cls, device: Device, shape: Sequence[int], dtype: Any, stream: int = DEFAULT_STREAM
+    ) -> DeviceArray:
+        dtype = np.dtype(dtype)
+        memory = Allocation(device, prod(shape) * dtype.itemsize)
+        return cls(device, memory.address, tuple(shape), dtype, row_major(shape), memory, stream)
+
+    @classmethod
+    def from_numpy(cls, device: Device, array: Array, stream: int = DEFAULT_STREAM) -> DeviceArray:
+        """A contiguous copy on the device."""
+        array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+        result = cls.empty(device, array.shape, array.dtype, stream)
+        device.write(result.address, array, stream)
+        return result
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def contiguous(self) -> bool:
+        steps = zip(self.shape, self.strides, row_major(self.shape))
+        return 0 in self.shape or all(size == 1 or has == wants for size, has, wants in steps)
+
+    def numpy(self) -> Array:
+        """A contiguous copy on the host, once the work on this array's stream has finished."""
+        if self.contiguous:
+            result = np.empty(self.shape, self.dtype)
+            self.device.read(result, self.address, self.stream)
+            return result
+        width = self.dtype.itemsize
+        reach = [(size - 1) * stride * width for size, stride in zip(self.shape, self.strides)]
+        low = sum(r for r in reach if r < 0)
+        span = np.empty(sum(map(abs, reach)) + width, np.uint8)
+        self.device.read(span, self.address + low, self.stream)
+        strides = [stride * width for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, span.data, -low, strides).copy()
