@@ -43,6 +43,11 @@ def hides_all(e: Emitter, region: Block, loops: Sequence[Interval]) -> Condition
     return _Analysis(e, region, loops).is_hidden(region.terminator.operands[0])
 
 
+def shows_all(e: Emitter, region: Block, loops: Sequence[Interval]) -> Condition:
+    """Holds only if the region yields its score as it is wherever the loops are in these ranges."""
+    return _Analysis(e, region, loops).is_score(region.terminator.operands[0])
+
+
 class _Analysis:
     """One pass over the region, in order. What it does not understand, it knows nothing about."""
 
@@ -67,6 +72,13 @@ class _Analysis:
         if isinstance(constant, FloatAttr):
             return constant.value == -math.inf
         return self.hidden.get(value, False)
+
+    def is_score(self, value: Value) -> Condition:
+        op = value.made_by("arith.select")
+        if op is None or op.block is not self.region:
+            return value is self.region.arguments[0]
+        truth, (a, b) = self.truth(op.operands[0]), map(self.is_score, op.operands[1:])
+        return either(every(truth.always, a), every(truth.never, b))
 
     def truth(self, value: Value) -> _Truth:
         if (constant := constant_integer(value)) is not None:
