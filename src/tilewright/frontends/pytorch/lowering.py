@@ -1,0 +1,127 @@
+"""From a graph of ATen ops to linalg on tensors, through torch-mlir."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torch_mlir import _mlir_libs, ir
+from torch_mlir.dialects import func
+from torch_mlir.dialects import torch as torch_dialect
+from torch_mlir.extras.fx_importer import FxImporter, GraphNodeImporter
+from torch_mlir.passmanager import PassManager
+
+from tilewright.errors import Error, UnsupportedError
+from tilewright.frontends.pytorch import graphs
+from tilewright.frontends.pytorch.graphs import Graph, Node
+
+_PIPELINE = (
+    "builtin.module(torchdynamo-export-to-torch-backend-pipeline,"
+    "torch-backend-to-linalg-on-tensors-backend-pipeline)"
+)
+_CONTRACT = "torch-verify-linalg-on-tensors-backend-contract"  # it forbids calls to our routines
+_NODE = "node"  # the file in an op's location, whose line is the number of the op's node
+
+
+def to_linalg(graph: Graph) -> str:
+    """The text of a module whose function @main is `graph`."""
+    nodes = list(graph.nodes)
+    imported, routines = _import(graph, nodes)
+    text = _lower(imported, nodes)
+    for definition, name in routines.items():
+        declaration = re.search(rf"func\.func private @{name}\(.*", text)
+        if declaration:
+            text = text.replace(declaration[0], f"func.func private @{name}{definition}")
+    return re.sub(rf'"{_NODE}":(\d+):0', lambda found: _python_line(nodes[int(found[1])]), text)
+
+
+def _python_line(node: Node) -> str:
+    if (place := graphs.place(node)) is None:
+        return "unknown"
+    quoted = "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}"
+        for byte in os.fsencode(place.file)
+    )
+    return f'"{quoted}":{place.line}:{place.column}'
+
+
+def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[str, str]]:
+    """The graph in the torch dialect, and the names of the routines that it calls."""
+    context, routines = ir.Context(), dict[str, str]()
+    torch_dialect.register_dialect(context)
+    numbers, current = {node: number for number, node in enumerate(nodes)}, nodes[0]
+
+    def location(node: Node) -> Any:
+        nonlocal current
+        current = node
+        return ir.Location.file(_NODE, numbers.get(node, 0), 0, context=context)
+
+    class NodeImporter(GraphNodeImporter):  # type: ignore[misc]
+        def _import_hop_routine(self, where: Any, node: Node, _: object) -> None:
+            operands = [self._import_argument(where, argument) for argument in node.args]
+            result, definition = self._cc.node_val_to_type(node), node.kwargs["definition"]
+            # Two torch types, such as si8 and ui8, may become the same builtin type.
+            signature = ir.FunctionType.get([x.type for x in operands], [result], context=context)
+            name = f"{node.kwargs['name']}_{len(routines)}"
+            if (key := f"{definition} // {signature}") not in routines:
+                routines[key] = name
+                body = ir.InsertionPoint.at_block_begin(importer.module.body)
+                with where:
+                    func.FuncOp(name, signature, visibility="private", ip=body)
+            call = func.CallOp([result], routines[key], operands, loc=where)
+            self.bind_node_value(node, call.result)
+
+    importer = FxImporter(context=context, graph_node_importer_cls=NodeImporter)
+    importer._cc = _Locating(importer._cc, location)
+    for node in nodes:
+        node.meta.pop("tensor_meta", None)  # it would win over the fake tensor, and may be stale
+    try:
+        function = importer.import_stateless_graph(graph)
+    except Error:
+        raise
+    except Exception as error:  # the importer has no error of its own
+        reason = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise graphs.unsupported(current, f"torch-mlir cannot import it ({reason})") from None
+    # Dynamo guards that no symbolic size is 1, so none needs a test for broadcasting.
+    function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(context)
+    text = importer.module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+    return text, routines
+
+
+class _Locating:
+    """The importer's cache of types, with locations of our choice."""
+
+    def __init__(self, types: Any, location: Any):
+        self._types, self.get_node_location = types, location
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._types, name)
+
+
+@cache
+def _passes() -> str:
+    with ir.Context() as context:
+        torch_dialect.register_dialect(context)
+        return str(PassManager.parse(_PIPELINE)).replace(f",{_CONTRACT}", "")
+
+
+def _lower(text: str, nodes: list[Node]) -> str:
+    """The passes have a process of their own, since some end it on ops that they don't expect."""
+    tool = Path(_mlir_libs.__file__).with_name("torch-mlir-opt")
+    command = [str(tool), f"--pass-pipeline={_passes()}", "--mlir-print-debuginfo"]
+    command += ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
+    try:
+        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+    except OSError as error:
+        raise UnsupportedError(f"cannot run {tool}: {error.strerror}") from None
+    if done.returncode == 0 and "!torch." not in re.sub(r"// .*", "", done.stdout):
+        return done.stdout
+    if found := re.search(rf"{_NODE}:(\d+):0: error: (.*)", done.stderr):
+        raise graphs.unsupported(nodes[int(found[1])], f"torch-mlir says: {found[2][:200]}")
+    reason = done.stderr.strip().partition("\n")[0][:300] or "it left ops of its own"
+    ops = sorted({str(node.target) for node in nodes if node.op == "call_function"})
+    raise UnsupportedError(f"torch-mlir failed on a graph with {', '.join(ops)}: {reason}")

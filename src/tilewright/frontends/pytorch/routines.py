@@ -1,0 +1,126 @@
+"""Ops that we write in MLIR ourselves. To torch-mlir, each is a call to an unknown function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch_mlir.extras.fx_importer import TORCH_DTYPE_TO_MLIR_TYPE_ASM
+
+from tilewright.frontends.pytorch.graphs import Editor, Node, Size, Tensor, is_static, same, value
+
+
+class _Routine(torch._ops.HigherOrderOperator):  # type: ignore[misc]
+    """Only a node's target: the importer hands such nodes to `_import_hop_routine`."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        raise TypeError("a routine runs only as a part of a compiled program")
+
+
+ROUTINE = _Routine("routine")
+
+
+def element(dtype: Any) -> str:
+    return str(TORCH_DTYPE_TO_MLIR_TYPE_ASM[dtype]).lstrip("su")
+
+
+def tensor_type(shape: Iterable[Size], dtype: Any) -> str:
+    sizes = [str(int(size)) if is_static(size) else "?" for size in shape]
+    return f"tensor<{'x'.join([*sizes, element(dtype)])}>"
+
+
+def type_of(tensor: Tensor) -> str:
+    return tensor_type(tensor.shape, tensor.dtype)
+
+
+def affine_map(loops: Iterable[str], results: Iterable[str]) -> str:
+    return f"affine_map<({', '.join(loops)}) -> ({', '.join(results)})>"
+
+
+def call(
+    edit: Editor, name: str, operands: dict[str, Node], result: Tensor, body: Sequence[str]
+) -> Node:
+    """`body` computes %result from the named operands. It has a size %size{axis} for each of
+    the result's that is not static, and %empty, a tensor of the result's type.
+    """
+    varying = {axis: size for axis, size in enumerate(result.shape) if not is_static(size)}
+    parameters = [f"%{label}: {type_of(value(node))}" for label, node in operands.items()]
+    parameters += [f"%given{axis}: i64" for axis in varying]
+    sizes = [f"%size{axis}" for axis in varying]
+    lines = [
+        f"({', '.join(parameters)}) -> {type_of(result)} {{",
+        *(f"%size{axis} = arith.index_cast %given{axis} : i64 to index" for axis in varying),
+        f"%empty = tensor.empty({', '.join(sizes)}) : {type_of(result)}",
+        *body,
+        f"return %result : {type_of(result)}\n  }}",
+    ]
+    arguments = *operands.values(), *varying.values()
+    return edit.node(ROUTINE, result, *arguments, name=name, definition="\n    ".join(lines))
+
+
+def generic(
+    inputs: dict[str, tuple[Tensor, Sequence[str]]], result: Tensor, body: Sequence[str]
+) -> list[str]:
+    """%result, by loops d0, d1... over it. Each input has its indices, and `body` has its element
+    as %{name}_item. The body yields %item.
+    """
+    loops = [f"d{axis}" for axis in range(result.dim())]
+    maps = [affine_map(loops, indices) for _, indices in (*inputs.values(), (result, loops))]
+    kinds = ", ".join(['"parallel"'] * len(loops))
+    names = ", ".join(f"%{name}" for name in inputs)
+    types = ", ".join(type_of(tensor) for tensor, _ in inputs.values())
+    items = [f"%{name}_item: {element(tensor.dtype)}" for name, (tensor, _) in inputs.items()]
+    return [
+        f"%result = linalg.generic {{indexing_maps = [{', '.join(maps)}], "
+        f"iterator_types = [{kinds}]}}",
+        f"    {f'ins({names} : {types})' if inputs else ''} outs(%empty : {type_of(result)}) {{",
+        f"^bb0({', '.join([*items, f'%old: {element(result.dtype)}'])}):",
+        *(f"  {line}" for line in body),
+        f"  linalg.yield %item : {element(result.dtype)}",
+        f"}} -> {type_of(result)}",
+    ]
+
+
+def strided(edit: Editor, memory: Node, tensor: Tensor) -> Node:
+    """A tensor with static sizes and strides, from the stretch of memory that it spans."""
+    offset = " + ".join(f"d{axis} * {int(stride)}" for axis, stride in enumerate(tensor.stride()))
+    lines = generic({"memory": (value(memory), [offset])}, tensor, [])
+    body = [line.replace("%item", "%memory_item") for line in lines]
+    return call(edit, "strided", {"memory": memory}, tensor, body)
+
+
+def reshape(edit: Editor, source: Node, result: Tensor) -> Node:
+    """Axes are merged and then split, in the smallest groups whose sizes provably agree."""
+    before, name = value(source), "%source"
+    old, new = _groups(before.shape, result.shape)
+    merged = tensor_type([_product(before.shape, group) for group in old], result.dtype)
+    body = []
+    if len(old) < before.dim():
+        body += [f"%merged = tensor.collapse_shape {name} {old} : {type_of(before)} into {merged}"]
+        name = "%merged"
+    sizes = [str(int(n)) if is_static(n) else f"%size{i}" for i, n in enumerate(result.shape)]
+    split = f"tensor.expand_shape {name} {new} output_shape [{', '.join(sizes)}] : {merged} into"
+    kept = f"tensor.cast {name} : {merged} to"
+    body += [f"%result = {split if len(new) < result.dim() else kept} {type_of(result)}"]
+    return call(edit, "reshape", {"source": source}, result, body)
+
+
+def _product(shape: Sequence[Size], axes: Iterable[int]) -> Size:
+    product = 1
+    for axis in axes:
+        product *= shape[axis]
+    return product
+
+
+def _groups(old: Sequence[Size], new: Sequence[Size]) -> tuple[list[list[int]], list[list[int]]]:
+    cuts = [(0, 0)]
+    for i in range(1, len(old)):
+        for j in range(cuts[-1][1] + 1, len(new)):
+            if same(_product(old, range(i)), _product(new, range(j))):
+                cuts.append((i, j))
+                break
+    cuts.append((len(old), len(new)))
+    steps = list(pairwise(cuts))
+    return [list(range(a[0], b[0])) for a, b in steps], [list(range(a[1], b[1])) for a, b in steps]

@@ -1,0 +1,27 @@
+"""The entry point of `torch.compile(model, backend="tilewright")`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from tilewright.errors import UnsupportedError
+
+
+def backend(
+    module: Any,
+    inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compile one of Dynamo's graphs. A `mode` names settings of Inductor, and has no effect."""
+    if find_spec("torch_mlir") is None:
+        raise UnsupportedError(
+            "the tilewright backend needs torch-mlir: pip install 'tilewright[torch]'"
+        )
+    from tilewright.frontends.pytorch.capture import compile_captured
+    from tilewright.frontends.pytorch.settings import Settings
+
+    return compile_captured(module, inputs, Settings.of(options or {}))
