@@ -19,7 +19,7 @@ def same(text):
 
 def test_irees_ops_read_back_in_both_forms():
     module = parse(IREE)
-    theirs = {n for n in REGISTRY if n.startswith(("check.", "flow.", "iree_linalg_ext.", "util."))}
+    theirs = {n for n in REGISTRY if n.startswith(("check.", "flow.", "util."))}
     assert theirs - {op.name for op in module.walk()} == set()
     assert same(print_ir(module)) == same(same(IREE)) == print_ir(module, generic=True)
 

@@ -16,6 +16,7 @@ from tilewright.codegen import bodies
 from tilewright.dialects import func, memref, views
 from tilewright.dialects.common import static_sizes
 from tilewright.dialects.linalg_ext import is_attention
+from tilewright.dialects.linalg_ext_rows import SORTS, TOPKS
 from tilewright.dialects.structured import VIEWS, Structured, structured
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value, symbols
@@ -378,6 +379,15 @@ def _extract_slice(s: _Scope, op: Operation) -> None:
 def _insert_slice(s: _Scope, op: Operation) -> None:
     whole = s.writable(op["dest"], op.result, [op["source"]], keep=True)
     s.e.op("memref.copy", [s[op["source"]], _subview(s, op, whole, op["source"])])
+
+
+@_on(*SORTS, *TOPKS)
+def _ordering(s: _Scope, op: Operation) -> None:
+    operands = [s[value] for value in op.operands]
+    for position, result in enumerate(op.results, len(operands) - len(op.results)):
+        others = [*op.operands[:position], *op.operands[position + 1 :], *op.captures()]
+        operands[position] = s.writable(op.operands[position], result, others, keep=True)
+    s.copy_of(op, operands, types=[])
 
 
 @_on("tilewright.communicate")

@@ -16,6 +16,7 @@ from tilewright.codegen.narrow_floats import expand_narrow_floats
 from tilewright.codegen.support import check_support
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.kernels import emit_kernels
+from tilewright.cpu.sorting import emit_sorts
 from tilewright.ir import Operation, symbols, verify
 from tilewright.sharding.drop import for_one_device
 from tilewright.transforms.canonicalize import canonicalize
@@ -44,6 +45,7 @@ def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
         ("free-memrefs", free_memrefs),
         ("bufferize", bufferize),
         # To loops over vectors.
+        ("emit-sorts", emit_sorts),
         ("emit-kernels", partial(emit_kernels, chip=chip)),
         ("pass-destinations", pass_destinations),
         ("expand-narrow-floats", partial(expand_narrow_floats, converts_f16=chip.converts_f16)),

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import common
+from tilewright.dialects import common, tm_tensor  # noqa: F401
+from tilewright.dialects.linalg_ext_common import INS_OUTS, PROPERTIES, RESULTS, operand_list
 from tilewright.dialects.structured import PARALLEL, REDUCTION, VIEWS, Structured, verify_view
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.types import F32, F64, I1, I8, FloatType, Type, element_of
 from tilewright.text import fields
-from tilewright.text.format import Syntax, define
-from tilewright.text.parser import OpState, Parser
-from tilewright.text.printer import Printer
+from tilewright.text.format import define
 
 ATTENTION, ONLINE_ATTENTION = "iree_linalg_ext.attention", "iree_linalg_ext.online_attention"
 INDEX_OP = "iree_linalg_ext.index"
 
+_INS = "query:shaped key:shaped value:shaped scale:float mask?:shaped"
 _INPUTS = ("query", "key", "value", "scale", "mask")
 _OUTPUTS = {ATTENTION: ("output",), ONLINE_ATTENTION: ("output", "max", "sum")}
 
@@ -127,53 +127,22 @@ def _verify_attention(op: Operation) -> None:
     common.require_yield(op.body, types)
 
 
-def _parse_properties(p: Parser, state: OpState) -> None:
-    """`<indexing_maps = ...>` or `<{...}>`, as IREE has written it since 3.14."""
-    if p.token == "<" and p.text[p.end :][:80].lstrip().startswith("{"):
-        p.advance()
-        state.attributes.update(p.dictionary())
-        p.expect(">")
-    elif p.token == "<":
-        state.attributes.update(p.dictionary("<>"))
-
-
-def _operand_list(label: str, slots: tuple[str, ...], optional: int) -> Syntax:
-    """One `ins(...)` or `outs(...)` that fills several slots."""
-
-    def parse(p: Parser, state: OpState) -> None:
-        start = p.start
-        p.expect(label, "(")
-        uses = p.uses()
-        p.expect(":")
-        types = p.types()
-        p.expect(")")
-        if len(uses) != len(types) or not 0 <= len(slots) - len(uses) <= optional:
-            raise p.error(f"expected the operands {', '.join(slots)}, each with a type", start)
-        for slot, use, type in zip(slots, uses, types):
-            state.uses[slot], state.types[slot] = [use], [type]
-
-    def print(p: Printer, op: Operation) -> str:
-        return f" {label}({p.typed_values([value for slot in slots for value in op.group(slot)])})"
-
-    return Syntax(parse, print)
-
-
 for _name, _outputs in _OUTPUTS.items():
     VIEWS[_name] = lambda op: attention(op).view
+    _outs = " ".join(f"{role}:shaped" for role in _outputs)
     define(
         _name,
-        "custom(properties) attr-dict custom(ins) custom(outs) $region (`->` type($results)^)?",
-        operands="query:shaped key:shaped value:shaped scale:float mask?:shaped "
-        + " ".join(f"{role}:shaped" for role in _outputs),
+        f"custom(properties) attr-dict {INS_OUTS} $region {RESULTS}",
+        operands=f"{_INS} {_outs}",
         results="results*:tensor",
         attributes={"indexing_maps": fields.MAPS, "decomposition_config": fields.ANY.maybe()},
         regions="region",
         traits=Trait.PURE_ON_TENSORS,
         terminator="iree_linalg_ext.yield",
         custom={
-            "properties": Syntax(_parse_properties, lambda p, op: ""),
-            "ins": _operand_list("ins", _INPUTS, optional=1),
-            "outs": _operand_list("outs", _outputs, optional=0),
+            "properties": PROPERTIES,
+            "ins": operand_list("ins", _INS),
+            "outs": operand_list("outs", _outs),
         },
         verify=_verify_attention,
     )

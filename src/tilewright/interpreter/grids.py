@@ -31,20 +31,28 @@ def at_points(
     frame: Frame, block: Block, arguments: Sequence[Array], counters: Sequence[Any] = ()
 ) -> Array:
     """The one value that a region yields, at each point that its arguments and counters span."""
+    return all_at_points(frame, block, arguments, counters)[0]
+
+
+def all_at_points(
+    frame: Frame, block: Block, arguments: Sequence[Array], counters: Sequence[Any] = ()
+) -> list[Array]:
     holder = block.op
     assert holder is not None
     shape = np.broadcast_shapes(*map(np.shape, (*arguments, *counters)))
-    result = np.empty(shape, dtype_of(block.terminator.operands[0].type))
-    if not result.size:
-        return result
+    results = [np.empty(shape, dtype_of(value.type)) for value in block.terminator.operands]
+    if 0 in shape:
+        return results
     if runs_on_grids(holder):
         frame.counters[holder] = counters
-        result[...] = frame.evaluate(block, arguments)[0]
-        return result
+        for result, given in zip(results, frame.evaluate(block, arguments)):
+            result[...] = given
+        return results
     for point in np.ndindex(shape):
         frame.counters[holder] = _at(point, shape, counters)
-        result[point] = frame.evaluate(block, _at(point, shape, arguments))[0]
-    return result
+        for result, given in zip(results, frame.evaluate(block, _at(point, shape, arguments))):
+            result[point] = given
+    return results
 
 
 def _at(point: tuple[int, ...], shape: tuple[int, ...], arrays: Sequence[Any]) -> list[Array]:

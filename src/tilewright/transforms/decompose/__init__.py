@@ -13,7 +13,10 @@ from tilewright.transforms.decompose import (  # noqa: F401
     checks,
     flow,
     linalg,
+    linalg_ext_indexed,
+    linalg_ext_rows,
     tensor,
+    tm_tensor,
 )
 from tilewright.transforms.decompose.affine import affine_value
 from tilewright.transforms.decompose.arrays import blank, cast, compute, fill
