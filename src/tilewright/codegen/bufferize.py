@@ -346,9 +346,20 @@ def _cast(s: _Scope, op: Operation) -> None:
 
 @_on("tensor.expand_shape", "tensor.collapse_shape")
 def _reshape(s: _Scope, op: Operation) -> None:
-    source, storage, is_whole = s.row_major(op["src"])
+    """A slice is copied first only if axes of it are merged."""
+    source, home, type = s[op["src"]], s.homes[op["src"]], buffer_type(op.result.type)
+    shape, is_expansion = source.shaped.shape, op.name == "tensor.expand_shape"
+    groups = () if is_expansion else views.reassociation(op)
+    if source.type == buffer_type(op["src"].type) or any(
+        sum(shape[axis] != 1 for axis in group) > 1 for group in groups
+    ):
+        source, storage, is_whole = s.row_major(op["src"])
+    else:
+        storage, is_whole = home.storage, home.is_whole
+        layout = memref.reshaped_layout(op, memref.layout_of(op, source.shaped))
+        type = MemRefType(type.shape, type.element, layout)
     operands = [source, *(s[value] for value in op.operands[1:])]
-    new = s.copy_of(op, operands, name=op.name.replace("tensor.", "memref."))
+    new = s.copy_of(op, operands, name=op.name.replace("tensor.", "memref."), types=[type])
     s.place(op.result, new.result, storage, is_whole)
 
 

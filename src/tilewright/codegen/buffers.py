@@ -66,6 +66,8 @@ def pass_destinations(module: Operation) -> None:
     function = entry_function(module)
     returned, records, kept = function.body.terminator, [], []
     _box_results(returned)
+    for value in set(returned.operands):
+        _allocate_with_units(value)
     allocs = [_allocation_of(value, function) for value in returned.operands]
     shapes = [
         _shape_from_arguments(value, alloc, function) if alloc else None
@@ -99,6 +101,20 @@ def _box_results(returned: Operation) -> None:
             value = box
         boxed.append(value)
     returned.set_operands(boxed)
+
+
+def _allocate_with_units(result: Value) -> None:
+    """Where a result only adds axes of size 1 to a buffer, make the buffer a view of the result."""
+    expand = result.made_by("memref.expand_shape")
+    alloc = expand and expand["src"].made_by("memref.alloc")
+    if not expand or not alloc or result.shaped.count is not None:
+        return
+    if [size for size in result.shaped.shape if size != 1] == list(alloc.result.shaped.shape):
+        b, groups = Builder.before(alloc), expand.attributes["reassociation"]
+        whole = b.value("memref.alloc", [alloc.operands, []], result.type)
+        expand.replace_with([whole])
+        part = b.value("memref.collapse_shape", [whole], alloc.result.type, reassociation=groups)
+        alloc.replace_with([part])
 
 
 def _allocation_of(value: Value, function: Operation) -> Operation | None:

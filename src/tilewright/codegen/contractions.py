@@ -48,3 +48,11 @@ def factors(view: Structured) -> tuple[Factor, Factor] | None:
             return None
         found.append(Factor(arrays[0], value))
     return found[0], found[1]
+
+
+def reuses_factors(view: Structured) -> bool:
+    """Whether the op is a product in which an element of a factor serves several sums."""
+    found, kept = factors(view), view.maps[-1].dims
+    if found is None or len(kept) == view.num_loops:
+        return False
+    return any(kept - view.maps[factor.operand].dims for factor in found)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from tilewright.codegen import llvm
+from tilewright.codegen import fusion, llvm
 from tilewright.codegen.accumulators import widen_accumulators
 from tilewright.codegen.bufferize import bufferize
 from tilewright.codegen.buffers import free_memrefs, pass_destinations
@@ -40,6 +40,12 @@ def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
         ("widen-accumulators", widen_accumulators),
         ("insert-guards", insert_guards),
         ("canonicalize", canonicalize),
+        ("cse", cse),
+        # Fewer and larger ops.
+        ("move-reshapes", fusion.move_reshapes),
+        ("recognise-attention", fusion.recognise_attention),
+        ("fold-weights", fusion.fold_weights),
+        ("fuse-producers", fusion.fuse_producers),
         ("cse", cse),
         # To buffers.
         ("free-memrefs", free_memrefs),

@@ -202,13 +202,20 @@ def _collapsed_strides(op: Operation, strides: Shape) -> Shape:
     return tuple(collapsed)
 
 
+def reshaped_layout(op: Operation, before: StridedLayout) -> StridedLayout:
+    """The layout after an `expand_shape` or a `collapse_shape` of either dialect."""
+    expanding = op.name.endswith("expand_shape")
+    strides = (_expanded_strides if expanding else _collapsed_strides)(op, before.strides)
+    return StridedLayout(strides, before.offset)
+
+
 def _verify_reshaped_layout(op: Operation) -> None:
     source, result = op["src"].type, op.result.type
     assert isinstance(source, MemRefType) and isinstance(result, MemRefType)
     _require_one_memory_space(op)
     expanding, before = op.name == "memref.expand_shape", layout_of(op, source)
-    strides = (_expanded_strides if expanding else _collapsed_strides)(op, before.strides)
-    layout = None if source.layout is None else StridedLayout(strides, before.offset)
+    after = reshaped_layout(op, before)
+    layout = None if source.layout is None else after
     expected = replace(result, layout=layout)
     if expected.strided != result.strided:
         kind = "expanded" if expanding else "collapsed"

@@ -1,0 +1,36 @@
+"""Whole-program rewrites on tensors, which leave fewer and larger structured ops.
+
+They run after the guards are in place, so sizes are known to agree. An op is only ever moved later,
+never above the guards that protect it. What comes out is ordinary linalg and attention.
+"""
+
+from __future__ import annotations
+
+from tilewright.codegen.fusion import attention, constants, operands, producers, reshapes
+from tilewright.ir import Operation, Rewrites
+
+_TIDYING = Rewrites(reshapes.SIZES, operands.REWRITES, reshapes.UNITS)
+_RESHAPING = Rewrites(reshapes.SIZES, reshapes.SPLITS)
+_MERGING = Rewrites(reshapes.SIZES, operands.REWRITES, producers.REWRITES)
+
+
+def move_reshapes(module: Operation) -> None:
+    """Drop axes of size 1, and split loops until no reshape stands between neighbouring ops."""
+    _TIDYING.apply(module)
+    _RESHAPING.apply(module)
+
+
+def fold_weights(module: Operation) -> None:
+    """Compute now what depends on constants alone, unless that would make them larger."""
+    constants.REWRITES.apply(module)
+
+
+def recognise_attention(module: Operation) -> None:
+    """Replace two contractions with a softmax between them by one attention op."""
+    attention.REWRITES.apply(module)
+
+
+def fuse_producers(module: Operation) -> None:
+    """Compute elementwise ops inside their consumers, and turn transposes into access maps."""
+    producers.LAYOUTS.apply(module)
+    _MERGING.apply(module)

@@ -1,0 +1,406 @@
+"""Moves reshapes out from between structured ops, so that their maps can be composed.
+
+Axes of size 1 are dropped. Where one op sees as several axes what its neighbour sees as one, the
+neighbour's loop is split. Kernels merge loops that adjoin in memory, so splitting costs nothing.
+
+    %a = generic (i, j)                   %a = generic (i, j)
+    %b = collapse_shape %a [[0, 1]]  ->   %c = generic (i, j) ins(%a)
+    %c = generic (k) ins(%b)              %d = collapse_shape %c [[0, 1]]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from tilewright.affine import AffineMap, Const, Dim, Expr
+from tilewright.codegen import bodies
+from tilewright.codegen.fusion import generics
+from tilewright.codegen.fusion.generics import Values, on_tensors
+from tilewright.dialects import views
+from tilewright.dialects.common import constant_integer
+from tilewright.dialects.linalg_ext import INDEX_OP, attention, is_attention
+from tilewright.dialects.structured import VIEWS, Structured, is_array
+from tilewright.ir import Block, Builder, Operation, Region, Rewrites, Value
+from tilewright.ir.rewriter import IN_PLACE
+from tilewright.ir.types import Shape, TensorType
+from tilewright.text.format import mixed, unmixed
+from tilewright.transforms.decompose import blank
+from tilewright.transforms.emitter import Emitter, Index, Val
+
+SIZES, UNITS, SPLITS = Rewrites(), Rewrites(), Rewrites()
+
+_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
+_MAX_LOOPS = 10
+
+
+@SIZES.on("tensor.dim")
+def size_at_its_source(b: Builder, op: Operation) -> Values:
+    source, axis = op["source"], constant_integer(op["index"])
+    if axis is None or not source.made_by(*VIEWS, *_RESHAPES, "tensor.empty"):
+        return None
+    e = Emitter.before(op)
+    return e.values([generics.size_of(e, source, axis)])
+
+
+@dataclass(frozen=True, eq=False)
+class _Factor:
+    """A run of elements that no reshape of a chain cuts. Its size is that of a tensor's axis."""
+
+    size: int | None
+    tensor: Value | None = None
+    axis: int = 0
+
+    def value(self, e: Emitter) -> Index:
+        if self.size is not None:
+            return self.size
+        assert self.tensor is not None
+        return generics.size_of(e, self.tensor, self.axis)
+
+
+_Axes = list[list[_Factor]]  # an axis of size 1 has no factors
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """A tensor as a reshape of `root`. The axes of both are runs of the same factors."""
+
+    root: Value
+    before: _Axes
+    after: _Axes
+    is_private: bool = True  # whether nothing else uses the root or any step of the way
+
+    @staticmethod
+    def of(value: Value) -> _Chain:
+        if op := value.made_by(*_RESHAPES):
+            inner, groups = _Chain.of(op["src"]), views.reassociation(op)
+            private = inner.is_private and len(op["src"].users) == 1
+            if op.name == "tensor.collapse_shape":
+                merged = [[f for axis in group for f in inner.after[axis]] for group in groups]
+                return _Chain(inner.root, inner.before, merged, private)
+            if expanded := inner._expanded(op, groups, private):
+                return expanded
+        axes = _axes_of(value)
+        return _Chain(value, axes, axes)
+
+    def _expanded(self, op: Operation, groups: list[list[int]], private: bool) -> _Chain | None:
+        wanted, pieces = _axes_of(op.result), dict[_Factor, list[_Factor]]()
+        for have, group in zip(self.after, groups):
+            want = [factor for axis in group for factor in wanted[axis]]
+            if not _refine(have, want, pieces, mixed(op, "output_shape")):
+                return None
+
+        def cut(axes: _Axes) -> _Axes:
+            return [[piece for factor in axis for piece in pieces[factor]] for axis in axes]
+
+        return _Chain(self.root, cut(self.before), cut(wanted), private)
+
+
+def _axes_of(tensor: Value) -> _Axes:
+    shape = tensor.shaped.shape
+    return [[_Factor(size, tensor, axis)] * (size != 1) for axis, size in enumerate(shape)]
+
+
+def _refine(
+    have: list[_Factor],
+    want: list[_Factor],
+    pieces: dict[_Factor, list[_Factor]],
+    given: Sequence[Value | int],
+) -> bool:
+    """Cut two lists of factors with one product into the same pieces, if that can be done."""
+    if len(have) == 1 and want:
+        pieces |= {have[0]: want, **{factor: [factor] for factor in want}}
+        return True
+    if any(not factor.size for factor in (*have, *want)):
+        unsure = [b for a, b in zip(have, want) if not b.size and not _is_size(given[b.axis], a)]
+        pieces |= {factor: [a] for a, b in zip(have, want) for factor in (a, b)}
+        return [f.size for f in have] == [f.size for f in want] and len(unsure) <= 1
+    pieces |= {factor: [] for factor in (*have, *want)}
+    stacks = [[(f, f.size or 1) for f in reversed(side)] for side in (have, want)]
+    while all(stacks):
+        tops = [stack.pop() for stack in stacks]
+        piece = _Factor(size := min(rest for _, rest in tops))
+        for stack, (factor, rest) in zip(stacks, tops):
+            if rest % size:
+                return False
+            pieces[factor].append(piece)
+            stack += [(factor, rest // size)] * (rest > size)
+    return not any(stacks)
+
+
+def _is_size(size: Value | int, factor: _Factor) -> bool:
+    """Whether `size` is known to be the size of a factor."""
+    tensor, axis = factor.tensor, factor.axis
+    assert tensor is not None
+    while (op := tensor.op) is not None:
+        if op.name in VIEWS:
+            tensor = op.operands[len(op.operands) - len(op.results) + tensor.index]
+        elif op.name == "tensor.empty":
+            return op.operands[tensor.shaped.shape[:axis].count(None)] is size
+        elif op.name == "tensor.expand_shape":
+            return mixed(op, "output_shape")[axis] is size
+        else:
+            break
+    dim = size.made_by("tensor.dim") if isinstance(size, Value) else None
+    return dim is not None and dim["source"] is tensor and constant_integer(dim["index"]) == axis
+
+
+def _shape(sizes: Sequence[Index]) -> Shape:
+    return tuple(size if isinstance(size, int) else None for size in sizes)
+
+
+def _expand(e: Emitter, tensor: Value, groups: list[list[int]], sizes: Sequence[Index]) -> Value:
+    if len(sizes) == tensor.shaped.rank:
+        return tensor
+    dynamic, static = unmixed(e.mixed(sizes))
+    attributes = {"reassociation": views.reassociation_attribute(groups)}
+    type = TensorType(_shape(sizes), tensor.shaped.element)
+    return e.value(
+        "tensor.expand_shape", [tensor, *dynamic], type, static_output_shape=static, **attributes
+    )
+
+
+def _collapse(e: Emitter, tensor: Value, groups: list[list[int]], shape: Shape) -> Value:
+    if len(shape) == tensor.shaped.rank:
+        return tensor
+    type, attribute = tensor.shaped.with_shape(shape), views.reassociation_attribute(groups)
+    return e.value("tensor.collapse_shape", [tensor], type, reassociation=attribute)
+
+
+def _remade(e: Emitter, tensor: Value, sizes: Sequence[Index]) -> Value | None:
+    """An empty or filled tensor in another shape, which a kernel can still absorb."""
+    type = TensorType(_shape(sizes), tensor.shaped.element)
+    if tensor.made_by("tensor.empty"):
+        return blank(e, type, sizes)
+    while reshape := tensor.made_by(*_RESHAPES):
+        tensor = reshape["src"]
+    op = tensor.made_by(*generics.LINALG)
+    if op is None or not bodies.is_fill(view := VIEWS[op.name](op)):
+        return None
+    output = (blank(e, type, sizes), AffineMap.identity(type.rank))
+    loops = ["parallel"] * type.rank
+    return generics.build(
+        e, [op], [], [output], loops, lambda _: [bodies.fill_value(e, view).value]
+    )[0]
+
+
+@on_tensors(SPLITS, tuple(VIEWS))
+@on_tensors(UNITS, tuple(VIEWS))
+def needless_reshapes(e: Emitter, view: Structured) -> Values:
+    """An operand that has been reshaped back to what it was is taken from before."""
+    operands = [_earliest(value) if is_array(value) else value for value in view.operands]
+    if tuple(operands) == view.operands:
+        return None
+    view.op.set_operands(operands)
+    return IN_PLACE
+
+
+@SPLITS.on(*_RESHAPES)
+def one_expansion(b: Builder, op: Operation) -> Values:
+    """Reshapes that in the end only add axes of size 1 are one, or none."""
+    if not op["src"].made_by(*_RESHAPES):
+        return None
+    e, chain = Emitter.before(op), _Chain.of(op.result)
+    if chain.root is op.result or chain.before != [axis for axis in chain.after if axis]:
+        return None
+    sizes = iter(generics.sizes_of(e, chain.root))
+    kept = [axis for axis, factors in enumerate(chain.after) if factors]
+    extents = [next(sizes) if factors else 1 for factors in chain.after]
+    if _shape(extents) != op.result.shaped.shape:
+        return None
+    return [_expand(e, chain.root, _groups_around(kept, len(extents)), extents)]
+
+
+def _groups_around(kept: list[int], rank: int) -> list[list[int]]:
+    """A reassociation with one group for each axis that is kept."""
+    return [list(range(a, b)) for a, b in pairwise([0, *kept[1:], rank])] if kept else []
+
+
+def _earliest(value: Value) -> Value:
+    if not value.made_by(*_RESHAPES):
+        return value
+    chain = _Chain.of(value)
+    return chain.root if chain.before == chain.after and chain.root.type == value.type else value
+
+
+# Axes of size 1
+
+
+@on_tensors(UNITS, tuple(VIEWS))
+def drop_units(e: Emitter, view: Structured) -> Values:
+    if not any(1 in shape for shape in view.shapes) or 0 in (bounds := view.bounds()):
+        return None
+    dropped = _unit_loops(view, bounds)
+    if is_attention(view.op):  # it is the other loops that make it attention
+        found = attention(view.op)
+        dropped &= {*found.batch, *found.queries[:-1]}
+    kept = [loop for loop in range(view.num_loops) if loop not in dropped]
+    loops = [Const(0) if d in dropped else Dim(kept.index(d)) for d in range(view.num_loops)]
+    axes = [
+        [a for a, index in enumerate(map.results) if shape[a] != 1 or not index.dims <= dropped]
+        for map, shape in zip(view.maps, view.shapes)
+    ]
+    if all(len(each) == len(shape) for each, shape in zip(axes, view.shapes)):
+        return None
+
+    groups = [_groups_around(each, len(shape)) for each, shape in zip(axes, view.shapes)]
+    operands = []
+    for n, (value, map) in enumerate(zip(view.operands, view.maps)):
+        if len(axes[n]) < len(view.shapes[n]):
+            shape, sizes = tuple(view.shapes[n][a] for a in axes[n]), generics.sizes_of(e, value)
+            remade = _remade(e, value, [sizes[a] for a in axes[n]])
+            value = remade or _collapse(e, value, groups[n], shape)
+        results = tuple(map.results[a].substitute(loops) for a in axes[n])
+        operands.append((value, AffineMap(len(kept), results)))
+    iterators = [view.iterators[loop] for loop in kept]
+    index = INDEX_OP if is_attention(view.op) else "linalg.index"
+    made = _rebuilt(e, view, operands, iterators, lambda d: generics.position(e, loops[d], index))
+    return [
+        _expand(e, result, groups[n], generics.sizes_of(e, view.operands[n]))
+        for n, result in enumerate(made, len(view.inputs))
+    ]
+
+
+def _unit_loops(view: Structured, bounds: Shape) -> frozenset[int]:
+    """The loops of one trip, but for those whose loss would tie two sizes that may differ."""
+    units = {
+        loop
+        for loop, axes in enumerate(view.loop_axes)
+        if all(view.shapes[axis.operand][axis.position] == 1 for axis in axes)
+    }
+    loops = [Const(0) if d in units else Dim(d) for d in range(view.num_loops)]
+    for map, shape in zip(view.maps, view.shapes):
+        for index, size in zip(map.results, shape):
+            rest = index.substitute(loops)
+            if isinstance(rest, Dim) and rest != index:
+                is_tied = size is not None and size == bounds[rest.position]
+                units -= set() if is_tied else index.dims
+    return frozenset(units)
+
+
+def _rebuilt(
+    e: Emitter,
+    view: Structured,
+    operands: Sequence[tuple[Value, AffineMap]],
+    iterators: Sequence[str],
+    loop: Callable[[int], Value],
+) -> tuple[Value, ...]:
+    count, op = len(view.inputs), view.op
+    if is_attention(op):
+        with e.inside(Block([view.body.arguments[0].type])) as region:
+            e.op(view.body.terminator.name, generics.inline(e, view.body, region.arguments, loop))
+        values = [value for value, _ in operands]
+        attributes = {**op.attributes, "indexing_maps": tuple(map for _, map in operands)}
+        types = [value.type for value in values[count:]]
+        twin = Operation(op.name, values, types, attributes, [Region(region)], (), op.location)
+        return e.insert(twin).results
+    return generics.build(
+        e,
+        [view.op],
+        operands[:count],
+        operands[count:],
+        iterators,
+        lambda *x: generics.inline(e, view.body, x, loop),
+    )
+
+
+# Splitting loops
+
+
+@on_tensors(SPLITS)
+def split_consumer(e: Emitter, view: Structured) -> Values:
+    """An op takes on the finer axes in which another op made one of its operands."""
+    for value, map in zip(view.operands, view.maps):
+        if value.made_by(*_RESHAPES):
+            chain = _Chain.of(value)
+            if chain.root.made_by(*VIEWS) and (made := _split(e, view, map, chain.after)):
+                return made
+    return None
+
+
+@on_tensors(SPLITS)
+def split_producer(e: Emitter, view: Structured) -> Values:
+    """The op that made an operand takes on its finer axes, if the two may then be fused."""
+    for value in view.inputs:
+        if not value.made_by(*_RESHAPES) or len(value.users) > 1:
+            continue
+        chain = _Chain.of(value)
+        producer = generics.maker(chain.root, view.op.block)
+        if producer is None or not chain.is_private or len(producer.outputs) > 1:
+            continue
+        if any(len(axis) != 1 for axis in chain.after) or not all(chain.before):
+            continue
+        if made := _split(e, producer, producer.maps[-1], chain.before):
+            collapse = made[0].op
+            assert collapse is not None
+            view.op.set_operands([collapse["src"] if v is value else v for v in view.operands])
+            while step := value.made_by(*_RESHAPES):
+                value = step["src"]
+                if not step.result.users:
+                    step.erase()
+            if not chain.root.users:
+                producer.op.erase()
+            return IN_PLACE
+    return None
+
+
+def _split(e: Emitter, view: Structured, map: AffineMap, axes: _Axes) -> Values:
+    """The op with each loop that walks one of these axes cut into its factors."""
+    cuts = {
+        index.position: factors
+        for index, factors in zip(map.results, axes)
+        if isinstance(index, Dim) and len(factors) > 1
+    }
+    count = view.num_loops + sum(len(factors) - 1 for factors in cuts.values())
+    if not cuts or count > _MAX_LOOPS or not _can_split(view, cuts):
+        return None
+    sizes = {loop: [factor.value(e) for factor in factors] for loop, factors in cuts.items()}
+    numbers = iter(range(count))
+    parts = [[Dim(next(numbers)) for _ in cuts.get(d, "1")] for d in range(view.num_loops)]
+
+    operands, groupings = [], []
+    for value, indexing in zip(view.operands, view.maps):
+        indices: list[Expr] = []
+        extents: list[Index] = []
+        groups = []
+        is_cut = not indexing.dims.isdisjoint(cuts)
+        for axis, index in enumerate(indexing.results):
+            first = len(indices)
+            if isinstance(index, Dim) and index.position in cuts:
+                indices += parts[index.position]
+                extents += sizes[index.position]
+            else:
+                indices.append(index.substitute([each[0] for each in parts]))
+                extents += [generics.size_of(e, value, axis)] if is_cut else []
+            groups.append(list(range(first, len(indices))))
+        if is_cut:
+            value = _remade(e, value, extents) or _expand(e, value, groups, extents)
+        operands.append((value, AffineMap(count, tuple(indices))))
+        groupings.append(groups)
+
+    def loop(number: int) -> Value:
+        first, *rest = (e.val(generics.position(e, part)) for part in parts[number])
+        total: Val = first
+        for part, size in zip(rest, sizes.get(number, [])[1:]):
+            total = total * size + part
+        return total.value
+
+    iterators = [kind for kind, each in zip(view.iterators, parts) for _ in each]
+    made = _rebuilt(e, view, operands, iterators, loop)
+    return [
+        _collapse(e, result, groupings[n], view.shapes[n])
+        for n, result in enumerate(made, len(view.inputs))
+    ]
+
+
+def _can_split(view: Structured, cuts: dict[int, list[_Factor]]) -> bool:
+    """Only loops that walk whole axes, each of which is static if and only if its factors are."""
+    for map, shape in zip(view.maps, view.shapes):
+        for index, size in zip(map.results, shape):
+            if not index.dims.isdisjoint(cuts):
+                if not isinstance(index, Dim):
+                    return False
+                if (size is None) != any(f.size is None for f in cuts[index.position]):
+                    return False
+    return True
