@@ -1,6 +1,6 @@
 """The ops: one module for each dialect, with its syntax, verifiers and structured views.
 
-Importing this package registers them all.
+Importing this package registers them all, but for those of GPUs, which `load_for` brings in.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from tilewright.dialects import (  # noqa: F401
     affine,
@@ -33,6 +34,15 @@ from tilewright.dialects import (  # noqa: F401
 from tilewright.errors import Error
 from tilewright.ir import Operation, verify
 from tilewright.text.parser import Parser
+
+_ON_DEMAND = ("gpu", "llvm", "nvvm", "rocdl")
+
+
+def load_for(text: str) -> None:
+    """Register the rarer dialects that `text` may mention."""
+    for name in _ON_DEMAND:
+        if f"{name}." in text or f"#{name}<" in text:
+            import_module(f"{__name__}.{name}")
 
 
 @contextmanager
@@ -60,6 +70,7 @@ def parse(
     `any_dialect` keeps types and attributes of unknown dialects as text, and `any_op` keeps
     unknown ops too. `first_line` is where `text` starts, if it is only a part of its file.
     """
+    load_for(text)
     try:
         with _collector_paused():
             module = Parser(text, file, first_line, any_dialect, any_op).file_module()

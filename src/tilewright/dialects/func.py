@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from tilewright.dialects.common import define_yield, require_body
 from tilewright.ir import Operation, Trait, symbols
 from tilewright.ir.attributes import DictAttr
@@ -16,7 +18,7 @@ FUNCTIONS = ("func.func", "util.func")
 CALLS = ("func.call", "util.call")
 RETURNS = ("func.return", "util.return")
 
-_SIGNATURE = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+_SIGNATURE = ("sym_name", "function_type", "arg_attrs", "res_attrs")
 
 
 def function_type(function: Operation) -> FunctionType:
@@ -40,16 +42,19 @@ def callee(call: Operation) -> Operation:
     return function
 
 
-def _parse_function(p: Parser, state: OpState) -> None:
-    if p.token in ("public", "private", "nested"):
-        state.attributes["sym_visibility"] = p.advance()
+def parse_signature(p: Parser, state: OpState, may_vary: bool = False) -> list[Argument]:
+    """`@name(%a: f32 {...}) -> f32`. A `...`, where it may be, sets the attribute `variadic`."""
     state.attributes["sym_name"] = p.symbol()
     arguments: list[Argument] = []
 
     def annotated() -> tuple[Type, DictAttr]:
         return p.type(), DictAttr.of(p.dictionary() if p.token == "{" else {})
 
-    def parameter() -> tuple[Type, DictAttr]:
+    def parameter() -> tuple[Type, DictAttr] | None:
+        if may_vary and p.text.startswith("...", p.start):
+            p.seek(p.start + 3)
+            state.attributes["variadic"] = True
+            return None
         if p.kind != "value":
             return annotated()
         named = p.argument(Type())
@@ -59,17 +64,22 @@ def _parse_function(p: Parser, state: OpState) -> None:
         arguments.append(named._replace(type=type))
         return type, attributes
 
-    inputs, results = p.enclosed("()", parameter), []
+    inputs, results = list(filter(None, p.enclosed("()", parameter))), []
     if p.accept("->"):
         results = p.enclosed("()", annotated) if p.token == "(" else [(p.type(), DictAttr())]
-    if p.accept("attributes"):
-        state.attributes.update(p.dictionary())
     state.attributes["function_type"] = FunctionType(
         tuple(type for type, _ in inputs), tuple(type for type, _ in results)
     )
     for key, items in (("arg_attrs", inputs), ("res_attrs", results)):
         if any(attributes.entries for _, attributes in items):
             state.attributes[key] = tuple(attributes for _, attributes in items)
+    return arguments
+
+
+def parse_definition(p: Parser, state: OpState, arguments: list[Argument]) -> None:
+    """What ends a function: `attributes {...}` and the body, either of which may be missing."""
+    if p.accept("attributes"):
+        state.attributes = {**p.dictionary(), **state.attributes}
     if p.token == "{":
         start = p.start
         state.regions["body"] = p.region(state.definition.name, arguments)
@@ -77,29 +87,42 @@ def _parse_function(p: Parser, state: OpState) -> None:
             raise p.error("expected non-empty function body", start)
 
 
-def _print_function(p: Printer, op: Operation) -> str:
+def _parse_function(p: Parser, state: OpState) -> None:
+    if p.token in ("public", "private", "nested"):
+        state.attributes["sym_visibility"] = p.advance()
+    parse_definition(p, state, parse_signature(p, state))
+
+
+def print_signature(p: Printer, op: Operation, type: FunctionType, varies: bool = False) -> str:
     def annotations(key: str, count: int) -> list[str]:
         dictionaries = op.attributes.get(key) or [DictAttr()] * count
         return [f" {p.attribute(d)}" if d.entries else "" for d in dictionaries]
 
-    type = function_type(op)
     notes = annotations("arg_attrs", len(type.inputs))
     if is_declaration(op):
         inputs = [p.type(input) + note for input, note in zip(type.inputs, notes)]
     else:
         inputs = [p.argument(value, note) for value, note in zip(op.body.arguments, notes)]
-    text = f" {op.attributes['sym_visibility']}" if "sym_visibility" in op.attributes else ""
-    text += f" @{name_text(op.attributes['sym_name'])}({', '.join(inputs)})"
+    text = f" @{name_text(op.attributes['sym_name'])}({', '.join(inputs + ['...'] * varies)})"
     if any(notes := annotations("res_attrs", len(type.results))):
         text += f" -> ({', '.join(p.type(r) + note for r, note in zip(type.results, notes))})"
     elif type.results:
         text += f" -> {p.result_types(type.results)}"
-    text += p.attribute_dict(op, _SIGNATURE, keyword=True)
+    return text
+
+
+def print_definition(p: Printer, op: Operation, shown: Collection[str] = ()) -> str:
+    text = p.attribute_dict(op, (*_SIGNATURE, *shown), keyword=True)
     return text if is_declaration(op) else f"{text} {p.region(op.regions[0], arguments=False)}"
 
 
-def _verify_function(op: Operation) -> None:
-    type = function_type(op)
+def _print_function(p: Printer, op: Operation) -> str:
+    text = f" {op.attributes['sym_visibility']}" if "sym_visibility" in op.attributes else ""
+    text += print_signature(p, op, function_type(op))
+    return text + print_definition(p, op, ["sym_visibility"])
+
+
+def require_annotations(op: Operation, type: FunctionType) -> None:
     for key, types in (("arg_attrs", type.inputs), ("res_attrs", type.results)):
         if key in op.attributes and len(op.attributes[key]) != len(types):
             raise op.error(f"expects '{key}' to have {len(types)} entries")
@@ -108,6 +131,11 @@ def _verify_function(op: Operation) -> None:
                 raise op.error(
                     f"arguments and results may only have dialect attributes, not '{name}'"
                 )
+
+
+def _verify_function(op: Operation) -> None:
+    type = function_type(op)
+    require_annotations(op, type)
     if is_declaration(op):
         if symbols.is_public(op):
             raise op.error("symbol declaration cannot have public visibility")

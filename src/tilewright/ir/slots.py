@@ -59,6 +59,7 @@ CONSTRAINTS = {
     "any": Constraint("any type", lambda _: True),
     "index": _exactly(t.INDEX, "index"),
     "i1": _exactly(t.I1, "1-bit signless integer"),
+    "i32": _exactly(t.I32, "32-bit signless integer"),
     "int": Constraint("signless integer or index", _is_integer),
     "float": _instance("floating-point", t.FloatType),
     "bools": _like("bool-like", lambda found: found == t.I1),

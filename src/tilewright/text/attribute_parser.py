@@ -28,6 +28,9 @@ _MAX_EXPANSION = 1 << 22  # characters that one alias may stand for, large liter
 RESPELLINGS: dict[str, Callable[[str], str]] = {}
 """For the dialect attributes that we understand: checks a body, and gives its one spelling."""
 
+READERS: dict[str, Callable[[AttributeParser], a.Attribute]] = {}
+"""For dialect types and attributes that hold others, by `!name` or `#name`: reads what follows."""
+
 
 class AttributeParser(Lexer):
     def __init__(self, text: str, file: str, first_line: int = 1, any_dialect: bool = True):
@@ -147,6 +150,9 @@ class AttributeParser(Lexer):
         start, word = self.start, self.token
         if word == "(":
             return self.function_type()
+        if word in READERS and self.kind == "bang":
+            read: t.Type = READERS[self.advance()](self)
+            return read
         if self.kind == "bang":
             if (item := self._dialect_item()) is None:
                 type: t.Type = self._alias(self.advance(), start)
@@ -242,6 +248,8 @@ class AttributeParser(Lexer):
             text = self.string()
             return a.TypedString(text, self.type()) if not type and self.accept(":") else text
         if kind == "hash":
+            if token in READERS:
+                return READERS[self.advance()](self)
             if (item := self._dialect_item()) is None:
                 return self._alias(self.advance(), start)
             name, body = item

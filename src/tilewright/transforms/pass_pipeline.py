@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilewright import dialects  # noqa: F401  (registers the ops that can be anchors)
+from tilewright import dialects
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation, Trait
 from tilewright.ir.definition import REGISTRY
@@ -68,6 +68,7 @@ class Pipeline:
 
     @staticmethod
     def parse(text: str) -> Pipeline:
+        dialects.load_for(text)  # for the ops that can be anchors
         items, end = _parse_items(text, 0, 0)
         if end != len(text):
             raise _unexpected(text, end)

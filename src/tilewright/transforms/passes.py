@@ -18,9 +18,13 @@ from tilewright.errors import ArgumentError
 PASSES = {
     "canonicalize": "transforms.canonicalize:canonicalize",
     "cse": "transforms.cse:cse",
+    "gpu-kernel-outlining": "gpu.binary.outlining:outline_kernels",
+    "gpu-module-to-binary": "gpu.binary.passes:module_to_binary",
     "inline": "transforms.inline:inline",
     "linalg-generalize-named-ops": "transforms.generalize:generalize_named_ops",
     "loop-invariant-code-motion": "transforms.licm:hoist_invariants",
+    "nvvm-attach-target": "gpu.binary.passes:attach_nvvm_target",
+    "rocdl-attach-target": "gpu.binary.passes:attach_rocdl_target",
     "schedule": "transforms.scheduling:schedule",
     "shard-drop-annotations": "sharding.drop:drop_shardings",
     "shard-partition": "sharding.partition:partition_functions",
@@ -33,6 +37,8 @@ _TITLES = {
     "cse": "CSE",
     "inline": "Inliner",
     "loop-invariant-code-motion": "LoopInvariantCodeMotion",
+    "nvvm-attach-target": "GpuNVVMAttachTarget",
+    "rocdl-attach-target": "GpuROCDLAttachTarget",
     "symbol-dce": "SymbolDCE",
 }
 

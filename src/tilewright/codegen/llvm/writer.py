@@ -12,7 +12,7 @@ from tilewright.dialects import func
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.attributes import FloatAttr, IntegerAttr
-from tilewright.ir.types import F32, F64, MemRefType, Type, VectorType, bit_width
+from tilewright.ir.types import F32, F64, MemRefType, OpaqueType, Type, VectorType, bit_width
 
 Number = str | int
 """An i64: the name of a register, or a constant."""
@@ -40,6 +40,10 @@ def llvm_type(type: Type) -> str:
     """A float narrower than f32 is carried as its bits."""
     if isinstance(type, VectorType):
         return f"<{type.lanes} x {llvm_type(type.element)}>"
+    if isinstance(type, OpaqueType):  # only device code has the llvm dialect's own types
+        from tilewright.dialects.llvm.types import spelled
+
+        return spelled(type)
     return "float" if type == F32 else "double" if type == F64 else f"i{bit_width(type)}"
 
 

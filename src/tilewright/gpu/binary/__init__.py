@@ -1,0 +1,1 @@
+"""From a `gpu.module` to the objects of a `gpu.binary`, for NVIDIA and AMD."""

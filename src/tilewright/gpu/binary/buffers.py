@@ -1,0 +1,138 @@
+"""Memrefs on the device: workgroup and private buffers, globals, and aligned accesses."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilewright.codegen.llvm import memory
+from tilewright.codegen.llvm.writer import Descriptor, llvm_type
+from tilewright.dialects import memref
+from tilewright.dialects.gpu import attributes as g
+from tilewright.dialects.gpu import modules
+from tilewright.errors import UnsupportedError
+from tilewright.gpu.binary import chips
+from tilewright.gpu.binary.writer import SHARED_SPACE, DeviceWriter, global_name, on_device
+from tilewright.ir import Operation, Value, symbols
+from tilewright.ir.attributes import UNIT, Attribute, DenseResource, IntegerAttr, array_of
+from tilewright.ir.dtypes import byte_size
+from tilewright.ir.spelling import quoted
+from tilewright.ir.types import MemRefType, element_of
+
+_GLOBAL_SPACE = 1
+_ALIGNMENT = 16  # of the widest access
+
+
+def _bytes_type(op: Operation, type: MemRefType) -> str:
+    """An array of bytes that holds a static memref."""
+    layout = type.strided
+    assert layout is not None
+    numbers = (layout.offset, *type.shape, *layout.strides)
+    if any(number is None or number < 0 for number in numbers):
+        raise op.error(f"needs static sizes and strides in device code: {type}", UnsupportedError)
+    reach = sum(((size or 0) - 1) * (step or 0) for size, step in zip(type.shape, layout.strides))
+    count = (layout.offset or 0) + reach + 1 if type.count else 0
+    return f"[{count * byte_size(type.element)} x i8]"
+
+
+def _aligned(given: Attribute) -> int:
+    return max(_ALIGNMENT, given.value if isinstance(given, IntegerAttr) else 0)
+
+
+def _declare(w: DeviceWriter, op: Operation, value: Value, shared: bool, alignment: int) -> None:
+    assert isinstance(value.type, MemRefType)
+    type = _bytes_type(op, value.type)
+    if shared:
+        rest = f"internal addrspace({SHARED_SPACE}) global {type} undef, align {alignment}"
+        w.bind([value], [w.generic(w.module.add_global("workgroup", rest), SHARED_SPACE)])
+    else:
+        w.bind([value], [w.on_stack(type, alignment)])
+
+
+def bind_attributions(w: DeviceWriter, function: Operation, first: int) -> None:
+    for label, buffers in modules.attributions(function, first).items():
+        for value, notes in buffers:
+            alignment = _aligned(dict(notes.entries).get("llvm.align"))
+            _declare(w, function, value, label == "workgroup", alignment)
+
+
+@on_device("memref.alloca")
+def _alloca(w: DeviceWriter, op: Operation) -> None:
+    alignment = _aligned(op.attributes.get("alignment"))
+    _declare(w, op, op.result, g.in_workgroup(op.result.type), alignment)
+
+
+@on_device("gpu.dynamic_shared_memory")
+def _dynamic_shared(w: DeviceWriter, op: Operation) -> None:
+    """It starts a row of banks, and from sm_90 on a whole pattern of wgmma's widest swizzle."""
+    is_recent = w.module.is_nvidia and chips.generation(w.module.target.chip) >= 90
+    w.module.declarations["__dynamic_shared"] = (
+        f"@__dynamic_shared = external addrspace({SHARED_SPACE}) global [0 x i8], "
+        f"align {1024 if is_recent else 128}"
+    )
+    size = w.intrinsic("i32", "nvvm.read.ptx.sreg.dynamic_smem_size") if w.module.is_nvidia else 0
+    sizes = (w.let(f"zext i32 {size} to i64"),)
+    w.memrefs[op.result] = Descriptor(w.generic("@__dynamic_shared", SHARED_SPACE), 0, sizes, (1,))
+
+
+def _space(definition: Operation) -> int:
+    return SHARED_SPACE if g.in_workgroup(definition.attributes["type"]) else _GLOBAL_SPACE
+
+
+def global_text(op: Operation) -> str:
+    value, space = op.attributes.get("initial_value"), _space(op)
+    type, linkage = _bytes_type(op, op.attributes["type"]), "internal"
+    if value is None:
+        linkage, content = "external", ""
+    elif value is UNIT:
+        content = "undef" if space == SHARED_SPACE else "zeroinitializer"
+    elif space == SHARED_SPACE or (
+        isinstance(value, DenseResource) and value.resource.data is None
+    ):
+        raise op.error("cannot have this initial value in device code", UnsupportedError)
+    else:
+        data = np.ascontiguousarray(array_of(value)).tobytes()
+        content = "c" + quoted(data.decode("utf-8", "surrogateescape"))
+    if content and symbols.is_public(op) and space != SHARED_SPACE:
+        linkage = ""
+    kind = "constant" if "constant" in op.attributes else "global"
+    return (
+        f"{global_name(op.attributes['sym_name'])} = {linkage} addrspace({space}) {kind} {type} "
+        f"{content}, align {_aligned(op.attributes.get('alignment'))}"
+    )
+
+
+@on_device("memref.get_global")
+def _get_global(w: DeviceWriter, op: Operation) -> None:
+    definition = memref.global_of(op)
+    name = global_name(definition.attributes["sym_name"])
+    w.bind(op.results, [w.generic(name, _space(definition))])
+
+
+@on_device("memref.extract_aligned_pointer_as_index")
+def _pointer(w: DeviceWriter, op: Operation) -> None:
+    """That of workgroup memory is its address in that space, as instructions take it."""
+    pointer = f"ptr {w.memrefs[op.operands[0]].base}"
+    if g.in_workgroup(op.operands[0].type):
+        type = f"ptr addrspace({SHARED_SPACE})"
+        pointer = f"{type} {w.let(f'addrspacecast {pointer} to {type}')}"
+    w[op.result] = w.let(f"ptrtoint {pointer} to i64")
+
+
+def _alignment(op: Operation, value: Value) -> int:
+    """A GPU splits a vector access into elements unless it is known to be aligned as a whole."""
+    given = op.attributes.get("alignment")
+    return int(given.value) if given else byte_size(element_of(value.type))
+
+
+@on_device("vector.load")
+def _load(w: DeviceWriter, op: Operation) -> None:
+    address, type = memory.address(w, op.operands[0], op.operands[1:]), op.result.type
+    stored = llvm_type(memory.stored_type(type))
+    loaded = w.let(f"load {stored}, ptr {address}, align {_alignment(op, op.result)}")
+    w[op.result] = memory.from_memory(w, loaded, type)
+
+
+@on_device("vector.store")
+def _store(w: DeviceWriter, op: Operation) -> None:
+    value, address = op.operands[0], memory.address(w, op.operands[1], op.operands[2:])
+    w.do(f"store {memory.to_memory(w, value)}, ptr {address}, align {_alignment(op, value)}")

@@ -1,0 +1,50 @@
+"""NVIDIA's chips, and the version of PTX that is written for each."""
+
+from __future__ import annotations
+
+import re
+
+from tilewright.errors import ArgumentError
+
+# The chips that each version of PTX added.
+_ADDED = {
+    40: "30 32 35 50",
+    41: "37 52",
+    42: "53",
+    50: "60 61 62",
+    60: "70",
+    61: "72",
+    63: "75",
+    70: "80",
+    71: "86",
+    74: "87",
+    78: "89 90",
+    80: "90a",
+    86: "100 100a 101 101a",
+    87: "120 120a",
+    88: "100f 101f 103 103a 103f 120f 121 121a 121f",
+    90: "88 110 110a 110f",
+}
+FIRST_PTX = {f"sm_{chip}": version for version, chips in _ADDED.items() for chip in chips.split()}
+_USUAL_PTX = 80  # every driver of CUDA 12 reads it, and it has all of sm_90a's instructions
+
+
+def generation(chip: str) -> int:
+    """90 for "sm_90a"."""
+    if chip not in FIRST_PTX:
+        known = ", ".join(sorted(FIRST_PTX, key=lambda name: (generation(name), name)))
+        raise ArgumentError(f"unknown NVIDIA chip '{chip}'; the chips are {known}")
+    return int(chip.removeprefix("sm_").rstrip("af"))
+
+
+def with_ptx_version(chip: str, features: str) -> str:
+    """A target's features, which then name a version of PTX that has the chip."""
+    generation(chip)
+    first, given = FIRST_PTX[chip], re.findall(r"\+ptx(\d+)", features)
+    if not given:
+        return ",".join(filter(None, [features, f"+ptx{max(first, _USUAL_PTX)}"]))
+    if max(map(int, given)) < first:
+        raise ArgumentError(
+            f"{chip} needs '+ptx{first}' or later, but the features are '{features}'"
+        )
+    return features
