@@ -15,7 +15,9 @@ from tilewright.ir.dtypes import Array
 
 # A kernel's parameter is its bytes, or a NumPy scalar of its width. An address is an np.uint64.
 Parameter = bytes | np.generic
+Size = tuple[int, int, int]
 DEFAULT_STREAM = 0
+_LARGEST_GRID, _LARGEST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 
 
 class DeviceError(RunError):
@@ -96,6 +98,47 @@ class Device(Protocol):
 
     def synchronize(self, stream: int | None = None) -> None:
         """Wait for one stream, or for all."""
+
+
+def launch_sizes(name: str, grid: Sequence[int], block: Sequence[int]) -> tuple[Size, Size]:
+    """Both as x, y, z, checked against the limits that all chips share."""
+    sizes = []
+    for what, given, most in (("grid", grid, _LARGEST_GRID), ("block", block, _LARGEST_BLOCK)):
+        x, y, z, *_ = (*map(int, given), 1, 1, 1)
+        if len(given) > 3 or not all(0 < size <= limit for size, limit in zip((x, y, z), most)):
+            raise DeviceError(f"{name} has a {what} of {tuple(given)}; sizes go from 1 to {most}")
+        sizes.append((x, y, z))
+    if prod(block) > _MOST_THREADS:
+        raise DeviceError(
+            f"{name} has {prod(block)} threads in a block; the most is {_MOST_THREADS}"
+        )
+    return sizes[0], sizes[1]
+
+
+def parameter_bytes(
+    name: str, parameters: Sequence[Parameter], sizes: Sequence[int] | None
+) -> list[bytes]:
+    """Each parameter's bytes, checked against the sizes that the kernel declares, if known."""
+    for index, value in enumerate(parameters):
+        if not isinstance(value, bytes | np.generic):
+            kind = type(value).__name__
+            raise DeviceError(f"parameter {index} of {name} is a {kind}, which has no fixed width")
+    values = [p if isinstance(p, bytes) else np.asarray(p).tobytes() for p in parameters]
+    if sizes is not None and (given := list(map(len, values))) != list(sizes):
+        raise DeviceError(f"{name} takes parameters of {list(sizes)} bytes, but got {given}")
+    return values
+
+
+def bytes_of(array: Array, writing: bool = False) -> Array:
+    """The memory of a host array that takes part in a copy."""
+    if not array.flags.c_contiguous or (writing and not array.flags.writeable):
+        raise DeviceError("a copy needs a contiguous host array, and a writable one to fill")
+    return array.reshape(-1).view(np.uint8)
+
+
+def check_pattern(address: int, pattern: bytes) -> None:
+    if len(pattern) not in (1, 2, 4, 8) or address % len(pattern):
+        raise DeviceError("a fill needs a pattern of 1, 2, 4 or 8 bytes, and an address so aligned")
 
 
 class Allocation:

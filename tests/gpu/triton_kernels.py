@@ -1,0 +1,52 @@
+"""Kernels in Triton's language. What Triton makes of them is the outside check on the emulator."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def matmul(a, b, c, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+           TA: tl.constexpr, TB: tl.constexpr):  # fmt: skip
+    rows = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
+    columns = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+    total = tl.zeros((BM, BN), tl.int32 if a.dtype.element_ty == tl.int8 else tl.float32)
+    for start in range(0, k, BK):
+        across = start + tl.arange(0, BK)[None, :]
+        down = start + tl.arange(0, BK)[:, None]
+        at_a = across * m + rows if TA else rows * k + across
+        at_b = columns * k + down if TB else down * n + columns
+        left = tl.load(a + at_a, (rows < m) & (across < k), 0.0)
+        right = tl.load(b + at_b, (down < k) & (columns < n), 0.0)
+        total = tl.dot(left, right, total, out_dtype=total.dtype)
+    tl.store(c + rows * n + columns, total, (rows < m) & (columns < n))
+
+
+@triton.jit
+def attention(q, k, v, out, queries, keys, scale, D: tl.constexpr, BM: tl.constexpr,
+              BN: tl.constexpr, CAUSAL: tl.constexpr):  # fmt: skip
+    head = tl.program_id(1)
+    rows = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
+    features = tl.arange(0, D)[None, :]
+    at_q = (head * queries + rows) * D + features
+    query = tl.load(q + at_q, rows < queries, 0.0)
+    largest = tl.full((BM,), float("-inf"), tl.float32)
+    weight = tl.zeros((BM,), tl.float32)
+    total = tl.zeros((BM, D), tl.float32)
+    end = tl.minimum(keys, (tl.program_id(0) + 1) * BM) if CAUSAL else keys
+    for start in range(0, end, BN):
+        columns = start + tl.arange(0, BN)
+        at_k = (head * keys + columns[:, None]) * D + features
+        key = tl.load(k + at_k, columns[:, None] < keys, 0.0)
+        scores = tl.dot(query, tl.trans(key)) * (scale * 1.4426950408889634)
+        visible = columns[None, :] < keys
+        if CAUSAL:
+            visible = visible & (columns[None, :] <= rows)
+        scores = tl.where(visible, scores, float("-inf"))
+        now = tl.maximum(largest, tl.max(scores, 1))
+        shares = tl.exp2(scores - now[:, None])
+        decay = tl.exp2(largest - now)
+        weight = weight * decay + tl.sum(shares, 1)
+        value = tl.load(v + at_k, columns[:, None] < keys, 0.0)
+        total = tl.dot(shares.to(value.dtype), value, total * decay[:, None])
+        largest = now
+    tl.store(out + at_q, total / weight[:, None], rows < queries)
