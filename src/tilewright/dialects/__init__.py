@@ -12,24 +12,33 @@ from importlib import import_module
 
 from tilewright.dialects import (  # noqa: F401
     affine,
+    affine_loops,
     arith,
+    bufferization,
     builtin,
     cf,
     check,
+    complex,
     flow,
     func,
+    index,
     linalg,
     linalg_ext,
     linalg_named,
     math,
     memref,
+    memref_more,
     scf,
+    scf_parallel,
     shard,
     shard_collectives,
     tensor,
     tilewright,
     util,
     vector,
+    vector_compute,
+    vector_shapes,
+    vector_transfers,
 )
 from tilewright.errors import Error
 from tilewright.ir import Operation, verify

@@ -1,4 +1,4 @@
-"""The vector dialect, as far as generated kernels need it."""
+"""The vector dialect's basic ops, whose forms of rank 1 generated kernels are written with."""
 
 from __future__ import annotations
 
@@ -6,21 +6,39 @@ from tilewright.dialects import common
 from tilewright.dialects.arith import FASTMATH, SCALAR
 from tilewright.dialects.memref import ACCESS_HINTS, layout_of
 from tilewright.dialects.tensor import verify_from_elements
-from tilewright.ir import Operation, Trait
+from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.attributes import DYNAMIC
-from tilewright.ir.types import I1, INDEX, FloatType, Type, VectorType, element_of, shape_of
+from tilewright.ir.types import (
+    I1,
+    INDEX,
+    FloatType,
+    TensorType,
+    Type,
+    VectorType,
+    element_of,
+    shape_of,
+)
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
-from tilewright.text.parser import OpState
+from tilewright.text.parser import RENAMED, OpState, Parser
 
 _INTEGER_KINDS = ("minui", "minsi", "maxui", "maxsi", "and", "or", "xor")
 _FLOAT_KINDS = ("minnumf", "maxnumf", "minimumf", "maximumf")
+KIND = fields.enumeration("vector.kind", ("add", "mul", *_INTEGER_KINDS, *_FLOAT_KINDS))
 _ALIGNMENT = {"alignment": fields.ALIGNMENT}
+
+
+def accessed(op: Operation) -> Value:
+    """The vector that an op reads from its `base`, or writes to it."""
+    assert op.definition
+    return op["value"] if "value" in op.definition.slots else op.result
 
 
 def _verify_access(op: Operation) -> None:
     common.require_indices(op, "base")
-    base, vector = op["base"].shaped, (op.result if op.results else op["value"]).shaped
+    base, vector = op["base"].shaped, accessed(op).shaped
+    if accessed(op) not in op.results:
+        common.require_types(op, "results", op.results, [base] * isinstance(base, TensorType))
     if base.element != vector.element:
         raise op.error("base and vector element types should match")
     if op.name in ("vector.load", "vector.store") and vector.count != 1:
@@ -28,6 +46,8 @@ def _verify_access(op: Operation) -> None:
             raise op.error("base memref has lower rank than the vector")
         if layout_of(op, base).strides[-1] != 1:
             raise op.error("most minor memref dim must have unit stride")
+    if op.name in ("vector.expandload", "vector.compressstore") and not base.rank * vector.rank:
+        raise op.error("expects a memref and a vector of rank 1 or more")
     if op.name in ("vector.gather", "vector.scatter"):
         offsets = op["offsets"].shaped
         if offsets.shape != vector.shape or isinstance(offsets.element, FloatType):
@@ -50,29 +70,33 @@ define(
     attributes=ACCESS_HINTS,
     verify=_verify_access,
 )
-define(
-    "vector.maskedload",
-    "$base `[` $indices `]` `,` $mask `,` $pass_thru attr-dict `:` "
-    "type($base) `,` type($mask) `,` type($pass_thru) `into` type($result)",
-    operands="base:memref indices*:index mask=bools(result) pass_thru=result",
-    results="result:vector",
-    attributes=_ALIGNMENT,
-    traits=Trait.READS,
-    verify=_verify_access,
-)
-define(
-    "vector.maskedstore",
-    "$base `[` $indices `]` `,` $mask `,` $value attr-dict `:` "
-    "type($base) `,` type($mask) `,` type($value)",
-    operands="base:memref indices*:index mask=bools(value) value:vector",
-    attributes=_ALIGNMENT,
-    verify=_verify_access,
-)
+for _load, _store in (
+    ("vector.maskedload", "vector.maskedstore"),
+    ("vector.expandload", "vector.compressstore"),
+):
+    define(
+        _load,
+        "$base `[` $indices `]` `,` $mask `,` $pass_thru attr-dict `:` "
+        "type($base) `,` type($mask) `,` type($pass_thru) `into` type($result)",
+        operands="base:memref indices*:index mask=bools(result) pass_thru=result",
+        results="result:vector",
+        attributes=_ALIGNMENT,
+        traits=Trait.READS,
+        verify=_verify_access,
+    )
+    define(
+        _store,
+        "$base `[` $indices `]` `,` $mask `,` $value attr-dict `:` "
+        "type($base) `,` type($mask) `,` type($value)",
+        operands="base:memref indices*:index mask=bools(value) value:vector",
+        attributes=_ALIGNMENT,
+        verify=_verify_access,
+    )
 define(
     "vector.gather",
     "$base `[` $indices `]` ` ` `[` $offsets `]` `,` $mask `,` $pass_thru attr-dict `:` "
     "type($base) `,` type($offsets) `,` type($mask) `,` type($pass_thru) `into` type($result)",
-    operands="base:memref indices*:index offsets:vector mask=bools(result) pass_thru=result",
+    operands="base:shaped indices*:index offsets:vector mask=bools(result) pass_thru=result",
     results="result:vector",
     attributes=_ALIGNMENT,
     traits=Trait.READS,
@@ -81,8 +105,10 @@ define(
 define(
     "vector.scatter",
     "$base `[` $indices `]` ` ` `[` $offsets `]` `,` $mask `,` $value attr-dict `:` "
-    "type($base) `,` type($offsets) `,` type($mask) `,` type($value)",
-    operands="base:memref indices*:index offsets:vector mask=bools(value) value:vector",
+    "type($base) `,` type($offsets) `,` type($mask) `,` type($value) (`->` type($result)^)?",
+    operands="base:shaped indices*:index offsets:vector mask=bools(value) value:vector",
+    results="result?:tensor",
+    traits=Trait.PURE_ON_TENSORS,
     attributes=_ALIGNMENT,
     verify=_verify_access,
 )
@@ -97,9 +123,23 @@ def _verify_broadcast(op: Operation) -> None:
         raise op.error(f"cannot broadcast '{source}' to '{result}'")
 
 
+def _parse_broadcast_types(p: Parser, state: OpState) -> None:
+    """`vector.splat`, which went in LLVM 22, gave only its result's type."""
+    first = p.type()
+    source, result = (first, p.type()) if p.accept("to") else (element_of(first), first)
+    state.types.update(source=[source], vector=[result])
+
+
+RENAMED["vector.splat"] = "vector.broadcast"
 define(
     "vector.broadcast",
-    "$source attr-dict `:` type($source) `to` type($vector)",
+    "$source attr-dict `:` custom(types)",
+    custom={
+        "types": Syntax(
+            _parse_broadcast_types,
+            lambda p, op: f" {p.type(op['source'].type)} to {p.type(op.result.type)}",
+        )
+    },
     operands="source",
     results="vector:vector",
     traits=Trait.PURE,
@@ -118,10 +158,26 @@ def _verify_position(op: Operation, whole: Type, part: Type) -> None:
         raise op.error(f"type '{part}' is not the part of '{whole}' at this position")
 
 
+def _parse_extract_types(p: Parser, state: OpState) -> None:
+    """Before LLVM 18 only the source's type was written."""
+    part = whole = p.type()
+    if p.accept("from"):
+        whole = p.type()
+    else:
+        rest = shape_of(whole)[len(state.attributes["static_position"].values) :]
+        part = VectorType(rest, element_of(whole)) if rest else element_of(whole)
+    state.types.update(source=[whole], result=[part])
+
+
 define(
     "vector.extract",
-    "$source `` mixed($position, $static_position) attr-dict `:` "
-    "type($result) `from` type($source)",
+    "$source `` mixed($position, $static_position) attr-dict `:` custom(types)",
+    custom={
+        "types": Syntax(
+            _parse_extract_types,
+            lambda p, op: f" {p.type(op.result.type)} from {p.type(op['source'].type)}",
+        )
+    },
     operands="source:vector position*:index",
     results="result",
     attributes={"static_position": fields.INTEGERS},
@@ -167,12 +223,24 @@ def reduction_kind(op: Operation) -> str:
     return str(op.attributes["kind"].body)
 
 
+def combining_op(op: Operation) -> str:
+    """The name of the arith op that the op's `kind` stands for, on its result's elements."""
+    kind, is_float = reduction_kind(op), isinstance(element_of(op.results[0].type), FloatType)
+    if kind in ("add", "mul", "and", "or", "xor"):
+        kind += "f" if is_float else "i"
+    return f"arith.{kind}"
+
+
+def verify_kind(op: Operation) -> None:
+    kind, element = reduction_kind(op), element_of(op.results[0].type)
+    if kind in (_INTEGER_KINDS if isinstance(element, FloatType) else _FLOAT_KINDS):
+        raise op.error(f"unsupported reduction type '{element}' for kind '{kind}'")
+
+
 def _verify_reduction(op: Operation) -> None:
-    vector, kind = op["vector"].shaped, reduction_kind(op)
-    if vector.rank > 1:
-        raise op.error(f"unsupported reduction rank: {vector.rank}")
-    if kind in (_INTEGER_KINDS if isinstance(vector.element, FloatType) else _FLOAT_KINDS):
-        raise op.error(f"unsupported reduction type '{vector.element}' for kind '{kind}'")
+    if (rank := op["vector"].shaped.rank) > 1:
+        raise op.error(f"unsupported reduction rank: {rank}")
+    verify_kind(op)
 
 
 define(
@@ -180,10 +248,7 @@ define(
     f"$kind `,` $vector (`,` $acc^)? {FASTMATH[0]} attr-dict `:` type($vector) `into` type($dest)",
     operands="vector:vector acc?=element(vector)",
     results="dest=element(vector)",
-    attributes={
-        "kind": fields.enumeration("vector.kind", ("add", "mul", *_INTEGER_KINDS, *_FLOAT_KINDS)),
-        **FASTMATH[1],
-    },
+    attributes={"kind": KIND, **FASTMATH[1]},
     traits=Trait.PURE,
     verify=_verify_reduction,
 )

@@ -56,9 +56,9 @@ def _check_declaration(op: Operation, definition: OpDef, well_typed: set[Hashabl
     if signature not in well_typed:
         _check_types(op, definition)
         well_typed.add(signature)
-    if len(op.successors) != len(definition.successors):
+    if not _is_enough(definition.successors, len(op.successors)):
         raise op.error(f"requires {len(definition.successors)} successors")
-    if len(op.regions) != len(definition.regions):
+    if not _is_enough(definition.regions, len(op.regions)):
         raise op.error(f"requires {len(definition.regions)} regions, but has {len(op.regions)}")
     if op.next is not None and op.has(Trait.TERMINATOR):
         raise op.error("must be the last operation in the parent block")
@@ -72,6 +72,11 @@ def _check_declaration(op: Operation, definition: OpDef, well_typed: set[Hashabl
         _check_region(op, definition, region)
     if op.regions and op.has(Trait.SYMBOL_TABLE):
         _check_symbols(op)
+
+
+def _is_enough(names: Sequence[str], count: int) -> bool:
+    """A last name that ends in `*` stands for any number."""
+    return count >= len(names) - 1 if names and names[-1][-1] == "*" else count == len(names)
 
 
 def _check_successors(op: Operation) -> None:

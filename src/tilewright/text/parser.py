@@ -61,6 +61,7 @@ class OpState:
     types: dict[str, list[Type]] = field(default_factory=dict)
     attributes: dict[str, Attribute] = field(default_factory=dict)
     regions: dict[str, Region] = field(default_factory=dict)
+    more_regions: list[Region] = field(default_factory=list)  # for a last name that ends in `*`
     successors: list[Block] = field(default_factory=list)
 
 
@@ -315,7 +316,10 @@ class Parser(AttributeParser):
             for slot in definition.results
             for type in self._slot_types(state, slot.name, None if slot.count else 1)
         ]
-        regions = [state.regions.get(name) or Region() for name in definition.regions]
+        regions = [
+            state.regions.get(name) or Region() for name in definition.regions if name[-1] != "*"
+        ]
+        regions += state.more_regions
         return Operation(
             definition.name,
             operands,
