@@ -12,7 +12,8 @@ from tilewright.transforms.canonicalize.constants import hoist_constants
 from tilewright.transforms.generalize import generalize_named_ops
 
 NOT_UPSTREAM = ("check.", "flow.", "iree_linalg_ext.", "tilewright.", "util.")
-RETIRED = re.compile(r"linalg\.\w*matmul_transpose_[ab]")  # read as another op, never printed
+# Read as another op, or gone from MLIR 22.
+RETIRED = re.compile(r"linalg\.\w*matmul_transpose_[ab]|vector\.(extract|insert)element")
 LOCATED = (*GENERIC, "--mlir-print-debuginfo")
 
 each_sample = pytest.mark.parametrize("path", upstream.SAMPLES, ids=lambda path: path.stem)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from tilewright.dialects import common
 from tilewright.dialects.memref import layout_of
 from tilewright.ir import Operation, Trait
-from tilewright.ir.attributes import IntegerAttr
-from tilewright.ir.types import I1, I8, I32, FloatType, IntegerType, ShapedType, Type, element_of
+from tilewright.ir.attributes import FloatAttr, IntegerAttr, number
+from tilewright.ir.types import I1, I8, I32, FloatType, IntegerType, ShapedType, Type, bit_width, element_of
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
@@ -19,11 +20,28 @@ ATOMIC_KINDS = (
     *("minimumf", "minnumf", "mins", "minu", "mulf", "muli", "ori", "xori"),
 )
 
+VIEW_OUTSIDE = "a view of {} elements from byte {} runs outside a buffer of {} bytes"
+VIEW_MISALIGNED = "byte {} is not a multiple of the size of an element, {}"
+
 
 def atomic_op(kind: IntegerAttr) -> str | None:
     """The arith op that an atomic update or an affine reduction applies; None to assign."""
     name = ATOMIC_KINDS[kind.value]
     return None if name == "assign" else f"arith.{name}{'i' * name.endswith(('s', 'u'))}"
+
+
+def neutral(name: str, type: Type) -> IntegerAttr | FloatAttr:
+    """The number that the arith op of this name leaves any other unchanged by."""
+    kind, top = name.removeprefix("arith."), 1 << (bit_width(type) - 1)
+    extremes = {"maximumf": -math.inf, "minimumf": math.inf, "maxsi": top, "minsi": top - 1}
+    others = {"addf": -0.0, "mulf": 1, "muli": 1, "andi": -1, "minui": -1}
+    return number(math.nan if "numf" in kind else (extremes | others).get(kind, 0), type)
+
+
+def reduction_start(kind: IntegerAttr, type: Type) -> IntegerAttr | FloatAttr:
+    """What a reduction of `affine.parallel` gives if there are no trips."""
+    name = atomic_op(kind)
+    return number(0, type) if name in (None, "arith.addf") else neutral(name or "", type)
 
 
 def require_kind_fits(op: Operation, kind: IntegerAttr, type: Type) -> None:

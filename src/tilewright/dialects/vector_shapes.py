@@ -216,3 +216,11 @@ define(
     },
     verify=_verify_print,
 )
+
+# A `vector.print` for compiled code, whose caller takes values in buffers.
+define(
+    "tilewright.print",
+    "($source^ `:` type($source))? attr-dict",
+    operands="source?:memref",
+    attributes={"text": fields.STRING},
+)

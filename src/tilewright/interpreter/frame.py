@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import GeneratorType
 from typing import Any
 
+import numpy as np
+
+from tilewright.dialects.bufferization import lent_buffer
+from tilewright.ir.types import Type
 from tilewright.errors import Note, UnsupportedError
 from tilewright.interpreter.meanings import MEANINGS, Handler, fault
 from tilewright.interpreter.memory import MemRef
@@ -27,6 +31,14 @@ Calls thus pile up in a list and not on Python's stack, whose depth is not ours 
 
 Wanted = tuple[Value, ...] | None
 """Values to give in place of a terminator's operands. Arithmetic they don't need is skipped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Jump:
+    """What a branch gives."""
+
+    target: Block
+    arguments: list[Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +76,8 @@ class Run:
 
 def _plan(block: Block, wanted: Wanted) -> list[_Step]:
     ops, steps, seen = list(block), [], set(wanted or ())
+    if block.region is not None and len(block.region.blocks) > 1:  # other blocks may use any value
+        seen.update(result for op in ops for result in op.results)
     if wanted is not None:
         steps.append(_Step(ops.pop(), lambda frame, _: frame.all(wanted), []))
     for op in reversed(ops):
@@ -72,6 +86,8 @@ def _plan(block: Block, wanted: Wanted) -> list[_Step]:
         if op.name not in MEANINGS:
             raise op.error("cannot be run by the interpreter", UnsupportedError)
         touched = {*op.operands, *op.results, *(op.captures() if op.regions else ())}
+        if op.name == "bufferization.materialize_in_destination" and (maker := lent_buffer(op)):
+            touched.update(maker.operands)
         last_uses = [value for value in touched - seen if value.op and value.block is block]
         steps.append(_Step(op, MEANINGS[op.name].handler, last_uses))
         seen |= touched
@@ -105,8 +121,35 @@ class Frame:
         array: Array = found.elements(op) if isinstance(found, MemRef) else found
         return array
 
+    def apply(
+        self,
+        at: Operation,
+        name: str,
+        operands: Sequence[tuple[Type, Any]],
+        type: Type,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """What an op of this name would give in the place of `at`, for these typed arrays."""
+        values = [Value(operand_type, None, 0) for operand_type, _ in operands]
+        frame = Frame(self.run)
+        frame.values.update((value, np.asarray(x)) for value, (_, x) in zip(values, operands))
+        twin = Operation(name, values, [type], attributes, location=at.location)
+        return MEANINGS[name].handler(frame, twin)
+
+    def combine(self, at: Operation, name: str, type: Type, lhs: Any, rhs: Any) -> Any:
+        return self.apply(at, name, [(type, lhs), (type, rhs)], type)
+
     def enter(self, block: Block, arguments: Iterable[Any] = (), wanted: Wanted = None) -> Steps:
-        """Run a block, and give what its last op gives: a terminator gives its operands."""
+        """Run a block and those that it branches to. A last terminator gives its operands."""
+        steps = self._run(block, arguments, wanted)
+        return self._follow(steps) if block.last and block.last.successors else steps
+
+    def _follow(self, steps: Steps) -> Steps:
+        while (given := (yield from steps)) and isinstance(given[0], Jump):
+            steps = self._run(given[0].target, given[0].arguments, None)
+        return given
+
+    def _run(self, block: Block, arguments: Iterable[Any], wanted: Wanted) -> Steps:
         values, results = self.values, list[Any]()
         values.update(zip(block.arguments, arguments))
         for step in self.run.steps_of(block, wanted):

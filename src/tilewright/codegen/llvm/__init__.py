@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.codegen.llvm import arithmetic, collectives, control, memory, vectors  # noqa: F401
+from tilewright.codegen.llvm import arithmetic, casts, collectives, control, memory, vectors  # noqa: F401
 from tilewright.codegen.llvm.entry import write_entry
 from tilewright.codegen.llvm.interface import Interface
 from tilewright.codegen.llvm.writer import ModuleWriter

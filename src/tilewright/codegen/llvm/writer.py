@@ -12,7 +12,16 @@ from tilewright.dialects import func
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.attributes import FloatAttr, IntegerAttr
-from tilewright.ir.types import F32, F64, MemRefType, OpaqueType, Type, VectorType, bit_width
+from tilewright.ir.types import (
+    F32,
+    F64,
+    ComplexType,
+    MemRefType,
+    OpaqueType,
+    Type,
+    VectorType,
+    bit_width,
+)
 
 Number = str | int
 """An i64: the name of a register, or a constant."""
@@ -44,6 +53,8 @@ def llvm_type(type: Type) -> str:
         from tilewright.dialects.llvm.types import spelled
 
         return spelled(type)
+    if isinstance(type, ComplexType):
+        return f"{{{llvm_type(type.element)}, {llvm_type(type.element)}}}"
     return "float" if type == F32 else "double" if type == F64 else f"i{bit_width(type)}"
 
 

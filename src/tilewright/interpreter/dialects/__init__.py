@@ -20,4 +20,5 @@ from tilewright.interpreter.dialects import (  # noqa: F401
     tm_tensor,
     util,
     vector,
+    affine_loops, bufferization, complex, index, memref_more, parallel_loops, vector_more,
 )

@@ -22,7 +22,7 @@ from tilewright.ir.dtypes import Array
 from tilewright.ir.types import MemRefType
 
 
-def _new(op: Operation, shape: tuple[int, ...]) -> MemRef:
+def new_memref(op: Operation, shape: tuple[int, ...]) -> MemRef:
     """Fresh memory for the op's result. What its layout leaves open is row-major."""
     type = op.result.type
     assert isinstance(type, MemRefType)
@@ -38,7 +38,7 @@ def _new(op: Operation, shape: tuple[int, ...]) -> MemRef:
 
 @meaning("memref.alloc", "memref.alloca")
 def _allocate(frame: Frame, op: Operation) -> MemRef:
-    return _new(op, shapes.result_shape(frame, op, op.group("dynamicSizes")))
+    return new_memref(op, shapes.result_shape(frame, op, op.group("dynamicSizes")))
 
 
 @meaning("memref.dealloc")
@@ -55,7 +55,7 @@ def _get_global(frame: Frame, op: Operation) -> MemRef:
         return frame.run.globals[definition]
     if (initial := definition.attributes.get("initial_value")) is None:
         raise op.error("names a global that is defined outside this module", UnsupportedError)
-    memref = _new(op, shapes.result_shape(frame, op, ()))
+    memref = new_memref(op, shapes.result_shape(frame, op, ()))
     if initial is not UNIT:
         memref.elements(op)[...] = memory.constant(definition, initial)
     memref.buffer.data.flags.writeable = "constant" not in definition.attributes

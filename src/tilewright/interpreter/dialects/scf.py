@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tilewright.interpreter.frame import Frame, Steps
@@ -59,3 +61,20 @@ def _if_on_grid(frame: Frame, op: Operation) -> Steps:
             for result, part in zip(results, (yield from branch.enter(region.blocks[0]))):
                 result[points] = part
     return results
+
+
+@meaning("scf.index_switch")
+def _switch(frame: Frame, op: Operation) -> Steps:
+    chosen, cases = int(frame[op["arg"]]), op.attributes["cases"].values
+    return frame.enter(op.regions[cases.index(chosen) + 1 if chosen in cases else 0].blocks[0])
+
+
+@meaning("scf.execute_region", "memref.alloca_scope")
+def _execute(frame: Frame, op: Operation) -> Steps:
+    return frame.enter(op.body)
+
+
+@meaning("scf.reduce", "scf.reduce.return", "affine.yield")
+@meaning("memref.alloca_scope.return", "memref.atomic_yield")
+def _leave(frame: Frame, op: Operation) -> list[Any]:
+    return frame.all(op.operands)

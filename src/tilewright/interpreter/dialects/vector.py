@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilewright.dialects.vector import reduction_kind
+from tilewright.dialects.vector import combining_op
 from tilewright.errors import UnsupportedError
 from tilewright.interpreter.combiners import Combiner
 from tilewright.interpreter.frame import Frame
@@ -17,7 +17,7 @@ from tilewright.ir.types import FloatType, VectorType
 from tilewright.text.format import mixed
 
 
-def _shape(op: Operation, vector: Value) -> tuple[int, ...]:
+def vector_shape(op: Operation, vector: Value) -> tuple[int, ...]:
     type = vector.type
     assert isinstance(type, VectorType) and type.static_shape is not None
     if type.scalable:
@@ -28,7 +28,9 @@ def _shape(op: Operation, vector: Value) -> tuple[int, ...]:
 def _lanes(frame: Frame, op: Operation, vector: Value) -> tuple[MemRef, Array, Array]:
     """The memref, which lanes are active, and the address of each of those."""
     assert op.definition
-    slots, base, shape = op.definition.slots, frame[op["base"]], _shape(op, vector)
+    slots, base, shape = op.definition.slots, frame[op["base"]], vector_shape(op, vector)
+    if not isinstance(base, MemRef):  # a tensor, of which a scatter changes a copy
+        base = MemRef.over(np.array(base, order="C", copy=vector not in op.results or None))
     active = frame[op["mask"]] if "mask" in slots else np.ones(shape, bool)
     start = frame.integers(op.group("indices"))
     if "offsets" in slots:  # these count elements of memory, and may reach into other rows
@@ -38,13 +40,15 @@ def _lanes(frame: Frame, op: Operation, vector: Value) -> tuple[MemRef, Array, A
             raise fault(op, f"offset {offsets[outside][0]} from {start} is out of bounds")
         return base, active, addresses
     steps = [0] * len(start) + [axis[active] for axis in np.indices(shape)]
+    if op.name in ("vector.expandload", "vector.compressstore"):
+        steps[-1] = (np.cumsum(active, -1) - 1)[active]
     lanes = np.zeros(np.count_nonzero(active), np.int64)
     indices = [lanes + first + step for first, step in zip(start, steps[len(shape) :])]
     require_inside(op, indices, base.shape)
     return base, active, lanes + base.address(indices)
 
 
-@meaning("vector.load", "vector.maskedload", "vector.gather")
+@meaning("vector.load", "vector.maskedload", "vector.expandload", "vector.gather")
 def _load(frame: Frame, op: Operation) -> Array:
     base, active, addresses = _lanes(frame, op, op.result)
     loaded = base.load(op, addresses)
@@ -55,15 +59,16 @@ def _load(frame: Frame, op: Operation) -> Array:
     return result
 
 
-@meaning("vector.store", "vector.maskedstore", "vector.scatter")
-def _store(frame: Frame, op: Operation) -> None:
+@meaning("vector.store", "vector.maskedstore", "vector.compressstore", "vector.scatter")
+def _store(frame: Frame, op: Operation) -> Array | None:
     base, active, addresses = _lanes(frame, op, op["value"])
     base.store(op, addresses, frame[op["value"]][active])
+    return base.elements(op) if op.results else None
 
 
 @meaning("vector.broadcast")
 def _broadcast(frame: Frame, op: Operation) -> Array:
-    return np.broadcast_to(frame[op["source"]], _shape(op, op.result))
+    return np.broadcast_to(frame[op["source"]], vector_shape(op, op.result))
 
 
 def _position(frame: Frame, op: Operation, vector: Array) -> tuple[int, ...]:
@@ -88,10 +93,8 @@ def _insert(frame: Frame, op: Operation) -> Array:
 
 @meaning("vector.reduction")
 def _reduction(frame: Frame, op: Operation) -> Array:
-    kind, type = reduction_kind(op), op.result.type
+    kind, type = combining_op(op).removeprefix("arith."), op.result.type
     lanes = np.concatenate([x.reshape(-1) for x in reversed(frame.all(op.operands))])
-    if kind in ("add", "mul", "and", "or", "xor"):
-        kind += "f" if isinstance(type, FloatType) else "i"
     if lanes.size == 1:
         return lanes.reshape(())
     combiner = Combiner(kind, type, ())
@@ -107,12 +110,12 @@ def _shuffle(frame: Frame, op: Operation) -> Array:
 
 @meaning("vector.step")
 def _step(frame: Frame, op: Operation) -> Array:
-    return np.arange(_shape(op, op.result)[0])
+    return np.arange(vector_shape(op, op.result)[0])
 
 
 @meaning("vector.create_mask")
 def _create_mask(frame: Frame, op: Operation) -> Array:
-    shape, mask = _shape(op, op.result), np.array(True)
+    shape, mask = vector_shape(op, op.result), np.array(True)
     for lane, bound in zip(np.indices(shape or (1,)), frame.integers(op.operands)):
         mask = mask & (lane < bound)
     return mask.reshape(shape)

@@ -1,0 +1,255 @@
+"""The vector ops that rearrange, multiply, transfer and print, with or without a `vector.mask`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialects.vector import accessed, combining_op
+from tilewright.dialects.vector_compute import loop_sizes, masked_op
+from tilewright.dialects.vector_shapes import numbers, printed_text
+from tilewright.dialects.vector_transfers import walked_axes
+from tilewright.errors import UnsupportedError
+from tilewright.interpreter.dialects.vector import vector_shape
+from tilewright.interpreter.frame import Frame
+from tilewright.interpreter.meanings import MEANINGS, meaning
+from tilewright.interpreter.memory import MemRef, require_inside
+from tilewright.interpreter.numbers import reinterpreted, signed, unsigned, wrapped
+from tilewright.ir import Operation
+from tilewright.ir.attributes import array_of
+from tilewright.dialects.memref_more import neutral
+from tilewright.ir.dtypes import Array, as_bits, dtype_of
+from tilewright.ir.types import F32, INDEX, FloatType, IntegerType, bit_width, element_of
+from tilewright.runtime.printing import write_value
+
+
+@meaning("vector.transpose")
+def _transpose(frame: Frame, op: Operation) -> Array:
+    return np.transpose(frame[op["source"]], op.attributes["permutation"].values)
+
+
+@meaning("vector.shape_cast")
+def _shape_cast(frame: Frame, op: Operation) -> Array:
+    return np.reshape(frame[op["source"]], vector_shape(op, op.result))
+
+
+@meaning("vector.bitcast")
+def _bitcast(frame: Frame, op: Operation) -> Array:
+    """The first lane holds the lowest bits."""
+    before, after = bit_width(op["source"].type), bit_width(op.result.type)
+    lanes = unsigned(as_bits(frame[op["source"]]), op["source"].type).reshape(-1, 1)
+    bits = (lanes >> np.arange(before, dtype=np.uint64) & np.uint64(1)).reshape(-1, after)
+    packed = (bits << np.arange(after, dtype=np.uint64)).sum(1, dtype=np.uint64)
+    return reinterpreted(packed, IntegerType(after), op.result.type).reshape(
+        vector_shape(op, op.result)
+    )
+
+
+def _window(op: Operation, sizes: Any) -> tuple[slice, ...]:
+    return tuple(slice(at, at + size) for at, size in zip(numbers(op, "offsets"), sizes))
+
+
+@meaning("vector.extract_strided_slice")
+def _extract_slice(frame: Frame, op: Operation) -> Array:
+    return frame.array(op, op["source"])[_window(op, numbers(op, "sizes"))]
+
+
+@meaning("vector.insert_strided_slice")
+def _insert_slice(frame: Frame, op: Operation) -> Array:
+    part, whole = frame[op["value"]], frame.array(op, op["dest"]).copy()
+    whole[_window(op, (1,) * (whole.ndim - part.ndim) + part.shape)] = part
+    return whole
+
+
+@meaning("vector.interleave")
+def _interleave(frame: Frame, op: Operation) -> Array:
+    return np.stack(frame.all(op.operands), -1).reshape(vector_shape(op, op.result))
+
+
+@meaning("vector.deinterleave")
+def _deinterleave(frame: Frame, op: Operation) -> list[Array]:
+    return [frame[op["source"]][..., first::2] for first in (0, 1)]
+
+
+@meaning("vector.to_elements")
+def _to_elements(frame: Frame, op: Operation) -> list[Array]:
+    return [np.asarray(element) for element in frame[op["source"]].flat]
+
+
+@meaning("vector.extractelement", "vector.insertelement")
+def _element(frame: Frame, op: Operation) -> Array:
+    vector = frame.array(op, op["vector"]).copy()
+    position = tuple(int(signed(frame[value], value.type)) for value in op.group("position"))
+    require_inside(op, position, vector.shape)
+    if op.name == "vector.extractelement":
+        return np.asarray(vector[position])
+    vector[position] = frame[op["value"]]
+    return vector
+
+
+@meaning("vector.constant_mask")
+def _constant_mask(frame: Frame, op: Operation) -> Array:
+    shape = vector_shape(op, op.result)
+    mask = np.zeros(shape or (1,), bool)
+    mask[tuple(map(slice, op.attributes["mask_dim_sizes"].values))] = True
+    return mask.reshape(shape)
+
+
+@meaning("vector.print")
+def _print(frame: Frame, op: Operation) -> None:
+    arrays = [
+        frame[value].astype(np.uint64) if element_of(value.type) == INDEX else frame[value]
+        for value in op.operands
+    ]
+    write_value(arrays, printed_text(op))
+
+
+@meaning("tilewright.print")
+def _print_array(frame: Frame, op: Operation) -> None:
+    arrays = [frame.array(op, value) for value in op.operands]
+    is_index = any(element_of(value.type) == INDEX for value in op.operands)
+    write_value([a.astype(np.uint64) for a in arrays] if is_index else arrays, op.attributes["text"])
+
+
+Maskable = Callable[[Frame, Operation, Any], Any]
+"""Also gets the mask that the op is under, or True."""
+
+_MASKABLE: dict[str, Maskable] = {}
+
+
+def _maskable(*names: str) -> Callable[[Maskable], Maskable]:
+    def add(rule: Maskable) -> Maskable:
+        _MASKABLE.update(dict.fromkeys(names, rule))
+        meaning(*(name for name in names if name not in MEANINGS))(lambda f, op: rule(f, op, True))
+        return rule
+
+    return add
+
+
+@meaning("vector.mask")
+def _mask(frame: Frame, op: Operation) -> list[Any]:
+    mask, inner = frame[op["mask"]], masked_op(op)
+    if inner is None:
+        results = frame.all(op.body.terminator.operands)
+    else:
+        result = _MASKABLE.get(inner.name, _on_active_lanes)(frame, inner, mask)
+        results = [result] * len(op.results)
+    passthru = op.optional("passthru")
+    return [np.where(mask, results[0], frame[passthru])] if passthru else results
+
+
+def _on_active_lanes(frame: Frame, op: Operation, mask: Array) -> Array:
+    """An elementwise op. Its other lanes are zero."""
+    operands = [(v.type, np.broadcast_to(frame[v], mask.shape)[mask]) for v in op.operands]
+    result = np.zeros(mask.shape, dtype_of(element_of(op.result.type)))
+    result[mask] = frame.apply(op, op.name, operands, op.result.type, op.attributes)
+    return result
+
+
+@_maskable("vector.gather")
+def _gather(frame: Frame, op: Operation, mask: Any) -> Any:
+    inner = Frame(frame.run)
+    inner.values.update((value, frame[value]) for value in op.operands)
+    inner.values[op["mask"]] = frame[op["mask"]] & mask
+    return MEANINGS[op.name].handler(inner, op)
+
+
+def _fold(frame: Frame, op: Operation, total: Array, terms: Array, mask: Any, axes: Any) -> Array:
+    """`total` combined with the active terms along some axes, in order.
+
+    As in every reduction, floats narrower than f32 are rounded only at the end.
+    """
+    shape, type = total.shape, element_of(op.results[0].type)
+    wide = F32 if isinstance(type, FloatType) and type.width < 32 else type
+    terms, active = (
+        np.moveaxis(np.broadcast_to(array, terms.shape), axes, range(len(axes))).reshape(-1, *shape)
+        for array in (terms, mask)
+    )
+    total = total.astype(dtype_of(wide))
+    for term, counts in zip(terms.astype(dtype_of(wide)), active):
+        total = np.where(counts, frame.combine(op, combining_op(op), wide, total, term), total)
+    return total.astype(dtype_of(type))
+
+
+@_maskable("vector.multi_reduction")
+def _multi_reduction(frame: Frame, op: Operation, mask: Any) -> Array:
+    source, total = frame.all(op.operands)
+    return _fold(frame, op, total, source, mask, sorted(op.attributes["reduction_dims"].values))
+
+
+@_maskable("vector.reduction")
+def _masked_reduction(frame: Frame, op: Operation, mask: Any) -> Array:
+    start = array_of(neutral(combining_op(op), op.result.type))
+    total = frame[acc] if (acc := op.optional("acc")) else start
+    return _fold(frame, op, total, frame[op["vector"]].reshape(-1), mask, [0])
+
+
+def _products(frame: Frame, op: Operation, lhs: Array, rhs: Array) -> Array:
+    """In the result's type, or in f32 if that is a narrower float."""
+    type = element_of(op.result.type)
+    if len({isinstance(element_of(v.type), FloatType) for v in (*op.operands, op.result)}) > 1:
+        raise op.error("between integers and floats is not supported", UnsupportedError)
+    if isinstance(type, FloatType):
+        dtype = np.float64 if type.width == 64 else np.float32
+        return np.asarray(lhs.astype(dtype) * rhs.astype(dtype))
+    return wrapped(signed(lhs, op["lhs"].type) * signed(rhs, op["rhs"].type), type)
+
+
+@_maskable("vector.contract")
+def _contract(frame: Frame, op: Operation, mask: Any) -> Array:
+    maps, loops = op.attributes["indexing_maps"], list(np.indices(loop_sizes(op)))
+    lhs, rhs = (frame[v][map.evaluate(loops)] for v, map in zip(op.operands[:2], maps))
+    kept = list(maps[2].positions)
+    order = [loop for loop in range(len(loops)) if loop not in kept] + kept
+    terms = _products(frame, op, lhs, rhs)
+    terms, active = (np.broadcast_to(x, terms.shape).transpose(order) for x in (terms, mask))
+    return _fold(frame, op, frame[op["acc"]], terms, active, range(len(order) - len(kept)))
+
+
+@_maskable("vector.outerproduct")
+def _outer_product(frame: Frame, op: Operation, mask: Any) -> Array:
+    lhs, rhs, *total = frame.all(op.operands)
+    terms = _products(frame, op, lhs.reshape(-1, *[1] * rhs.ndim), rhs)
+    return _fold(frame, op, total[0], terms, mask, []) if total else terms.astype(lhs.dtype)
+
+
+@meaning("vector.scan")
+def _scan(frame: Frame, op: Operation) -> list[Array]:
+    """An inclusive scan does not use its initial value. The second result is its last row."""
+    source, initial = frame.all(op.operands)
+    axis, type = op.attributes["reduction_dim"].value, op["source"].shaped.element
+    rows = [np.asarray(row) for row in np.moveaxis(source, axis, 0)]
+    rows = rows if op.attributes["inclusive"].value else [initial, *rows[:-1]]
+    for n in range(1, len(rows)):
+        rows[n] = frame.combine(op, combining_op(op), type, rows[n - 1], rows[n])
+    return [np.stack(rows, axis), rows[-1]]
+
+
+@_maskable("vector.transfer_read", "vector.transfer_write")
+def _transfer(frame: Frame, op: Operation, mask: Any) -> Any:
+    """Lanes past the end of an axis are skipped, unless the op says that there are none."""
+    base, shape, axes = frame[op["base"]], vector_shape(op, accessed(op)), walked_axes(op)
+    lanes = np.indices(shape)
+    indices = [np.full(shape, start) for start in frame.integers(op.group("indices"))]
+    mask = mask & frame[given] if (given := op.optional("mask")) else mask
+    in_order = sorted((axis, n) for n, axis in enumerate(axes) if axis is not None)
+    if np.ndim(mask):
+        mask = mask[tuple(lanes[n] for _, n in in_order) or 0]
+    active = np.broadcast_to(mask, shape)
+    for axis, n in in_order:
+        indices[axis] = indices[axis] + lanes[n]
+        if not op.attributes["in_bounds"][n].value:
+            active = active & (indices[axis] < base.shape[axis])
+    index = tuple(each[active] for each in indices)
+    require_inside(op, index, base.shape)
+    if op.name == "vector.transfer_read":
+        result = np.full(shape, frame[op["padding"]])
+        result[active] = frame.array(op, op["base"])[index]
+        return result
+    target = base.elements(op, writing=True) if isinstance(base, MemRef) else base.copy()
+    if active.any():
+        values = frame[op["value"]][active]
+        target[index] = values if index else values[0]
+    return target if op.results else None
