@@ -110,6 +110,7 @@ def _bound_text(p: Printer, op: Operation, side: str) -> str:
 
 def _parse_for(p: Parser, state: OpState) -> None:
     counter = p.argument(INDEX)
+    p.locations.trailing(counter.location)
     for word, side in zip(("=", "to"), _SIDES):
         p.expect(word)
         _parse_bound(p, state, side)
@@ -122,7 +123,8 @@ def _parse_for(p: Parser, state: OpState) -> None:
 
 def _print_for(p: Printer, op: Operation) -> str:
     (counter, *carried), (step,) = op.body.arguments, steps(op)
-    text = f" {p.value(counter)} = {_bound_text(p, op, 'lower')} to {_bound_text(p, op, 'upper')}"
+    text = f" {p.value(counter)}{p.location(counter.location)}"
+    text += f" = {_bound_text(p, op, 'lower')} to {_bound_text(p, op, 'upper')}"
     text += f" step {step}" if step != 1 else ""
     if carried:
         text += (

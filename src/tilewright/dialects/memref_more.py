@@ -9,7 +9,17 @@ from tilewright.dialects import common
 from tilewright.dialects.memref import layout_of
 from tilewright.ir import Operation, Trait
 from tilewright.ir.attributes import FloatAttr, IntegerAttr, number
-from tilewright.ir.types import I1, I8, I32, FloatType, IntegerType, ShapedType, Type, bit_width, element_of
+from tilewright.ir.types import (
+    I1,
+    I8,
+    I32,
+    FloatType,
+    IntegerType,
+    ShapedType,
+    Type,
+    bit_width,
+    element_of,
+)
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects.bufferization import lent_buffer
-from tilewright.ir.types import Type
 from tilewright.errors import Note, UnsupportedError
 from tilewright.interpreter.meanings import MEANINGS, Handler, fault
 from tilewright.interpreter.memory import MemRef
 from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.dtypes import Array
+from tilewright.ir.types import Type
 from tilewright.runtime.executable import KernelTime
 
 MAX_CALL_DEPTH = 10_000

@@ -10,12 +10,15 @@ from tilewright.ir import Operation
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import F32, F64, I8, I16, I32, I64
 
-ATOMIC_TYPES = (I8, I16, I32, I64, F32, F64)
-ATOMIC_INSTRUCTIONS = dict(
-    pair.split("=")
-    for pair in """addf=fadd addi=add andi=and assign=xchg maximumf=fmaximum maxnumf=fmax maxs=max
-    maxu=umax minimumf=fminimum minnumf=fmin mins=min minu=umin ori=or xori=xor""".split()
-)
+_ATOMIC_TYPES = (I8, I16, I32, I64, F32, F64)
+_ATOMIC_INSTRUCTIONS = {
+    **{f"{stem}i": stem for stem in ("add", "and", "or", "xor")},
+    **{f"{stem}f": f"f{stem}" for stem in ("add", "maximum", "minimum")},
+    **{f"{stem}numf": f"f{stem}" for stem in ("max", "min")},
+    **{f"{stem}s": stem for stem in ("max", "min")},
+    **{f"{stem}u": f"u{stem}" for stem in ("max", "min")},
+    "assign": "xchg",
+}
 
 
 @translates("memref.view")
@@ -39,10 +42,10 @@ def _pointer(w: Writer, op: Operation) -> None:
 @translates("memref.atomic_rmw")
 def _atomic(w: Writer, op: Operation) -> None:
     kind, type = ATOMIC_KINDS[op.attributes["kind"].value], op.result.type
-    if kind not in ATOMIC_INSTRUCTIONS or type not in ATOMIC_TYPES:
+    if kind not in _ATOMIC_INSTRUCTIONS or type not in _ATOMIC_TYPES:
         raise op.error(f"with kind '{kind}' on {type} is not supported", UnsupportedError)
     place = memory.address(w, op["memref"], op.group("indices"))
-    update = f"{ATOMIC_INSTRUCTIONS[kind]} ptr {place}, {w[op['value']]}"
+    update = f"{_ATOMIC_INSTRUCTIONS[kind]} ptr {place}, {w[op['value']]}"
     w[op.result] = w.let(f"atomicrmw {update} acq_rel, align {byte_size(type)}")
 
 

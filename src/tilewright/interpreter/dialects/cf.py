@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tilewright.dialects.cf import case_values, edges
 from tilewright.interpreter.dialects.memref import new_memref
-from tilewright.interpreter.memory import MemRef, allocate
-from tilewright.ir.dtypes import Array
-from tilewright.ir.types import MemRefType, element_of, shape_of
 from tilewright.interpreter.frame import Frame, Jump
 from tilewright.interpreter.meanings import fault, meaning
+from tilewright.interpreter.memory import MemRef, allocate
 from tilewright.ir import Operation
+from tilewright.ir.dtypes import Array
+from tilewright.ir.types import MemRefType, element_of, shape_of
 
 
 @meaning("cf.assert", on_grids=True)

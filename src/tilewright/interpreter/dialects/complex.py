@@ -34,8 +34,8 @@ def _atan2(y: Array, x: Array) -> Array:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "add abs angle conj exp expm1 log sqrt".split()},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "tanh")},
+    **{name: getattr(np, name) for name in ("add", "abs", "angle", "conj", "exp", "expm1")},
+    **{name: getattr(np, name) for name in ("log", "sqrt", "sin", "cos", "tan", "tanh")},
     "sub": np.subtract,
     "mul": lambda a, b: _pair(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real),
     "div": np.divide,

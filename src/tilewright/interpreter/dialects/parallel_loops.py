@@ -48,7 +48,10 @@ def _insertions(frame: Frame, op: Operation) -> list[object]:
     """Each insertion, with its source in the slice's shape, and the slice."""
     found: list[object] = []
     for inner in op.body:
-        source, ranges = frame[inner["source"]], shapes.slice_ranges(frame, inner, frame[inner["dest"]].shape)
+        source, ranges = (
+            frame[inner["source"]],
+            shapes.slice_ranges(frame, inner, frame[inner["dest"]].shape),
+        )
         sizes = [size for _, size, _ in ranges]
         kept = views.kept_axes(static_sizes(inner, "sizes"), inner["source"].shaped.shape) or []
         if list(source.shape) != [sizes[axis] for axis in kept]:

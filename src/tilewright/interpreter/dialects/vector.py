@@ -13,7 +13,7 @@ from tilewright.interpreter.memory import MemRef, require_inside
 from tilewright.interpreter.numbers import signed
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import Array
-from tilewright.ir.types import FloatType, VectorType
+from tilewright.ir.types import VectorType
 from tilewright.text.format import mixed
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.dialects.memref_more import neutral
 from tilewright.dialects.vector import accessed, combining_op
 from tilewright.dialects.vector_compute import loop_sizes, masked_op
 from tilewright.dialects.vector_shapes import numbers, printed_text
@@ -19,9 +20,16 @@ from tilewright.interpreter.memory import MemRef, require_inside
 from tilewright.interpreter.numbers import reinterpreted, signed, unsigned, wrapped
 from tilewright.ir import Operation
 from tilewright.ir.attributes import array_of
-from tilewright.dialects.memref_more import neutral
 from tilewright.ir.dtypes import Array, as_bits, dtype_of
-from tilewright.ir.types import F32, INDEX, FloatType, IntegerType, bit_width, element_of
+from tilewright.ir.types import (
+    F32,
+    INDEX,
+    FloatType,
+    IntegerType,
+    VectorType,
+    bit_width,
+    element_of,
+)
 from tilewright.runtime.printing import write_value
 
 
@@ -103,6 +111,8 @@ def _print(frame: Frame, op: Operation) -> None:
         frame[value].astype(np.uint64) if element_of(value.type) == INDEX else frame[value]
         for value in op.operands
     ]
+    if op.operands and isinstance(op.operands[0].type, VectorType):
+        arrays = [np.atleast_1d(arrays[0])]
     write_value(arrays, printed_text(op))
 
 
@@ -110,7 +120,9 @@ def _print(frame: Frame, op: Operation) -> None:
 def _print_array(frame: Frame, op: Operation) -> None:
     arrays = [frame.array(op, value) for value in op.operands]
     is_index = any(element_of(value.type) == INDEX for value in op.operands)
-    write_value([a.astype(np.uint64) for a in arrays] if is_index else arrays, op.attributes["text"])
+    write_value(
+        [a.astype(np.uint64) for a in arrays] if is_index else arrays, op.attributes["text"]
+    )
 
 
 Maskable = Callable[[Frame, Operation, Any], Any]
