@@ -1,0 +1,126 @@
+"""Chooses the kernels for each op that computes on buffers, and launches them in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tilewright.codegen.nest import Nest
+from tilewright.codegen.outputs import absorb_fill, can_reorder, runs_in_order
+from tilewright.dialects import func
+from tilewright.dialects.linalg_ext import attention, is_attention
+from tilewright.dialects.structured import Structured, structured
+from tilewright.gpu.kernels import contraction, serial
+from tilewright.gpu.kernels.attention import AttentionKernel
+from tilewright.gpu.kernels.chips import Chip
+from tilewright.gpu.kernels.consumers import Consumer, as_consumer
+from tilewright.gpu.kernels.contraction import Contraction, ContractionKernel
+from tilewright.gpu.kernels.elements import Elements
+from tilewright.gpu.kernels.launch import THREADS, DeviceModule, KernelPlan, Kernels, runs_on_device
+from tilewright.gpu.kernels.pointwise import PointwiseKernel
+from tilewright.gpu.kernels.reductions import ReductionKernel
+from tilewright.ir import Operation, Trait
+from tilewright.transforms.decompose.arrays import compute
+from tilewright.transforms.emitter import Emitter, Index, product
+
+
+def emit_kernels(module: Operation, chip: Chip, plans: list[KernelPlan] | None = None) -> None:
+    """Replace structured ops and loops over memory by launches. Each kernel adds to `plans`."""
+    for op in list(module.walk()):
+        if op.name == "memref.copy":
+            compute(Emitter.before(op), [op["source"]], op["target"], lambda x, _: x)
+            op.erase()
+        elif op.name == "tilewright.threads":
+            op.replace_with([Emitter.before(op).constant(chip.multiprocessors * THREADS)])
+    device = DeviceModule(module, chip)
+    for function in func.functions(module).values():
+        _convert(device, list(function.children()))
+    if plans is not None:
+        plans += device.plans_in_order()
+
+
+def _convert(device: DeviceModule, ops: list[Operation]) -> None:
+    """From the last to the first, so that an op absorbs its fill before that becomes a kernel."""
+    for op in reversed(ops):
+        if op.block is None:
+            continue
+        kernels = Kernels(device, Emitter.before(op), op.name)
+        if view := structured(op):
+            _structured(kernels, view)
+            op.erase()
+        elif op.name == "tilewright.parallel" and all(map(runs_on_device, op.body)):
+            serial.run_tasks(kernels, op)
+        elif op.name == "tilewright.parallel":
+            _convert(device, [serial.as_loop(op)])
+        elif serial.can_run_in_one_thread(op):
+            serial.run_in_one_thread(kernels, op)
+        else:
+            _convert(device, list(op.children()))
+
+
+def _structured(kernels: Kernels, view: Structured) -> None:
+    if is_attention(view.op):
+        _attention(kernels, view)
+    elif not all(map(runs_on_device, view.body)):
+        _on_the_host(kernels, view)
+    elif matched := contraction.match(view, kernels.chip):
+        _contraction(kernels, matched, None)
+    elif (consumer := as_consumer(view)) and (
+        matched := contraction.match(consumer.producer, kernels.chip)
+    ):
+        producer = consumer.producer.op
+        kernels.e.location = producer.location
+        _contraction(replace(kernels, op=producer.name), matched, consumer)
+        consumer.absorb_producer()
+    else:
+        _loops(kernels, view)
+
+
+def _attention(kernels: Kernels, view: Structured) -> None:
+    nest, op = Nest.of(kernels.e, view), attention(view.op)
+    fused = AttentionKernel(kernels, op, nest)
+    scores, head, values = (
+        nest.walk(loops).size for loops in (op.batch + op.queries + op.keys, op.head, op.values)
+    )
+    with _timed(kernels, fused.plan, 2 * scores * (head + values)):
+        fused.emit()
+
+
+def _contraction(kernels: Kernels, op: Contraction, consumer: Consumer | None) -> None:
+    initial = absorb_fill(kernels.e, op.view, 0)
+    nest = Nest.of(kernels.e, consumer.joint if consumer else op.view)
+    plan = f"{op.plan}, then {consumer.view.op.name}" if consumer else op.plan
+    with _timed(kernels, plan, _work(nest)):
+        ContractionKernel(kernels, op, nest).emit(initial, consumer)
+
+
+def _loops(kernels: Kernels, view: Structured) -> None:
+    e = kernels.e
+    initial = [absorb_fill(e, view, output) for output in range(len(view.outputs))]
+    elements = Elements(e, Nest.of(e, view), initial, runs_in_order(view))
+    reduces = elements.inner and can_reorder(view)
+    kernel = (ReductionKernel if reduces else PointwiseKernel)(kernels, elements)
+    with _timed(kernels, kernel.plan, _work(elements.nest)):
+        kernel.emit()
+
+
+def _work(nest: Nest) -> Index:
+    operations = sum(op.has(Trait.ELEMENTWISE) and op.name not in _FREE for op in nest.view.body)
+    return product(loop.size for loop in nest.loops) * operations
+
+
+_FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "index_cast")}
+
+
+@contextmanager
+def _timed(kernels: Kernels, plan: str, work: Index) -> Iterator[None]:
+    with kernels.e.region("tilewright.kernel", work, name=kernels.op, plan=plan):
+        yield
+
+
+def _on_the_host(kernels: Kernels, view: Structured) -> None:
+    """A body that allocates, calls or holds structured ops runs in the host's own loops."""
+    e, previous = kernels.e, view.op.previous
+    Elements(e, Nest.of(e, view), [None] * len(view.outputs), in_order=True).compute({})
+    _convert(kernels.module, view.op.inserted_since(previous))

@@ -1,0 +1,179 @@
+"""Making a kernel: its body is emitted in place, then moved to a `gpu.func` and launched."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tilewright.codegen.bodies import INDEX_OPS
+from tilewright.dialects.gpu import device, host, modules
+from tilewright.gpu.kernels import ptx
+from tilewright.gpu.kernels.chips import Chip
+from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
+from tilewright.ir.attributes import UNIT, SymbolRef, i32_array
+from tilewright.ir.location import Location
+from tilewright.ir.types import I32, INDEX, FunctionType
+from tilewright.layout import LinearLayout
+from tilewright.transforms.emitter import Emitter, Index, Val, ceil_div
+
+THREADS = 256
+"""Of a block, where nothing else decides."""
+
+_TILE_ALIGNMENT = 1024  # the period of the widest swizzle
+_DEVICE_DIALECTS = ("arith", "math", "scf", "vector")
+_DEVICE_OPS = (*INDEX_OPS, "tilewright.require", "memref.load", "memref.store", "memref.get_global")
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    """What was decided for one kernel. An op may have several, of which each call runs some."""
+
+    name: str  # of the gpu.func
+    op: str
+    location: Location
+    summary: str
+    threads: int
+    shared_bytes: int
+    layouts: Mapping[str, LinearLayout]
+
+
+class Kernel:
+    """The body that is being emitted."""
+
+    def __init__(self, e: Emitter, threads: int):
+        self.e, self.threads = e, threads
+        self.layouts: dict[str, LinearLayout] = {}
+        self.shared_bytes = self._reserved = 0
+        thread, self.block = (
+            e.make(name, [], INDEX, dimension=device.dimension("x"))
+            for name in ("gpu.thread_id", "gpu.block_id")
+        )
+        self.thread = thread.to(I32)
+        self.number = self.block * threads + thread  # among the threads of all blocks
+        self._first = thread.value.op
+
+    @functools.cached_property
+    def shared(self) -> Val:
+        """The address of the block's shared memory."""
+        assert self._first is not None
+        e = Emitter.after(self._first)
+        memory = e.make("gpu.dynamic_shared_memory", [], device.DYNAMIC_SHARED)
+        return self.e.val(ptx.address_of(memory).to(I32).value)
+
+    def reserve(self, bytes: int) -> Val:
+        """Room in shared memory, and its address."""
+        start = self._reserved
+        self._reserved += -(-bytes // _TILE_ALIGNMENT) * _TILE_ALIGNMENT
+        self.needs(self._reserved)
+        return self.shared + start
+
+    def needs(self, bytes: int) -> None:
+        self.shared_bytes = max(self.shared_bytes, bytes)
+
+
+class DeviceModule:
+    """The `gpu.module` that gathers a program's kernels. It is made with the first of them."""
+
+    def __init__(self, module: Operation, chip: Chip):
+        self.module, self.chip = module, chip
+        self.plans: list[KernelPlan] = []
+
+    @functools.cached_property
+    def _holder(self) -> Operation:
+        name = "kernels"
+        while name in symbols.symbol_table(self.module):
+            name += "_"
+        self.module.attributes[modules.CONTAINER] = UNIT
+        b = Builder(self.module.body, location=self.module.location)
+        return b.op("gpu.module", attributes={"sym_name": name}, bodies=[Block()])
+
+    def plans_in_order(self) -> list[KernelPlan]:
+        """As the launches stand in the program."""
+        plans = {plan.name: plan for plan in self.plans}
+        launches = (op for op in self.module.walk() if op.name == "gpu.launch_func")
+        called = (op.attributes["kernel"] for op in launches) if plans else ()
+        own = (s for s in called if s.name == self._holder.attributes["sym_name"])
+        return [plans[symbol.nested[0]] for symbol in own]
+
+    def add(self, plan: KernelPlan, body: Block) -> SymbolRef:
+        self.plans.append(plan)
+        attributes = {
+            "sym_name": plan.name,
+            "function_type": FunctionType(tuple(value.type for value in body.arguments), ()),
+            "known_block_size": i32_array((plan.threads, 1, 1)),
+            modules.KERNEL: UNIT,
+        }
+        Builder(self._holder.body, location=plan.location).op(
+            "gpu.func", (), (), attributes, [body]
+        )
+        return SymbolRef(self._holder.attributes["sym_name"], (plan.name,))
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Makes the kernels of one op. `e` emits the host's code, and inside a launch the device's."""
+
+    module: DeviceModule
+    e: Emitter
+    op: str
+
+    @property
+    def chip(self) -> Chip:
+        return self.module.chip
+
+    @contextmanager
+    def launch(self, name: str, summary: str, blocks: Index, threads: int) -> Iterator[Kernel]:
+        """The values of the host that the body uses become the kernel's arguments."""
+        e, body = self.e, Block()
+        with e.inside(body):
+            k = Kernel(e, threads)
+            yield k
+            e.op("gpu.return")
+        assert k.shared_bytes <= self.chip.shared_bytes
+        arguments, name = _isolate(e, body), f"{name}_{len(self.module.plans)}"
+        plan = KernelPlan(name, self.op, e.location, summary, threads, k.shared_bytes, k.layouts)
+        sizes = {"blocks": e.values([blocks, 1, 1]), "threads": e.values([threads, 1, 1])}
+        shared = e.constant(k.shared_bytes, I32) if k.shared_bytes else None
+        host.launch_func(e, self.module.add(plan, body), sizes, arguments, shared)
+
+    def each(self, name: str, summary: str, count: Index) -> Iterator[Val]:
+        """Emits the caller's loop body as a kernel with a thread for each number below `count`."""
+        with self.launch(name, summary, ceil_div(count, THREADS), THREADS) as k:
+            for _ in self.e.when(k.number < count):
+                yield k.number
+
+
+def runs_on_device(op: Operation) -> bool:
+    """Whether a thread can run this op. Allocations, calls and checks are the host's."""
+    return all(
+        inner.name.partition(".")[0] in _DEVICE_DIALECTS
+        or inner.name in _DEVICE_OPS
+        or inner.has(Trait.TERMINATOR)
+        or (inner.name.startswith("memref.") and inner.has(Trait.PURE))
+        for inner in op.walk()
+    )
+
+
+def _isolate(e: Emitter, body: Block) -> list[Value]:
+    """Gives the block an argument for each value from outside it, but for constants."""
+    for op in [inner for outer in body for inner in outer.walk()]:
+        if op.name == "memref.get_global":
+            op.detach()
+            e.insert(op)
+    ops = [inner for outer in body for inner in outer.walk()]
+    blocks = {body, *(block for op in ops for region in op.regions for block in region.blocks)}
+    inside: dict[Value, Value] = {}
+    passed, start = [], Builder(body, body.first)
+    for op in ops:
+        outer = [value for value in op.operands if value.block not in blocks]
+        for value in dict.fromkeys(value for value in outer if value not in inside):
+            if value.op is not None and value.op.has(Trait.CONSTANT):
+                inside[value] = start.insert(value.op.clone({})).result
+            else:
+                inside[value] = body.add_argument(value.type, e.location)
+                passed.append(value)
+        if outer:
+            op.set_operands([inside.get(value, value) for value in op.operands])
+    return passed

@@ -1,0 +1,202 @@
+"""The running softmax of attention, on scores in registers, whichever instruction made them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.codegen import bodies
+from tilewright.codegen.scores import LOG2_E, loop_ranges, mask_bias
+from tilewright.codegen.visibility import Interval, hides_all, shows_all
+from tilewright.dialects.linalg_ext import Attention
+from tilewright.gpu.kernels import ptx
+from tilewright.gpu.kernels.chips import WARP
+from tilewright.gpu.kernels.launch import Kernel
+from tilewright.gpu.kernels.operands import Array, Axis, indices_at
+from tilewright.gpu.kernels.tiles import Fragment, thread_place
+from tilewright.ir.types import I32, INDEX
+from tilewright.transforms.emitter import Condition, Index, Val, Var, ceil_div, every, negated
+
+_WHOLE_WARP = (1, 2, 4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An attention op with its loops as five axes."""
+
+    op: Attention
+    batch: Axis
+    queries: Axis
+    keys: Axis
+    head: Axis
+    values: Axis
+    arrays: Mapping[str, Array]
+
+
+class Softmax:
+    """The state of one block's queries: the maximum and the sum of each row, and the output.
+
+    The lanes that share a row agree on its maximum, but each keeps its own part of the sum.
+    """
+
+    def __init__(
+        self,
+        k: Kernel,
+        problem: Problem,
+        batch: Index,
+        origin: tuple[Index, Index],
+        output: Fragment,
+        block_keys: int,
+    ):
+        self.k, self.e, self.problem, self.output = k, k.e, problem, output
+        self.batch, self.origin, self.block_keys = batch, origin, block_keys
+        e, self.region, self.type = k.e, problem.op.op.body, problem.op.compute_type
+        self.arrays = {r: a.within(problem.batch.point(batch)) for r, a in problem.arrays.items()}
+        self.scale = e.val(problem.op.operands["scale"]).to(self.type) * LOG2_E
+        self.own = thread_place(output.layout, k.thread)
+        self.queries = {row: origin[0] + self.own[0] + row for row in output.along(0)}
+        self.peaks = {row: e.var(e.const(-math.inf, self.type)) for row in self.queries}
+        self.totals = {row: e.var(e.const(0.0, self.type)) for row in self.queries}
+        if problem.op.is_online:
+            self._resume()
+
+    @property
+    def variables(self) -> list[Var]:
+        return [*self.peaks.values(), *self.totals.values(), *self.output.variables]
+
+    def _resume(self) -> None:
+        e, p = self.e, self.problem
+
+        def read(role: str, variable: Var, holds: Condition, *at: Index) -> None:
+            array = self.arrays[role]
+            for _ in e.when(holds, carry=[variable]):
+                offset = sum(map(array.along, (p.queries, p.values), at))
+                variable.set(array.load(array.offset + offset).to(self.type))
+
+        for row, query in self.queries.items():
+            exists = query < p.queries.size
+            read("max", self.peaks[row], exists, query)
+            read("sum", self.totals[row], exists & self.own[1].eq(0), query)
+            for column in self.output.along(1):
+                value = self.origin[1] + self.own[1] + column
+                is_inside = exists & p.values.has(value)
+                read("output", self.output.values[row, column], is_inside, query, value)
+
+    # Blocks of keys
+
+    def _ranges(self, block: Index) -> list[Interval]:
+        p, key, query = self.problem, block * self.block_keys, self.origin[0]
+        stretches = (
+            (p.batch.divisors, self.batch, self.batch),
+            (p.queries.divisors, query, p.queries.clamped(query + self.output.layout.shape[0] - 1)),
+            (p.keys.divisors, key, p.keys.clamped(key + (self.block_keys - 1))),
+        )
+        return loop_ranges(self.e, p.op.view.num_loops, stretches)
+
+    def is_hidden(self, block: Index) -> Condition:
+        has_rule = bodies.uses_indices(self.region)
+        return has_rule and hides_all(self.e, self.region, self._ranges(block))
+
+    def visible_blocks(self) -> tuple[Index, Index]:
+        """From the first that the region's rule does not hide to after the last.
+
+        Each lane looks at its share of the blocks.
+        """
+        e, count = self.e, ceil_div(self.problem.keys.size, self.block_keys)
+        if self.is_hidden(self.k.block) is False:
+            return 0, count
+        first, end = e.var(e.like(count).to(I32)), e.var(e.const(0, I32))
+        with e.loop((self.k.thread % WARP).to(INDEX), count, WARP, [first, end]) as block:
+            is_hidden = self.is_hidden(block)
+            first.set(e.select(is_hidden, first, e.min(first, block.to(I32))))
+            end.set(e.select(is_hidden, end, block.to(I32) + 1))
+        low, high = (
+            ptx.across_lanes(x, _WHOLE_WARP, functools.partial(e.apply, name)).to(INDEX)
+            for x, name in ((first, "arith.minsi"), (end, "arith.maxsi"))
+        )
+        return low, high
+
+    def unless_hidden(self, block: Index) -> Iterator[None]:
+        return self.e.when(negated(self.is_hidden(block)), carry=self.variables)
+
+    def weigh(self, scores: Fragment, block: Index) -> None:
+        """Turns products into weights, and rescales the state to the new maximum.
+
+        The maximum ignores NaN, which reaches the result through its own weight. While every key
+        so far is masked the maximum is minus infinity, and 0 stands in for it.
+        """
+        e, larger = self.e, functools.partial(self.e.apply, "arith.maxnumf")
+        for score in scores.variables:
+            score.set(score * self.scale)
+        self._adjust(scores, block)
+        for row, peak in self.peaks.items():
+            weights, total = scores.row(row), self.totals[row]
+            own = _tree(larger, [peak, *weights])
+            new = ptx.across_lanes(own, scores.row_sharers, larger)
+            shift = e.select(new.eq(-math.inf), 0.0, new)
+            decay = ptx.exp2(e, peak - shift)
+            peak.set(new)
+            for weight in weights:
+                weight.set(ptx.exp2(e, weight - shift))
+            total.set(_tree(Val.__add__, [total * decay, *weights]))
+            for value in self.output.row(row):
+                value.set(value * decay)
+
+    def _adjust(self, scores: Fragment, block: Index) -> None:
+        """The region, the mask and the end of the keys. Most blocks need none of the three."""
+        e, p, region = self.e, self.problem, self.region
+        first = block * self.block_keys
+        own = first + thread_place(scores.layout, self.k.thread)[1]
+        is_exact = region.arguments[0].type == self.type
+        is_plain = is_exact and shows_all(e, region, self._ranges(block))
+
+        def points(column: int) -> Iterator[tuple[Var, Index, Index]]:
+            key = p.keys.clamped(own + column)
+            for row, query in self.queries.items():
+                yield scores.values[row, column], p.queries.clamped(query), key
+
+        for _ in e.when(negated(is_plain), carry=scores.variables):
+            for score, query, key in (x for column in scores.along(1) for x in points(column)):
+                point = p.batch.point(self.batch) | p.queries.point(query) | p.keys.point(key)
+                indices = indices_at(point, p.op.view.num_loops)
+                argument = score.to(region.arguments[0].type)
+                score.set(bodies.evaluate(e, region, [argument], indices)[0].to(self.type))
+        if mask := self.arrays.get("mask"):
+            for score, query, key in (x for column in scores.along(1) for x in points(column)):
+                at = mask.offset + mask.along(p.queries, query) + mask.along(p.keys, key)
+                score.set(score + mask_bias(e, mask.load(at), self.type))
+        for _ in e.when(every(first + self.block_keys > p.keys.size), carry=scores.variables):
+            left = e.like(p.keys.size - own).to(I32)
+            for (_, column), score in scores.values.items():
+                score.set(e.select(left > column, score, -math.inf))
+
+    def finish(self, is_last: Condition) -> None:
+        """Divides the output by the sum. An online op hands back the maximum and the sum instead.
+
+        It does so with its last tile of values, since the others start from the old ones too.
+        """
+        e, p = self.e, self.problem
+        for row, query in self.queries.items():
+            total = ptx.across_lanes(self.totals[row], self.output.row_sharers, Val.__add__)
+            if not p.op.is_online:
+                inverse, is_empty = 1.0 / total, total.eq(0.0)
+                for value in self.output.row(row):
+                    value.set(e.select(is_empty, 0.0, value * inverse))
+                continue
+            peak = self.peaks[row]
+            met_nan = total.ne(total) & peak.ne(math.inf)
+            for _ in e.when(every(is_last, query < p.queries.size, self.own[1].eq(0))):
+                for role, x in (("max", e.select(met_nan, total, peak)), ("sum", total)):
+                    array = self.arrays[role]
+                    at = array.offset + array.along(p.queries, query)
+                    array.store(x.to(array.buffer.element), at)
+
+
+def _tree(combine: Callable[[Val, Val], Val], values: Sequence[Val]) -> Val:
+    """Half by half, so that no long chain of instructions waits on itself."""
+    half = len(values) // 2
+    return (
+        combine(_tree(combine, values[:half]), _tree(combine, values[half:])) if half else values[0]
+    )
