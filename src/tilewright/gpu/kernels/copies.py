@@ -1,7 +1,7 @@
 """Bringing tiles of 16-bit floats to shared memory with `cp.async`, 16 bytes at a time.
 
-An operand whose rows are not whole, aligned chunks, or whose elements must be converted, is first *repacked*:
-a small kernel copies it to such rows, padded with zeros. That is decided at run time.
+An operand whose rows are not whole, aligned chunks, or whose elements must be converted, is first
+*repacked*: a small kernel copies it to such rows, padded with zeros. That is decided at run time.
 """
 
 from __future__ import annotations

@@ -77,7 +77,7 @@ def store_shared(e: Emitter, address: Val, values: Sequence[Val]) -> None:
 
 
 def copy_chunk(e: Emitter, target: Val, source: Val, exists: Val) -> None:
-    """Starts a copy to shared memory. Unless the source `exists`, it is not read and gives zeros."""
+    """Starts a copy to shared memory. A source that does not exist is not read, and gives 0."""
     text = f"cp.async.cg.shared.global [$0], [$1], {CHUNK_BYTES}, $2;"
     asm(e, text, [target, source.to(I64), ~exists])
 
