@@ -53,7 +53,7 @@ def _merge_in_block(block: Block, known: _Known) -> list[Hashable]:
             continue
         if not op.results:
             continue
-        key = (op.parent if op.has(Trait.PINNED) else None, _signature(op, {}))
+        key = (op.parent if op.has(Trait.PINNED) else None, signature(op, {}))
         if (twin := table.setdefault(key, op)) is not op:
             op.replace_with(twin.results)
         elif table is known:
@@ -61,7 +61,7 @@ def _merge_in_block(block: Block, known: _Known) -> list[Hashable]:
     return added
 
 
-def _signature(op: Operation, local: dict[Value, int]) -> Hashable:
+def signature(op: Operation, local: dict[Value, int]) -> Hashable:
     """Equal for ops that compute the same. `local` numbers the values defined inside the op."""
     operands = [local.get(value, value) for value in op.operands]
     bodies = []
@@ -70,7 +70,7 @@ def _signature(op: Operation, local: dict[Value, int]) -> Hashable:
             for argument in block.arguments:
                 local[argument] = len(local)
             types = tuple(argument.type for argument in block.arguments)
-            bodies.append((types, tuple(_signature(inner, local) for inner in block)))
+            bodies.append((types, tuple(signature(inner, local) for inner in block)))
     for result in op.results:
         local[result] = len(local)
     return (

@@ -26,7 +26,7 @@ from tilewright.transforms.emitter import Emitter, Index, product
 
 
 def emit_kernels(module: Operation, chip: Chip, plans: list[KernelPlan] | None = None) -> None:
-    """Replace structured ops and loops over memory by launches. Each kernel adds to `plans`."""
+    """Replace structured ops and loops over memory by launches. Each launch adds to `plans`."""
     for op in list(module.walk()):
         if op.name == "memref.copy":
             compute(Emitter.before(op), [op["source"]], op["target"], lambda x, _: x)
@@ -37,7 +37,7 @@ def emit_kernels(module: Operation, chip: Chip, plans: list[KernelPlan] | None =
     for function in func.functions(module).values():
         _convert(device, list(function.children()))
     if plans is not None:
-        plans += device.plans_in_order()
+        plans += (device.plans[op] for op in module.walk() if op in device.plans)
 
 
 def _convert(device: DeviceModule, ops: list[Operation]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,14 +16,16 @@ from tilewright.ir.attributes import UNIT, SymbolRef, i32_array
 from tilewright.ir.location import Location
 from tilewright.ir.types import I32, INDEX, FunctionType
 from tilewright.layout import LinearLayout
+from tilewright.transforms.cse import signature
 from tilewright.transforms.emitter import Emitter, Index, Val, ceil_div
 
 THREADS = 256
 """Of a block, where nothing else decides."""
 
 _TILE_ALIGNMENT = 1024  # the period of the widest swizzle
-_DEVICE_DIALECTS = ("arith", "math", "scf", "vector")
-_DEVICE_OPS = (*INDEX_OPS, "tilewright.require", "memref.load", "memref.store", "memref.get_global")
+_DEVICE_DIALECTS = ("arith", "math", "complex", "scf", "vector")
+_REQUIRE = "tilewright.require"
+_DEVICE_OPS = (*INDEX_OPS, _REQUIRE, "memref.load", "memref.store", "memref.get_global")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class DeviceModule:
 
     def __init__(self, module: Operation, chip: Chip):
         self.module, self.chip = module, chip
-        self.plans: list[KernelPlan] = []
+        self.plans: dict[Operation, KernelPlan] = {}  # for each launch
+        self._names: dict[Hashable, str] = {}
 
     @functools.cached_property
     def _holder(self) -> Operation:
@@ -89,26 +92,24 @@ class DeviceModule:
         b = Builder(self.module.body, location=self.module.location)
         return b.op("gpu.module", attributes={"sym_name": name}, bodies=[Block()])
 
-    def plans_in_order(self) -> list[KernelPlan]:
-        """As the launches stand in the program."""
-        plans = {plan.name: plan for plan in self.plans}
-        launches = (op for op in self.module.walk() if op.name == "gpu.launch_func")
-        called = (op.attributes["kernel"] for op in launches) if plans else ()
-        own = (s for s in called if s.name == self._holder.attributes["sym_name"])
-        return [plans[symbol.nested[0]] for symbol in own]
-
-    def add(self, plan: KernelPlan, body: Block) -> SymbolRef:
-        self.plans.append(plan)
+    def add(self, b: Builder, kind: str, threads: int, body: Block) -> SymbolRef:
+        """Kernels that are the same, as those of a model's layers are, become one function."""
         attributes = {
-            "sym_name": plan.name,
             "function_type": FunctionType(tuple(value.type for value in body.arguments), ()),
-            "known_block_size": i32_array((plan.threads, 1, 1)),
+            "known_block_size": i32_array((threads, 1, 1)),
             modules.KERNEL: UNIT,
         }
-        Builder(self._holder.body, location=plan.location).op(
+        holder = self._holder
+        function = Builder(holder.body, location=b.location).op(
             "gpu.func", (), (), attributes, [body]
         )
-        return SymbolRef(self._holder.attributes["sym_name"], (plan.name,))
+        faults = tuple(op.location.place for op in function.walk() if op.name == _REQUIRE)
+        fresh = f"{kind}_{len(self._names)}"
+        name = self._names.setdefault((signature(function, {}), faults), fresh)
+        function.attributes["sym_name"] = name
+        if name != fresh:
+            function.erase()
+        return SymbolRef(holder.attributes["sym_name"], (name,))
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Kernels:
         return self.module.chip
 
     @contextmanager
-    def launch(self, name: str, summary: str, blocks: Index, threads: int) -> Iterator[Kernel]:
+    def launch(self, kind: str, summary: str, blocks: Index, threads: int) -> Iterator[Kernel]:
         """The values of the host that the body uses become the kernel's arguments."""
         e, body = self.e, Block()
         with e.inside(body):
@@ -132,15 +133,17 @@ class Kernels:
             yield k
             e.op("gpu.return")
         assert k.shared_bytes <= self.chip.shared_bytes
-        arguments, name = _isolate(e, body), f"{name}_{len(self.module.plans)}"
-        plan = KernelPlan(name, self.op, e.location, summary, threads, k.shared_bytes, k.layouts)
+        arguments = _isolate(e, body)
+        symbol = self.module.add(e, kind, threads, body)
         sizes = {"blocks": e.values([blocks, 1, 1]), "threads": e.values([threads, 1, 1])}
         shared = e.constant(k.shared_bytes, I32) if k.shared_bytes else None
-        host.launch_func(e, self.module.add(plan, body), sizes, arguments, shared)
+        self.module.plans[host.launch_func(e, symbol, sizes, arguments, shared)] = KernelPlan(
+            symbol.nested[0], self.op, e.location, summary, threads, k.shared_bytes, k.layouts
+        )
 
-    def each(self, name: str, summary: str, count: Index) -> Iterator[Val]:
+    def each(self, kind: str, summary: str, count: Index) -> Iterator[Val]:
         """Emits the caller's loop body as a kernel with a thread for each number below `count`."""
-        with self.launch(name, summary, ceil_div(count, THREADS), THREADS) as k:
+        with self.launch(kind, summary, ceil_div(count, THREADS), THREADS) as k:
             for _ in self.e.when(k.number < count):
                 yield k.number
 
