@@ -40,7 +40,7 @@ class Module(Protocol):
 class Device(Protocol):
     """One GPU. Addresses and streams are integers, and every failure is a DeviceError.
 
-    Work on one stream happens in order. Only `read` and `synchronize` wait for it.
+    Work on one stream happens in order. Only `read`, `write` and `synchronize` wait for it.
     """
 
     @property
@@ -190,6 +190,14 @@ class DeviceArray:
     def contiguous(self) -> bool:
         steps = zip(self.shape, self.strides, row_major(self.shape))
         return 0 in self.shape or all(size == 1 or has == wants for size, has, wants in steps)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.dlpack_device
+
+    def __dlpack__(self, **options: Any) -> object:
+        from tilewright.gpu.device_dlpack import export
+
+        return export(self, **options)
 
     def numpy(self) -> Array:
         """A contiguous copy on the host, once the work on this array's stream has finished."""

@@ -18,14 +18,14 @@ _HOST_DEVICES = {1, 3, 11, 13}  # CPU, pinned CUDA, pinned ROCm, and managed CUD
 _DEVICE_NAMES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI"}
 _UNSIGNED = 1
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
-_FOREIGN = {  # by type code and width
+FOREIGN = {  # by type code and width
     (4, 16): "bfloat16",
     **{(code, 8): f"float8_{name}" for code, name in enumerate(_FLOAT8, 7)},
 }
 
 
-class _Tensor(ctypes.Structure):
-    """A DLTensor, as far as its element type."""
+class Tensor(ctypes.Structure):
+    """A DLTensor."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -33,6 +33,10 @@ class _Tensor(ctypes.Structure):
         ("rank", ctypes.c_int32),
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
@@ -43,7 +47,7 @@ class _Versioned(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", Tensor),
     )
 
 
@@ -55,14 +59,29 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _tensor_in(capsule: object) -> _Tensor | None:
+def tensor_in(capsule: object) -> Tensor | None:
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, name))
+        return Tensor.from_address(_capsule_pointer(capsule, name))
     if name == b"dltensor_versioned":
         versioned = _Versioned.from_address(_capsule_pointer(capsule, name))
         return versioned.tensor if versioned.major == 1 else None
     return None
+
+
+def is_read_only(capsule: object) -> bool:
+    name = _capsule_name(capsule)
+    if name != b"dltensor_versioned":
+        return False
+    return bool(_Versioned.from_address(_capsule_pointer(capsule, name)).flags & 1)
+
+
+def refuse_lazy(value: Any) -> None:
+    """Raises BufferError for a tensor whose memory is not all that it stands for."""
+    if getattr(value, "requires_grad", False):
+        raise BufferError("it requires grad, and no gradient would flow; pass tensor.detach()")
+    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch would export it without its sign
+        raise BufferError("it is a lazily negated view; pass tensor.resolve_neg()")
 
 
 class _Relabelling:
@@ -74,18 +93,15 @@ class _Relabelling:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.value.__dlpack__(**options)
-        tensor = _tensor_in(capsule)
-        if tensor is not None and (tensor.code, tensor.bits) in _FOREIGN:
-            self.true_type, tensor.code = _FOREIGN[tensor.code, tensor.bits], _UNSIGNED
+        tensor = tensor_in(capsule)
+        if tensor is not None and (tensor.code, tensor.bits) in FOREIGN:
+            self.true_type, tensor.code = FOREIGN[tensor.code, tensor.bits], _UNSIGNED
         return capsule
 
 
 def to_numpy(value: Any) -> Array:
     """An array over the same memory, which keeps `value`'s alive. Raises BufferError."""
-    if getattr(value, "requires_grad", False):
-        raise BufferError("it requires grad, and no gradient would flow; pass tensor.detach()")
-    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch would export it without its sign
-        raise BufferError("it is a lazily negated view; pass tensor.resolve_neg()")
+    refuse_lazy(value)
     device = int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else 1
     if device not in _HOST_DEVICES:
         name = _DEVICE_NAMES.get(device, f"type {device}")

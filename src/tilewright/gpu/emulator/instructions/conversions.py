@@ -38,7 +38,7 @@ def _cvt(op: Op) -> Step:
         stages += [clamp_to_unit] * op.flag("sat") + [rectify] * op.flag("relu")
 
     def function(*operands: Array) -> Array:
-        value = stages[0](*operands)
+        value: Array = stages[0](*operands)
         for stage in stages[1:]:
             value = stage(value)
         return value

@@ -70,7 +70,7 @@ def _formatted(memory: _Reader, template: str, position: int) -> tuple[str, int]
         value = take("Q" if bits == 64 else "I") % 2**bits
         signed = value - (value >> bits - 1 << bits)
         number = signed if kind in "di" else value % 256 if kind == "c" else value
-        return f"{start}{kind}" % number
+        return str(f"{start}{kind}" % number)
 
     return _CONVERSION.sub(convert, template), taken
 

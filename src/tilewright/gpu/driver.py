@@ -1,0 +1,237 @@
+"""A real GPU as a Device. It works in the primary context, which other libraries share."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, count
+from typing import Any
+
+import numpy as np
+
+from tilewright.gpu import device
+from tilewright.gpu.device import DEFAULT_STREAM, DeviceError, Parameter
+from tilewright.gpu.driver_calls import Driver, DriverError
+from tilewright.gpu.driver_memory import Pool
+from tilewright.ir.dtypes import Array
+
+_DLPACK_CUDA = 2
+_LEGACY_STREAM = 1  # unlike 0, it means the same however the bindings are set up
+_LOG_BYTES = 8192
+_RETIRED_SHARE = 64  # of the device's memory may wait to be reused
+_PARAMETER_INFO_SINCE = 12040
+_opening = threading.Lock()
+
+
+def open_device(ordinal: int = 0) -> Gpu:
+    """Raises DeviceError where the `cuda` extra, the driver or the GPU is missing."""
+    with _opening:
+        return _opened(ordinal)
+
+
+@cache
+def _opened(ordinal: int) -> Gpu:
+    return Gpu(Driver(), ordinal)
+
+
+def _handle(stream: int) -> int:
+    return stream or _LEGACY_STREAM
+
+
+@dataclass(eq=False)
+class Kernel:
+    module: Module
+    name: str
+    handle: Any
+    parameter_sizes: list[int] | None  # an old driver cannot tell
+    static_shared: int
+    dynamic_limit: int  # rises as launches opt in to more
+
+
+class Module:
+    def __init__(self, gpu: Gpu, handle: Any):
+        self.gpu = gpu
+        self.handle = handle
+        # Its kernels may still be running, so it is unloaded after a later wait.
+        weakref.finalize(self, gpu.abandoned.append, handle).atexit = False
+
+    def kernel(self, name: str) -> Kernel:
+        gpu = self.gpu
+        try:
+            handle = gpu.call("cuModuleGetFunction", self.handle, name.encode())
+        except DriverError as error:
+            if error.code == "CUDA_ERROR_NOT_FOUND":
+                raise DeviceError(f"there is no kernel {name} in the module") from None
+            raise
+        static, limit = (
+            gpu.call("cuFuncGetAttribute", getattr(gpu.api.CUfunction_attribute, attribute), handle)
+            for attribute in (
+                "CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES",
+                "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
+            )
+        )
+        return Kernel(self, name, handle, self._parameter_sizes(handle), static, limit)
+
+    def _parameter_sizes(self, handle: Any) -> list[int] | None:
+        if self.gpu.driver_version < _PARAMETER_INFO_SINCE:
+            return None
+        sizes = []
+        for index in count():
+            try:
+                sizes.append(self.gpu.call("cuFuncGetParamInfo", handle, index)[1])
+            except DriverError as error:
+                if error.code != "CUDA_ERROR_INVALID_VALUE":  # which marks the end
+                    raise
+                break
+        return sizes
+
+
+class Gpu:
+    def __init__(self, driver: Driver, ordinal: int):
+        if not 0 <= ordinal < (present := driver("cuDeviceGetCount")):
+            raise DeviceError(f"there is no GPU {ordinal}; the driver has {present}")
+        self.driver, self.api = driver, driver.api
+        handle = driver("cuDeviceGet", ordinal)
+
+        def attribute(name: str) -> int:
+            key = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(driver("cuDeviceGetAttribute", key, handle))
+
+        self.name: str = driver("cuDeviceGetName", 256, handle).split(b"\0")[0].decode().strip()
+        self.driver_version: int = driver("cuDriverGetVersion")
+        major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.chip = f"sm_{major}{minor}"
+        self.multiprocessors = attribute("MULTIPROCESSOR_COUNT")
+        limits = "MAX_SHARED_MEMORY_PER_BLOCK", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"
+        self.shared_bytes = max(map(attribute, limits))
+        self.dlpack_device = _DLPACK_CUDA, ordinal
+        self.abandoned: deque[Any] = deque()
+        self._context = driver("cuDevicePrimaryCtxRetain", handle)  # kept until the process ends
+        self._pool = Pool(self.call, driver("cuDeviceTotalMem", handle) // _RETIRED_SHARE)
+        self._unloading = threading.Lock()
+
+    def call(self, name: str, *arguments: object) -> Any:
+        """Call the driver in our context, on any thread, and leave that thread's as it was."""
+        self.driver("cuCtxPushCurrent", self._context)
+        try:
+            return self.driver(name, *arguments)
+        finally:
+            self.driver("cuCtxPopCurrent")
+
+    def allocate(self, size: int) -> int:
+        return self._pool.allocate(int(size))
+
+    def free(self, address: int) -> None:
+        self._pool.free(address)
+
+    def write(self, address: int, source: Array, stream: int = DEFAULT_STREAM) -> None:
+        if size := len(data := device.bytes_of(source)):
+            self.call("cuMemcpyHtoDAsync", address, data.ctypes.data, size, _handle(stream))
+            self.synchronize(stream)  # the source may be pinned, and then is read only later
+
+    def read(self, target: Array, address: int, stream: int = DEFAULT_STREAM) -> None:
+        if size := len(data := device.bytes_of(target, writing=True)):
+            self.call("cuMemcpyDtoHAsync", data.ctypes.data, address, size, _handle(stream))
+        self.synchronize(stream)
+
+    def copy(self, target: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
+        if size:
+            self.call("cuMemcpyDtoDAsync", target, source, size, _handle(stream))
+
+    def fill(self, address: int, pattern: bytes, count: int, stream: int = DEFAULT_STREAM) -> None:
+        device.check_pattern(address, pattern)
+        if not count:
+            return
+        if pattern[:4] == pattern[4:]:
+            pattern, count = pattern[:4], 2 * count
+        if len(pattern) < 8:
+            name, value = f"cuMemsetD{8 * len(pattern)}Async", int.from_bytes(pattern, "little")
+            self.call(name, address, value, count, _handle(stream))
+            return
+        for at in (0, 4):  # each half is a column, one word wide, of rows of 8 bytes
+            value = int.from_bytes(pattern[at : at + 4], "little")
+            self.call("cuMemsetD2D32Async", address + at, 8, value, 1, count, _handle(stream))
+
+    def load(self, image: bytes | str) -> Module:
+        if self.abandoned:
+            self.synchronize()
+        data = (image.encode() if isinstance(image, str) else image) + b"\0"
+        log, option = bytearray(_LOG_BYTES), self.api.CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        try:
+            return Module(self, self.call("cuModuleLoadDataEx", data, 2, options, [log, len(log)]))
+        except DriverError as error:
+            said = log.split(b"\0")[0].decode(errors="replace").strip()
+            raise DriverError(f"{error}\n{said}".strip()) from None
+
+    def launch(
+        self,
+        kernel: device.Kernel,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared: int,
+        parameters: Sequence[Parameter],
+        stream: int = DEFAULT_STREAM,
+    ) -> None:
+        if not isinstance(kernel, Kernel) or kernel.module.gpu is not self:
+            raise DeviceError(f"{kernel.name} was loaded on another device")
+        grid, block = device.launch_sizes(kernel.name, grid, block)
+        values = device.parameter_bytes(kernel.name, parameters, kernel.parameter_sizes)
+        if not 0 <= shared <= kernel.dynamic_limit:
+            self._opt_in(kernel, shared)
+        packed = np.frombuffer(b"".join(values), np.uint8)
+        starts = list(accumulate(map(len, values), initial=packed.ctypes.data))
+        pointers = np.array(starts, np.uintp)
+        self.call(
+            "cuLaunchKernel",
+            kernel.handle,
+            *grid,
+            *block,
+            shared,
+            _handle(stream),
+            pointers.ctypes.data if values else 0,
+            0,
+        )
+
+    def _opt_in(self, kernel: Kernel, shared: int) -> None:
+        """A kernel must ask before it has more than 48 KiB of shared memory."""
+        most = self.shared_bytes - kernel.static_shared
+        if not 0 <= shared <= most:
+            raise DeviceError(
+                f"{kernel.name} asks for {kernel.static_shared} bytes of static and {shared} of "
+                f"dynamic shared memory, but {self.chip} has {self.shared_bytes}"
+            )
+        # Asking for the most, always, means that no launch can lower the limit under another.
+        attribute = self.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.call("cuFuncSetAttribute", kernel.handle, attribute, most)
+        kernel.dynamic_limit = most
+
+    def create_stream(self) -> int:
+        return int(self.call("cuStreamCreate", self.api.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+    def destroy_stream(self, stream: int) -> None:
+        self.call("cuStreamDestroy", stream)
+
+    def order(self, later: int, earlier: int) -> None:
+        if _handle(later) == _handle(earlier):
+            return
+        event = self.call("cuEventCreate", self.api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        try:
+            self.call("cuEventRecord", event, _handle(earlier))
+            self.call("cuStreamWaitEvent", _handle(later), event, 0)
+        finally:
+            self.call("cuEventDestroy", event)  # the driver keeps it until it has happened
+
+    def synchronize(self, stream: int | None = None) -> None:
+        if stream is not None:
+            self.call("cuStreamSynchronize", _handle(stream))
+            return
+        with self._unloading:
+            finished = len(self.abandoned)
+            self.call("cuCtxSynchronize")
+            for _ in range(finished):
+                self.call("cuModuleUnload", self.abandoned.popleft())
