@@ -12,6 +12,13 @@ from tilewright.ir.types import FunctionType
 
 SAMPLES = sorted((outside.ROOT / "tests/dialects/samples").glob("*.mlir"))
 GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
+NEWER = {
+    "arith.convertf",
+    "arith.flush_denormals",
+    "arith.subui_extended",
+    "linalg.scaled_contract",
+}
+"""Ops of releases after LLVM 22."""
 MARKER = "// -----\n"
 
 _CACHED_MAPS = re.compile(r"linalg\.memoized_indexing_maps = \[[^\]]*\](, )?")
@@ -52,7 +59,10 @@ def lone_ops():
         _alone(op)
         for op in ops
         if not op.has(Trait.TERMINATOR)
-        and not any(inner.name in ("func.call", "memref.get_global") for inner in op.walk())
+        and not any(
+            i.name in ("func.call", "memref.get_global") or "global" in i.attributes
+            for i in op.walk()
+        )
     ]
 
 

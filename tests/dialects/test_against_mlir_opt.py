@@ -6,14 +6,14 @@ import pytest
 import upstream
 from upstream import GENERIC, mlir_opt, parse
 
+from tilewright.dialects.linalg_retired import RETIRED
 from tilewright.ir.definition import REGISTRY
 from tilewright.text import print_ir
 from tilewright.transforms.canonicalize.constants import hoist_constants
 from tilewright.transforms.generalize import generalize_named_ops
 
-NOT_UPSTREAM = ("check.", "flow.", "iree_linalg_ext.", "tilewright.", "util.")
-# Read as another op, or gone from MLIR 22.
-RETIRED = re.compile(r"linalg\.\w*matmul_transpose_[ab]|vector\.(extract|insert)element")
+NOT_UPSTREAM = ("check.", "flow.", "iree_", "tilewright.", "tm_tensor.", "util.")
+GONE = RETIRED | {"vector.extractelement", "vector.insertelement"}  # from MLIR 22
 LOCATED = (*GENERIC, "--mlir-print-debuginfo")
 
 each_sample = pytest.mark.parametrize("path", upstream.SAMPLES, ids=lambda path: path.stem)
@@ -21,8 +21,8 @@ each_sample = pytest.mark.parametrize("path", upstream.SAMPLES, ids=lambda path:
 
 def test_every_upstream_op_has_a_sample():
     sampled = {op.name for path in upstream.SAMPLES for op in parse(path.read_text()).walk()}
-    wanted = {n for n in REGISTRY if not n.startswith(NOT_UPSTREAM) and not RETIRED.fullmatch(n)}
-    assert wanted - sampled == set()
+    wanted = {n for n in REGISTRY if not n.startswith(NOT_UPSTREAM) and n not in GONE}
+    assert wanted - sampled - upstream.NEWER == set()
 
 
 @each_sample
@@ -69,6 +69,7 @@ def test_we_give_ops_the_same_locations(path):
 
 def test_named_linalg_ops_have_upstreams_maps_and_bodies():
     named = [op for op in upstream.lone_ops() if op.body.first.name.startswith("linalg.")]
+    named = [op for op in named if op.body.first.name != "linalg.fill_rng_2d"]  # they fold its body
     texts = [print_ir(op) for op in named]
     theirs = upstream.mlir_opt_each(texts, "--linalg-generalize-named-ops")
     assert len(texts) > 70

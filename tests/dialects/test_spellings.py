@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import upstream
 
 from tilewright.dialects import parse
 from tilewright.errors import Error
@@ -19,7 +20,8 @@ def same(text):
 
 def test_irees_ops_read_back_in_both_forms():
     module = parse(IREE)
-    theirs = {n for n in REGISTRY if n.startswith(("check.", "flow.", "util."))}
+    prefixes = ("check.", "flow.", "iree_encoding.", "iree_tensor_ext.", "util.")
+    theirs = {name for name in REGISTRY if name.startswith(prefixes)} | upstream.NEWER
     assert theirs - {op.name for op in module.walk()} == set()
     assert same(print_ir(module)) == same(same(IREE)) == print_ir(module, generic=True)
 
@@ -54,6 +56,15 @@ MAPS = ", ".join(f"affine_map<(m, n, k) -> ({each})>" for each in ("m, k", "n, k
 OPERANDS = "ins(%t, %t : !t, !t) outs(%t : !t) -> !t"
 EXPAND = "tensor.expand_shape %r [[0, 1]] {} : tensor<4xf32> into tensor<2x2xf32>"
 MAP = "linalg.map ins(%t : !t) outs(%t : !t) (%x: f32{}) {{ linalg.yield %x : f32 }}"
+PACK = "pack %t inner_dims_pos = [] inner_tiles = [] into %t : !t -> !t"
+SCALED = """linalg.generic {iterator_types = ["parallel"],
+    indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>, affine_map<(i) -> (i)>]}
+    ins(%r, %x : tensor<4xf32>, i8) outs(%r : tensor<4xf32>) {
+  ^bb0(%a: f32, %b: i8, %out: f32):
+    %0 = arith.sitofp %b : i8 to f32
+    %1 = arith.mulf %a, %0 : f32
+    linalg.yield %1 : f32
+} -> tensor<4xf32>"""
 ALLOC = '"memref.alloc"(%i) {{{} = array<i32: 1, 0>}} : (index) -> memref<?xf32>'
 
 
@@ -67,6 +78,28 @@ ALLOC = '"memref.alloc"(%i) {{{} = array<i32: 1, 0>}} : (index) -> memref<?xf32>
         (
             f"linalg.elementwise <add> {OPERANDS}",
             f"linalg.elementwise kind=#linalg.elementwise_kind<add> {OPERANDS}",
+        ),
+        (
+            f"linalg.matmul_unsigned {OPERANDS}",
+            f"linalg.matmul {{cast = #linalg.type_fn<cast_unsigned>}} {OPERANDS}",
+        ),
+        (
+            "%x = arith.constant 1 : i8 linalg.elemwise_binary {fun = #linalg.binary_fn<mul>} "
+            "ins(%r, %x : tensor<4xf32>, i8) outs(%r : tensor<4xf32>) -> tensor<4xf32>",
+            f"%x = arith.constant 1 : i8 {SCALED}",
+        ),
+        (f"tensor.{PACK}", f"linalg.{PACK}"),
+        ("arith.maxf %t, %t : !t", "arith.maximumf %t, %t : !t"),
+        ("arith.minimumnumf %t, %t : !t", "arith.minnumf %t, %t : !t"),
+        ("arith.addf %t, %t to_nearest_even : !t", "arith.addf %t, %t : !t"),
+        ("arith.index_castui %i nneg : index to i8", "arith.index_castui %i : index to i8"),
+        (
+            "math.isnan %t fastmath<nsz> : !t",
+            "math.isnan %t {fastmath = #arith.fastmath<nsz>} : !t",
+        ),
+        (
+            "check.expect_almost_eq(%t, %t, 0.5) : !t",
+            "check.expect_almost_eq(%t, %t, atol 0.5) : !t",
         ),
         (EXPAND.format(""), EXPAND.format("output_shape [2, 2]")),
         (MAP.format(""), MAP.format(", %out: f32")),

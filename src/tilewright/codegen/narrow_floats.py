@@ -29,7 +29,7 @@ from tilewright.ir.types import (
 )
 from tilewright.transforms.emitter import Emitter, Val
 
-_MOVE_BITS = ("arith.select", "arith.bitcast")
+_MOVE_BITS = ("arith.select", "arith.bitcast", "tilewright.reinterpret")
 _FRACTION = F32.fraction_bits
 _INFINITY = 0xFF << _FRACTION
 
@@ -41,7 +41,8 @@ def expand_narrow_floats(module: Operation, converts_f16: bool = False) -> None:
         if not computes or op.name in _MOVE_BITS:
             continue
         types = (element_of(value.type) for value in (*op.operands, *op.results))
-        if any(map(_is_narrow, types)) or "roundingmode" in op.attributes:
+        is_directed = op.name == "arith.truncf" and "roundingmode" in op.attributes
+        if any(map(_is_narrow, types)) or is_directed:
             op.replace_with([_Conversions(Emitter.before(op), converts_f16).compute(op).value])
 
 

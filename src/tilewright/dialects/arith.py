@@ -21,7 +21,7 @@ from tilewright.ir.types import (
 )
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
-from tilewright.text.parser import OpState, Parser
+from tilewright.text.parser import RENAMED, OpState, Parser
 from tilewright.text.printer import Printer
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
@@ -47,6 +47,32 @@ _WRAPPING: Option = (
     {"overflowFlags": _OVERFLOW.maybe(DialectAttr("arith.overflow", "none"))},
 )
 _EXACT: Option = ("(`exact` $isExact^)?", {"isExact": fields.UNIT})
+
+_NEAREST = fields.TextField(
+    "to_nearest_even, as only conversions can take another rounding mode",
+    lambda mode: mode == IntegerAttr(0, I32),
+).maybe()
+ROUNDED: Option = (f"custom(nearest) {FASTMATH[0]}", {"roundingmode": _NEAREST, **FASTMATH[1]})
+_NOT_NEGATIVE: Option = ("custom(nneg)", {})
+
+
+def _parse_nearest(p: Parser, state: OpState) -> None:
+    if not p.accept(ROUNDING_MODES[0]) and p.token in ROUNDING_MODES:
+        raise p.expected(_NEAREST.description)
+
+
+def _parse_not_negative(p: Parser, state: OpState) -> None:
+    p.accept("nneg")
+
+
+# Words of releases after LLVM 22 that change no result. They are read, and not printed.
+_NEWER_WORDS = {
+    "nearest": Syntax(_parse_nearest, lambda p, op: ""),
+    "nneg": Syntax(_parse_not_negative, lambda p, op: ""),
+}
+RENAMED.update({f"arith.{end}f": f"arith.{end}imumf" for end in ("max", "min")})
+RENAMED.update({f"arith.{end}imumnumf": f"arith.{end}numf" for end in ("max", "min")})
+
 _COMMUTATIVE = (
     *("addi", "muli", "andi", "ori", "xori", "maxsi", "maxui", "minsi", "minui"),
     *("addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"),
@@ -57,6 +83,12 @@ def predicate(op: Operation) -> str:
     """The condition of a `cmpi` or a `cmpf`, as it is written."""
     cases = INTEGER_PREDICATES if op.name == "arith.cmpi" else FLOAT_PREDICATES
     return str(cases[op.attributes["predicate"].value])
+
+
+def named_as_declared(op: Operation) -> dict[str, int]:
+    """Each result is printed with the name of its slot."""
+    assert op.definition
+    return {slot.name: 1 for slot in op.definition.results}
 
 
 def define_uniform(dialect: str, names: str, operands: str, kind: str, option: Option) -> None:
@@ -70,6 +102,7 @@ def define_uniform(dialect: str, names: str, operands: str, kind: str, option: O
             results=f"result:{kind}",
             attributes=option[1],
             traits=SCALAR | Trait.COMMUTATIVE if name in _COMMUTATIVE else SCALAR,
+            custom=_NEWER_WORDS,
         )
 
 
@@ -77,9 +110,29 @@ define_uniform("arith", "addi subi muli shli", "lhs rhs", "ints", _WRAPPING)
 define_uniform("arith", "divsi divui shrsi shrui", "lhs rhs", "ints", _EXACT)
 define_uniform("arith", "ceildivsi ceildivui floordivsi remsi remui", "lhs rhs", "ints", NO_OPTION)
 define_uniform("arith", "andi ori xori maxsi maxui minsi minui", "lhs rhs", "ints", NO_OPTION)
-define_uniform("arith", "addf subf mulf divf remf", "lhs rhs", "floats", FASTMATH)
-define_uniform("arith", "maximumf minimumf maxnumf minnumf", "lhs rhs", "floats", FASTMATH)
-define_uniform("arith", "negf", "operand", "floats", FASTMATH)
+define_uniform("arith", "addf subf mulf divf", "lhs rhs", "floats", ROUNDED)
+define_uniform("arith", "remf maximumf minimumf maxnumf minnumf", "lhs rhs", "floats", FASTMATH)
+define_uniform("arith", "negf flush_denormals", "operand", "floats", FASTMATH)
+
+# An op with two results lacks the ELEMENTWISE trait, whose users count on one.
+for _name, _value, _flag in (("addui", "sum", "overflow"), ("subui", "diff", "borrow")):
+    define(
+        f"arith.{_name}_extended",
+        f"$lhs `,` $rhs attr-dict `:` type(${_value}) `,` type(${_flag})",
+        operands=f"lhs={_value} rhs={_value}",
+        results=f"{_value}:ints {_flag}=bools({_value})",
+        traits=Trait.PURE,
+        result_names=named_as_declared,
+    )
+for _name in ("mulsi", "mului"):
+    define(
+        f"arith.{_name}_extended",
+        "$lhs `,` $rhs attr-dict `:` type($lhs)",
+        operands="lhs:ints rhs=lhs",
+        results="low=lhs high=lhs",
+        traits=Trait.PURE,
+        result_names=named_as_declared,
+    )
 
 
 def _define_cast(
@@ -89,6 +142,8 @@ def _define_cast(
     allowed: Callable[[Type, Type], bool] = lambda a, b: True,
     option: Option = NO_OPTION,
 ) -> None:
+    """An op whose name starts with `scaling` also takes a scale."""
+
     def verify(op: Operation) -> None:
         before, after = op.operands[0].type, op.result.type
         if not allowed(element_of(before), element_of(after)):
@@ -97,13 +152,16 @@ def _define_cast(
             )
 
     for name in names.split():
+        slots = ("in", "scale") if name.startswith("scaling") else ("in",)
+        values, types = (" `,` ".join(map(form.format, slots)) for form in ("${}", "type(${})"))
         define(
             f"arith.{name}",
-            f"$in {option[0]} attr-dict `:` type($in) `to` type($out)",
-            operands=f"in:{source}",
+            f"{values} {option[0]} attr-dict `:` {types} `to` type($out)",
+            operands=" ".join(f"{slot}:{source}" for slot in slots),
             results=f"out:{result}",
             attributes=option[1],
             traits=SCALAR,
+            custom=_NEWER_WORDS,
             verify=verify,
         )
 
@@ -117,13 +175,22 @@ _ROUNDING: Option = (
     f"($roundingmode^)? {FASTMATH[0]}",
     {"roundingmode": fields.keyword(ROUNDING_MODES, I32).maybe(), **_EXTENDING[1]},
 )
-_define_cast("extsi extui", "fixed", "fixed", _widths(operator.lt))
+_define_cast("extsi extui", "fixed", "fixed", _widths(operator.lt), _NOT_NEGATIVE)
 _define_cast("trunci", "fixed", "fixed", _widths(operator.gt), _WRAPPING)
-_define_cast("extf", "floats", "floats", _widths(operator.lt), _EXTENDING)
-_define_cast("truncf", "floats", "floats", _widths(operator.gt), _ROUNDING)
-_define_cast("sitofp uitofp", "fixed", "floats")
+_define_cast("extf scaling_extf", "floats", "floats", _widths(operator.lt), _EXTENDING)
+_define_cast("truncf scaling_truncf", "floats", "floats", _widths(operator.gt), _ROUNDING)
+_define_cast(
+    "convertf", "floats", "floats", lambda a, b: a != b and bit_width(a) == bit_width(b), _ROUNDING
+)
+_define_cast("sitofp uitofp", "fixed", "floats", option=_NOT_NEGATIVE)
 _define_cast("fptosi fptoui", "floats", "fixed")
-_define_cast("index_cast index_castui", "ints", "ints", lambda a, b: (a == INDEX) != (b == INDEX))
+_define_cast(
+    "index_cast index_castui",
+    "ints",
+    "ints",
+    lambda a, b: (a == INDEX) != (b == INDEX),
+    _NOT_NEGATIVE,
+)
 _define_cast("bitcast", "bits", "bits", _widths(operator.eq))
 
 for _name, _kind, _cases, _option in (

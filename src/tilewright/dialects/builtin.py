@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilewright.dialects.common import require_body
 from tilewright.ir import Block, Operation, Trait
+from tilewright.ir.types import IntegerType, MemRefType, element_of, shaped_like
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
@@ -41,3 +42,18 @@ define(
     results="outputs*",
     traits=Trait.PURE,
 )
+
+
+def changes_only_sign(cast: Operation) -> bool:
+    """Whether a conversion cast takes one value of integers to another of the same width."""
+    if (len(cast.operands), len(cast.results)) != (1, 1):
+        return False
+    before, after = cast.operands[0].type, cast.result.type
+    a, b = element_of(before), element_of(after)
+    return (
+        isinstance(a, IntegerType)
+        and isinstance(b, IntegerType)
+        and a.width == b.width
+        and shaped_like(before, b) == after
+        and not isinstance(before, MemRefType)
+    )

@@ -20,10 +20,14 @@ def tolerances(op: Operation) -> tuple[float, float]:
 
 
 def _parse_tolerances(p: Parser, state: OpState) -> None:
+    """Older releases have only an absolute tolerance, which is bare or follows `tolerance`."""
     while p.accept(","):
-        if p.token not in _TOLERANCES:
+        if p.accept("tolerance") or p.kind == "float":
+            name = "atol"
+        elif p.token in _TOLERANCES:
+            name = p.advance()
+        else:
             raise p.expected("'atol' or 'rtol'")
-        name = p.advance()
         state.attributes[name] = p.number(F32)
 
 
@@ -32,7 +36,20 @@ def _print_tolerances(p: Printer, op: Operation) -> str:
     return "".join(f", {name} {fields.number(F32).print(p, op.attributes[name])}" for name in given)
 
 
+def _parse_other_type(p: Parser, state: OpState) -> None:
+    """Tensors of one type may become memrefs with different layouts, which are both written."""
+    state.types["rhs"] = [p.type()] if p.accept(",") else state.types["lhs"]
+
+
+def _print_other_type(p: Printer, op: Operation) -> str:
+    return "" if op["lhs"].type == op["rhs"].type else f", {p.type(op['rhs'].type)}"
+
+
 def _verify_comparison(op: Operation) -> None:
+    if len({(type(v.type), v.shaped.shape, v.shaped.element) for v in op.operands}) > 1:
+        raise op.error(
+            f"compares values of one type, but got {common.listed(common.types_of(op.operands))}"
+        )
     if "almost" in op.name and not isinstance(element_of(op["lhs"].type), FloatType):
         raise op.error(f"compares floating-point tensors, but got '{op['lhs'].type}'")
     if op.name.endswith("_const"):
@@ -53,10 +70,10 @@ for _name in ("eq", "almost_eq"):
     _custom = {"tolerances": Syntax(_parse_tolerances, _print_tolerances, tuple(_TOLERANCES))}
     define(
         f"check.expect_{_name}",
-        f"`(` $lhs `,` $rhs {_rest}",
-        operands="lhs:shaped rhs=lhs",
+        f"`(` $lhs `,` $rhs {_rest} custom(other)",
+        operands="lhs:shaped rhs:shaped",
         attributes=_near,
-        custom=_custom,
+        custom={**_custom, "other": Syntax(_parse_other_type, _print_other_type)},
         verify=_verify_comparison,
     )
     define(

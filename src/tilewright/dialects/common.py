@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Operation, Region, Trait, Value
-from tilewright.ir.attributes import DYNAMIC, Attribute, DenseResource, IntegerAttr
+from tilewright.ir.attributes import DYNAMIC, Attribute, DenseResource, IntegerAttr, can_be_dense
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import ShapedType, Type, element_of, shape_of, shapes_agree
 from tilewright.text.format import Syntax, define
@@ -91,6 +92,10 @@ def require_cast_compatible(op: Operation, source: Type, result: Type) -> None:
 
 def require_resource_size(op: Operation, value: Attribute) -> None:
     if isinstance(value, DenseResource) and value.resource.data is not None:
+        if not can_be_dense(value.type):
+            raise op.error(
+                f"with a resource of type {value.type} is not supported", UnsupportedError
+            )
         expected = (value.type.count or 0) * byte_size(value.type.element)
         if value.resource.data.size != expected:
             raise op.error(

@@ -176,7 +176,8 @@ def _verify_call(op: Operation) -> None:
                 )
 
 
-def define_functions(dialect: str) -> None:
+def define_functions(dialect: str, *other_holders: str) -> None:
+    """`other_holders` are ops beside the function that its `return` may end."""
     annotations = {
         "arg_attrs": fields.DICTIONARIES.maybe(),
         "res_attrs": fields.DICTIONARIES.maybe(),
@@ -206,7 +207,7 @@ def define_functions(dialect: str) -> None:
         attributes={"callee": fields.SYMBOL, **annotations},
         verify=_verify_call,
     )
-    define_yield(f"{dialect}.return", f"{dialect}.func")
+    define_yield(f"{dialect}.return", f"{dialect}.func", *other_holders)
 
 
 define_functions("func")

@@ -105,9 +105,13 @@ def generic(
     """Build a `linalg.generic`. `body` gets one element of each operand, with `b` inside it."""
     with b.inside(Block(element_of(value.type) for value in (*inputs, *outputs))) as block:
         b.op("linalg.yield", [body(*block.arguments)])
-    attributes = {"indexing_maps": tuple(maps), "iterator_types": _iterator_attributes(iterators)}
+    attributes = loop_attributes(maps, iterators)
     results = [value.type for value in outputs if isinstance(value.type, TensorType)]
     return b.op("linalg.generic", [inputs, outputs], results, attributes, [block])
+
+
+def loop_attributes(maps: Sequence[AffineMap], iterators: Sequence[str]) -> dict[str, Any]:
+    return {"indexing_maps": tuple(maps), "iterator_types": _iterator_attributes(iterators)}
 
 
 def _iterator_attributes(iterators: Sequence[Any]) -> tuple[Any, ...]:

@@ -6,9 +6,12 @@ from collections.abc import Callable, Sequence
 
 from tilewright.errors import ParseError
 from tilewright.ir import Builder, Value
+from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.types import (
     F32,
+    F64,
     I1,
+    I32,
     I64,
     INDEX,
     FloatType,
@@ -67,6 +70,51 @@ def binary(b: Builder, name: str, lhs: Value, rhs: Value, unsigned: bool = False
 def multiply_add(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
     lhs, rhs = (convert(b, value, x[2].type, unsigned) for value in x[:2])
     return binary(b, "add", x[2], binary(b, "mul", lhs, rhs))
+
+
+def quantized_multiply_add(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    """The factors are followed by their zero points."""
+    total = x[4]
+    lhs, rhs = (
+        binary(b, "sub", convert(b, factor, total.type), convert(b, zero, total.type))
+        for factor, zero in zip(x[:2], x[2:4])
+    )
+    return binary(b, "add", total, binary(b, "mul", lhs, rhs))
+
+
+def scaled_multiply_add(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    """Each factor is followed by its scale."""
+    total = x[4]
+
+    def scaled(value: Value, scale: Value) -> Value:
+        floats = all(isinstance(each.type, FloatType) for each in (value, scale, total))
+        if floats and bit_width(value.type) < bit_width(total.type):
+            return b.value("arith.scaling_extf", [value, scale], total.type)
+        value = convert(b, value, total.type, unsigned)
+        return binary(b, "mul", value, convert(b, scale, total.type, unsigned))
+
+    return binary(b, "add", total, binary(b, "mul", scaled(*x[:2]), scaled(*x[2:4])))
+
+
+def random_number(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    """Two steps of C's linear congruential generator, which mix in the row and the column."""
+    low, high, state, output = x
+
+    def integer(number: int, type: Type) -> Value:
+        return convert(b, b.constant(number, I64), type)
+
+    half_range = integer(2**31 - 1, F64)
+    column, row = (
+        convert(b, b.value("linalg.index", [], INDEX, dim=IntegerAttr(axis)), I32)
+        for axis in (1, 0)
+    )
+    for position in (row, column):
+        state = binary(b, "add", position, state)
+        state = binary(b, "mul", state, integer(1103515245, I32))
+        state = binary(b, "add", state, integer(12345, I32))
+    shifted = binary(b, "add", half_range, convert(b, state, F64))
+    step = binary(b, "mul", binary(b, "sub", high, low), b.constant(2.3283064e-10, F64))
+    return convert(b, binary(b, "add", binary(b, "mul", shifted, step), low), output.type)
 
 
 def pooling(name: str) -> Body:

@@ -14,7 +14,6 @@ from tilewright.dialects.structured import PARALLEL, REDUCTION
 from tilewright.errors import ParseError
 from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.attributes import DenseElements, DialectAttr
-from tilewright.ir.definition import REGISTRY
 from tilewright.ir.types import (
     I64,
     FloatType,
@@ -23,16 +22,16 @@ from tilewright.ir.types import (
     shape_of,
 )
 from tilewright.text import fields
-from tilewright.text.format import Syntax, define
+from tilewright.text.format import Syntax
 from tilewright.text.parser import IGNORED, OpState, Parser
 from tilewright.text.printer import Printer
 
-_UNSIGNED = DialectAttr("linalg.type_fn", "cast_unsigned")
+UNSIGNED = DialectAttr("linalg.type_fn", "cast_unsigned")
 _CAST = {"cast": fields.enumeration("linalg.type_fn", ("cast_signed", "cast_unsigned")).maybe()}
 IGNORED.add("linalg.memoized_indexing_maps")  # mlir-opt's private cache, in its generic output
 
 
-def _build(b: Builder, state: OpState, inputs: int, body: Body, unsigned: bool) -> list[Value]:
+def build_body(b: Builder, state: OpState, inputs: int, body: Body, unsigned: bool) -> list[Value]:
     name, elements = state.definition.name, b.block.arguments
     if len(state.types.get("outputs", ())) != 1 or len(elements) != inputs + 1:
         raise ParseError(f"'{name}' op expects {inputs} inputs and one output")
@@ -71,8 +70,8 @@ def _define(
     maps: Syntax | None = None,
 ) -> None:
     def build(b: Builder, state: OpState) -> Sequence[Value]:
-        unsigned = "unsigned" in name or state.attributes.get("cast") == _UNSIGNED
-        return _build(b, state, inputs, body, unsigned)
+        unsigned = "unsigned" in name or state.attributes.get("cast") == UNSIGNED
+        return build_body(b, state, inputs, body, unsigned)
 
     def counted(op: Operation) -> Loops:
         _require_operands(op, inputs)
@@ -89,7 +88,7 @@ def _define(
 
 
 @cache
-def _loops_of(spec: str, strides: tuple[int, ...] = (), dilations: tuple[int, ...] = ()) -> Loops:
+def loops_of(spec: str, strides: tuple[int, ...] = (), dilations: tuple[int, ...] = ()) -> Loops:
     """From `loops: input, input, output`, where a letter is a loop.
 
     Capitals are the loops of a window. `h+H` is output position h, by its stride, plus window
@@ -109,7 +108,7 @@ def _loops_of(spec: str, strides: tuple[int, ...] = (), dilations: tuple[int, ..
 
 
 def _fixed(spec: str) -> Callable[[Operation], Loops]:
-    return lambda _: _loops_of(spec)
+    return lambda _: loops_of(spec)
 
 
 for _name, _spec in {
@@ -122,13 +121,26 @@ for _name, _spec in {
     "batch_mmt4d": "bmnkijl: b m k i l, b n k j l, b m n i j",
 }.items():
     _define(_name, 2, _fixed(_spec), bodies.multiply_add)
+_define("fill_rng_2d", 3, _fixed("mn: , , , m n"), bodies.random_number)
+
+
+def _with_zero_points(spec: str) -> str:
+    factors, _, output = spec.rpartition(",")
+    return f"{factors}, , ,{output}"
+
+
+_MATMULS = {"matmul": "mnk: m k, k n, m n", "batch_matmul": "bmnk: b m k, b k n, b m n"}
+for _name, _spec in _MATMULS.items():
+    _define(
+        f"quantized_{_name}", 4, _fixed(_with_zero_points(_spec)), bodies.quantized_multiply_add
+    )
 
 
 def _define_matmul(name: str, spec: str | None) -> None:
     """An op whose maps may be given. `linalg.contract` has no others."""
 
     def default() -> tuple[AffineMap, ...] | None:
-        return tuple(_loops_of(spec)[0]) if spec else None
+        return tuple(loops_of(spec)[0]) if spec else None
 
     def loops(op: Operation) -> Loops:
         maps = op.attributes.get("indexing_maps", default())
@@ -143,35 +155,31 @@ def _define_matmul(name: str, spec: str | None) -> None:
     _define(name, 2, loops, bodies.multiply_add, attributes, _given_maps(lambda _: default()))
 
 
-_define_matmul("matmul", "mnk: m k, k n, m n")
-_define_matmul("batch_matmul", "bmnk: b m k, b k n, b m n")
+for _name, _spec in _MATMULS.items():
+    _define_matmul(_name, _spec)
 _define_matmul("batch_reduce_matmul", "bmnk: b m k, b k n, m n")
 _define_matmul("contract", None)
 
 
-def _define_retired(name: str, successor: str, spec: str) -> None:
-    """An op that LLVM 22 spells as another with explicit maps."""
-
-    def parse(p: Parser, state: OpState) -> None:
-        state.definition = REGISTRY[f"linalg.{successor}"]
-        state.attributes["indexing_maps"] = tuple(_loops_of(spec)[0])
-        state.definition.syntax.parse(p, state)
-
-    def refuse(op: Operation) -> None:
-        raise op.error(f"is read in its custom form only; write linalg.{successor} with its maps")
-
-    custom = {"all": Syntax(parse, lambda p, op: "")}
-    define(f"linalg.{name}", "custom(all)", custom=custom, verify=refuse)
+def _scaled_loops(op: Operation) -> Loops:
+    maps = op.attributes["indexing_maps"]
+    if len(maps) != 5 or any(map.positions is None for map in maps[::2]):
+        raise op.error("expects 5 indexing maps, all but the scales' being projected permutations")
+    return maps, [PARALLEL if d in maps[-1].dims else REDUCTION for d in range(maps[0].num_dims)]
 
 
-_define_retired("matmul_transpose_a", "matmul", "mnk: k m, k n, m n")
-_define_retired("matmul_transpose_b", "matmul", "mnk: m k, n k, m n")
-_define_retired("batch_matmul_transpose_a", "batch_matmul", "bmnk: b k m, b k n, b m n")
-_define_retired("batch_matmul_transpose_b", "batch_matmul", "bmnk: b m k, b n k, b m n")
+_define(
+    "scaled_contract",
+    4,
+    _scaled_loops,
+    bodies.scaled_multiply_add,
+    {"indexing_maps": fields.MAPS, **_CAST},
+    _given_maps(lambda _: None),
+)
 
 
 def _define_windowed(name: str, spec: str, body: Body) -> None:
-    rank = spec.count("+")
+    rank, inputs = spec.count("+"), spec.count(",")
 
     def steps(op: Operation, key: str) -> tuple[int, ...]:
         return tuple(op.attributes[key].data.tolist()) if key in op.attributes else (1,) * rank
@@ -184,12 +192,12 @@ def _define_windowed(name: str, spec: str, body: Body) -> None:
     field = fields.TextField(f"{rank} positive 64-bit integer elements", accepts).maybe()
 
     def loops(op: Operation) -> Loops:
-        return _loops_of(spec, steps(op, "strides"), steps(op, "dilations"))
+        return loops_of(spec, steps(op, "strides"), steps(op, "dilations"))
 
-    _define(name, 2, loops, body, {"strides": field, "dilations": field})
+    _define(name, inputs, loops, body, {"strides": field, "dilations": field})
 
 
-for _name, _spec in {
+_CONVOLUTIONS = {
     "conv_1d": "wW: w+W, W, w",
     "conv_2d": "hwHW: h+H w+W, H W, h w",
     "conv_3d": "dhwDHW: d+D h+H w+W, D H W, d h w",
@@ -199,14 +207,28 @@ for _name, _spec in {
     "conv_2d_nhwc_fhwc": "nhwfHWc: n h+H w+W c, f H W c, n h w f",
     "conv_2d_nchw_fchw": "nfhwcHW: n c h+H w+W, f c H W, n f h w",
     "conv_2d_ngchw_gfchw": "ngfhwcHW: n g c h+H w+W, g f c H W, n g f h w",
+    "conv_2d_ngchw_fgchw": "ngfhwcHW: n g c h+H w+W, f g c H W, n g f h w",
+    "conv_2d_nhwgc_gfhwc": "nhwgfHWc: n h+H w+W g c, g f H W c, n h w g f",
     "conv_3d_ndhwc_dhwcf": "ndhwfDHWc: n d+D h+H w+W c, D H W c f, n d h w f",
     "conv_3d_ncdhw_fcdhw": "nfdhwcDHW: n c d+D h+H w+W, f c D H W, n f d h w",
     "depthwise_conv_1d_nwc_wc": "nwcW: n w+W c, W c, n w c",
+    "depthwise_conv_1d_ncw_cw": "nwcW: n c w+W, c W, n c w",
+    "depthwise_conv_1d_nwc_wcm": "nwcmW: n w+W c, W c m, n w c m",
     "depthwise_conv_2d_nhwc_hwc": "nhwcHW: n h+H w+W c, H W c, n h w c",
     "depthwise_conv_2d_nhwc_hwcm": "nhwcmHW: n h+H w+W c, H W c m, n h w c m",
     "depthwise_conv_2d_nchw_chw": "nhwcHW: n c h+H w+W, c H W, n c h w",
-}.items():
+    "depthwise_conv_3d_ndhwc_dhwc": "ndhwDHWc: n d+D h+H w+W c, D H W c, n d h w c",
+    "depthwise_conv_3d_ncdhw_cdhw": "ndhwDHWc: n c d+D h+H w+W, c D H W, n c d h w",
+    "depthwise_conv_3d_ndhwc_dhwcm": "ndhwmDHWc: n d+D h+H w+W c, D H W c m, n d h w c m",
+}
+_QUANTIZED = """conv_2d_nhwc_hwcf conv_2d_nhwc_fhwc conv_2d_nchw_fchw conv_2d_ngchw_gfchw
+    conv_2d_nhwgc_gfhwc conv_3d_ndhwc_dhwcf
+    depthwise_conv_2d_nhwc_hwc depthwise_conv_2d_nhwc_hwcm"""
+for _name, _spec in _CONVOLUTIONS.items():
     _define_windowed(_name, _spec, bodies.multiply_add)
+for _name in _QUANTIZED.split():
+    _spec = _with_zero_points(_CONVOLUTIONS[_name])
+    _define_windowed(f"{_name}_q", _spec, bodies.quantized_multiply_add)
 
 for _layout, _spec, _kinds in (
     ("nwc", "nwcW: n w+W c, W, n w c", "sum max min max_unsigned min_unsigned"),
@@ -244,11 +266,13 @@ def _fill_loops(op: Operation) -> Loops:
 
 _define("fill", 1, _fill_loops, bodies.copy)
 
-_KINDS = {
+_NEWER_KINDS = "sin cos tan acos acosh asin asinh atan atanh log10 log1p log2"
+KINDS = {
+    **{kind: (1, bodies.of_one(f"math.{kind}")) for kind in _NEWER_KINDS.split()},
     **{kind: row for kind, row in _ELEMENTWISE.items() if kind not in ("max", "min")},
     **{f"{n}_{sign}": _ELEMENTWISE[n] for n in ("max", "min") for sign in ("signed", "unsigned")},
 }
-_KIND = fields.enumeration("linalg.elementwise_kind", tuple(_KINDS))
+_KIND = fields.enumeration("linalg.elementwise_kind", tuple(KINDS))
 
 
 def _identities(op: Operation) -> tuple[AffineMap, ...]:
@@ -256,7 +280,7 @@ def _identities(op: Operation) -> tuple[AffineMap, ...]:
 
 
 def _kind_loops(op: Operation) -> Loops:
-    _require_operands(op, _KINDS[op.attributes["kind"].body][0])
+    _require_operands(op, KINDS[op.attributes["kind"].body][0])
     maps = op.attributes.get("indexing_maps", _identities(op))
     return maps, [PARALLEL] * op["outputs"].shaped.rank
 
@@ -271,7 +295,7 @@ def _parse_kind(p: Parser, state: OpState) -> None:
 def _build_kind(b: Builder, state: OpState) -> Sequence[Value]:
     if not _KIND.accepts(kind := state.attributes["kind"]):
         raise ParseError("expected #linalg.elementwise_kind<...>")
-    results = _build(b, state, *_KINDS[kind.body], "unsigned" in kind.body)
+    results = build_body(b, state, *KINDS[kind.body], "unsigned" in kind.body)
     identity = AffineMap.identity(len(shape_of(state.types["outputs"][-1])))
     state.attributes.setdefault("indexing_maps", (identity,) * len(b.block.arguments))
     return results

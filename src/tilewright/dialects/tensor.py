@@ -4,9 +4,24 @@ from __future__ import annotations
 
 from tilewright.dialects import common, views
 from tilewright.ir import Operation, Trait
-from tilewright.ir.types import INDEX, Shape, shapes_agree
+from tilewright.ir.slots import CONSTRAINTS
+from tilewright.ir.types import (
+    INDEX,
+    FloatType,
+    IntegerType,
+    Shape,
+    ShapedType,
+    bit_width,
+    element_of,
+    shapes_agree,
+)
 from tilewright.text import fields
 from tilewright.text.format import define
+
+RESHAPE_MISMATCH = "cannot reshape {} elements into {}"
+SLICES_MISMATCH = (
+    "dimension {} of the source has size {}, but the indices and the destination need {}"
+)
 
 define(
     "tensor.empty",
@@ -201,4 +216,105 @@ define(
     traits=Trait.PURE,
     named="concat",
     verify=_verify_concat,
+)
+
+
+def _verify_bitcast(op: Operation) -> None:
+    source, result = op["source"].type, op.result.type
+    numbers = all(isinstance(element_of(t), IntegerType | FloatType) for t in (source, result))
+    ranked = isinstance(source, ShapedType) and isinstance(result, ShapedType)
+    if (
+        not numbers
+        or bit_width(source) != bit_width(result)
+        or (ranked and not shapes_agree(op["source"].shaped.shape, op.result.shaped.shape))
+    ):
+        raise op.error(f"operand type '{source}' and result type '{result}' are cast incompatible")
+
+
+define(
+    "tensor.bitcast",
+    "$source attr-dict `:` type($source) `to` type($dest)",
+    operands="source:anytensor",
+    results="dest:anytensor",
+    traits=Trait.PURE,
+    verify=_verify_bitcast,
+)
+
+
+def _holds_indices(type: ShapedType) -> bool:
+    return CONSTRAINTS["int"].accepts(type.element)
+
+
+def _verify_reshape(op: Operation) -> None:
+    source, shape, result = op["source"].type, op["shape"].shaped, op.result.type
+    if shape.rank != 1 or not _holds_indices(shape):
+        raise op.error(f"expects a shape of rank 1 that holds integers, but got '{shape}'")
+    if element_of(source) != element_of(result):
+        raise op.error("element types of source and destination tensor types should be the same")
+    if not isinstance(result, ShapedType):
+        return
+    if shape.count != result.rank:
+        raise op.error("length of shape operand differs from the result's tensor rank")
+    count = source.count if isinstance(source, ShapedType) else None
+    if None not in (count, result.count) and count != result.count:
+        raise op.error(RESHAPE_MISMATCH.format(count, result.count))
+
+
+define(
+    "tensor.reshape",
+    "$source `(` $shape `)` attr-dict `:` functional-type(operands, results)",
+    operands="source:anytensor shape:tensor",
+    results="result:anytensor",
+    traits=Trait.PURE,
+    named="reshape",
+    verify=_verify_reshape,
+)
+
+
+def indexed_axes(op: Operation) -> tuple[int, ...]:
+    """The axes of the whole tensor that a gather's or a scatter's coordinates are on."""
+    axes: tuple[int, ...] = op.attributes[f"{op.name.removeprefix('tensor.')}_dims"].values
+    return axes
+
+
+def _verify_indexing(op: Operation, whole: ShapedType, slices: ShapedType) -> None:
+    axes, indices = indexed_axes(op), op["indices"].shaped
+    if not axes or list(axes) != sorted(set(axes)) or not 0 <= axes[0] <= axes[-1] < whole.rank:
+        raise op.error(f"expects strictly increasing dimensions below {whole.rank}")
+    if not _holds_indices(indices) or indices.shape[-1:] != (len(axes),):
+        raise op.error(f"expects indices whose last dimension holds {len(axes)} integers")
+    kept = [1 if axis in axes else size for axis, size in enumerate(whole.shape)]
+    reduced = [size for axis, size in enumerate(whole.shape) if axis not in axes]
+    types = [whole.with_shape([*indices.shape[:-1], *rest]) for rest in (kept, reduced)]
+    if slices not in types:
+        raise op.error(f"expects slices of type '{types[0]}' or '{types[1]}', but got '{slices}'")
+
+
+def _verify_scatter(op: Operation) -> None:
+    _verify_indexing(op, op["dest"].shaped, op["source"].shaped)
+    if "unique" not in op.attributes:
+        raise op.error("requires 'unique' attribute to be set")
+
+
+define(
+    "tensor.gather",
+    "$source `[` $indices `]` `gather_dims` `(` $gather_dims `)` (`unique` $unique^)? attr-dict "
+    "`:` functional-type(operands, results)",
+    operands="source:tensor indices:tensor",
+    results="result:tensor",
+    attributes={"gather_dims": fields.INTEGERS, "unique": fields.UNIT},
+    traits=Trait.PURE,
+    named="gather",
+    verify=lambda op: _verify_indexing(op, op["source"].shaped, op.result.shaped),
+)
+define(
+    "tensor.scatter",
+    "$source `into` $dest `[` $indices `]` `scatter_dims` `(` $scatter_dims `)` "
+    "(`unique` $unique^)? attr-dict `:` functional-type(operands, results)",
+    operands="source:tensor dest:tensor indices:tensor",
+    results="result=dest",
+    attributes={"scatter_dims": fields.INTEGERS, "unique": fields.UNIT},
+    traits=Trait.PURE,
+    named="scatter",
+    verify=_verify_scatter,
 )

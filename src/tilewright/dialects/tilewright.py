@@ -59,3 +59,12 @@ define(
     operands="memref:memref indices*:index",
     verify=lambda op: common.require_indices(op, "memref"),
 )
+
+# The same bits as another type of that width. Unlike `arith.bitcast`, it takes `ui8` and `si8` too.
+define(
+    "tilewright.reinterpret",
+    "$in attr-dict `:` type($in) `to` type($out)",
+    operands="in",
+    results="out",
+    traits=Trait.PURE | Trait.ELEMENTWISE,
+)

@@ -47,13 +47,14 @@ def meaning(*names: str, on_grids: bool = False) -> Callable[[_F], _F]:
 def elementwise(*names: str) -> Callable[[_F], _F]:
     """For a scalar op that also applies to each element of vectors and tensors.
 
-    The rule gets the op and an array for each operand, and gives the result in its own dtype.
+    The rule gets the op and an array for each operand, and gives the result in its own dtype,
+    or a list of arrays if there are several.
     """
 
     def register(rule: _F) -> _F:
         def handler(frame: Frame, op: Operation) -> Any:
             operands = frame.all(op.operands)
-            if isinstance(op.result.type, TensorType | UnrankedType):
+            if isinstance(op.results[0].type, TensorType | UnrankedType):
                 _require_one_shape(op, operands)
             result = rule(op, *operands)
             return np.asarray(result) if isinstance(result, np.generic) else result

@@ -44,6 +44,14 @@ def widened(array: Array) -> Array:
     return array if array.dtype.itemsize >= 4 else array.astype(np.float32)
 
 
+def smallest_normal(array: Array) -> float:
+    """Of the array's own format."""
+    import ml_dtypes  # slow to load, and seldom needed
+
+    finfo: Any = ml_dtypes.finfo
+    return float(finfo(array.dtype).smallest_normal)
+
+
 def rounded(array: Array, type: Type) -> Array:
     """Floats rounded once to `type`, to the nearest and to even in a tie."""
     dtype = dtype_of(element_of(type))

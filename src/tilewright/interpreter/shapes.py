@@ -17,10 +17,14 @@ from tilewright.ir.types import ShapedType, shapes_agree
 from tilewright.text.format import mixed
 
 
-def result_shape(frame: Frame, op: Operation, dynamic: Sequence[Value]) -> tuple[int, ...]:
-    """The shape of the op's result, with the operands that stand for each `?`."""
+def given_shape(frame: Frame, type: ShapedType, dynamic: Sequence[Value]) -> tuple[int, ...]:
+    """The shape of a type, with the operands that stand for each `?`."""
     given = iter(frame.integers(dynamic))
-    shape = tuple(next(given) if size is None else size for size in op.result.shaped.shape)
+    return tuple(next(given) if size is None else size for size in type.shape)
+
+
+def result_shape(frame: Frame, op: Operation, dynamic: Sequence[Value]) -> tuple[int, ...]:
+    shape = given_shape(frame, op.result.shaped, dynamic)
     require_sizes(op, shape)
     return shape
 

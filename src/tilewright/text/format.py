@@ -6,6 +6,7 @@ The format language is MLIR's `assemblyFormat`:
     $name                      an operand slot, an attribute or a region
     type($name)                the types of a slot
     functional-type($a, $b)    `(types of a) -> types of b`
+    functional-type(operands, results)    the same for all slots, each of which holds one value
     attr-dict                  the attributes not written elsewhere (or attr-dict-with-keyword)
     ( ... $name^ ... )?        a group that is there when `name` is
     mixed($values, $numbers)   `[%a, 4]`: an operand slot and its `static_*` array
@@ -44,6 +45,15 @@ class Syntax:
 
 def _read_nothing(p: Parser, state: OpState) -> None:
     """For the parts of a format that only set its spacing."""
+
+
+def _parse_properties(p: Parser, state: OpState) -> None:
+    if p.token == "<":
+        state.attributes.update(p.dictionary("<>"))
+
+
+PROPERTIES = Syntax(_parse_properties, lambda p, op: "")
+"""`<name = value>`, as releases after LLVM 22 write what it prints in an op's dictionary."""
 
 
 def define(
@@ -128,7 +138,9 @@ class Format:
         if directive == "mixed":
             return mixed_list(names[0], names[1], gap)
         assert directive == "functional-type", piece
-        return self._functional_type(names[0], names[1], gap)
+        return (
+            self._functional_type(names[0], names[1], gap) if "$" in piece else self._signature(gap)
+        )
 
     def _literal(self, text: str) -> Syntax:
         if not text.strip():
@@ -220,6 +232,20 @@ class Format:
             return gap + p.functional_type(self._values(op, inputs), self._values(op, results))
 
         return Syntax(parse, print)
+
+    def _signature(self, gap: str) -> Syntax:
+        operands, results = self.definition.operands, self.definition.results
+
+        def parse(p: Parser, state: OpState) -> None:
+            start, type = p.start, p.function_type()
+            if (len(type.inputs), len(type.results)) != (len(operands), len(results)):
+                raise p.error(
+                    f"expected {len(operands)} operand types and {len(results)} result type", start
+                )
+            for slot, each in zip(operands + results, type.inputs + type.results):
+                state.types[slot.name] = [each]
+
+        return Syntax(parse, lambda p, op: gap + p.functional_type(op.operands, op.results))
 
     def _group(self, parts: list[Syntax], anchor: str) -> Syntax:
         definition = self.definition

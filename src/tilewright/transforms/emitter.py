@@ -24,6 +24,7 @@ from tilewright.ir.types import (
     I1,
     INDEX,
     FloatType,
+    IntegerType,
     MemRefType,
     Type,
     VectorType,
@@ -242,7 +243,11 @@ class Emitter(Builder):
         return Val(self, value) if number is None and isinstance(value, Value) else number or 0
 
     def const(self, number: float, type: Type = INDEX) -> Val:
-        scalar = Val(self, self.constant(number, element_of(type)))
+        element = element_of(type)
+        if isinstance(element, IntegerType) and element.sign:  # arith has no constants of these
+            signless = self.const(number, shaped_like(type, IntegerType(element.width)))
+            return self.apply("tilewright.reinterpret", signless, to=element)
+        scalar = Val(self, self.constant(number, element))
         return self.splat(scalar, type.lanes) if isinstance(type, VectorType) else scalar
 
     def like(self, operand: Operand, type: Type = INDEX) -> Val:

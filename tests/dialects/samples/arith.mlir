@@ -76,6 +76,21 @@ func.func @choices(%i: index, %f: f32, %v: vector<4xf16>) {
   return
 }
 
+func.func @pairs(%a: i32, %v: vector<2xindex>, %t: tensor<?xi8>) {
+  arith.addui_extended %a, %a : i32, i1
+  arith.addui_extended %t, %t : tensor<?xi8>, tensor<?xi1>
+  arith.mulsi_extended %v, %v : vector<2xindex>
+  arith.mului_extended %a, %a {tag} : i32
+  return
+}
+
+func.func @scales(%q: f4E2M1FN, %s: f8E8M0FNU, %v: vector<4xf32>) {
+  arith.scaling_extf %q, %s : f4E2M1FN, f8E8M0FNU to f32
+  arith.scaling_extf %q, %s fastmath<nnan> : f4E2M1FN, f8E8M0FNU to bf16
+  arith.scaling_truncf %v, %v toward_zero : vector<4xf32>, vector<4xf32> to vector<4xf8E5M2>
+  return
+}
+
 func.func @constants() {
   arith.constant true
   arith.constant 0 : i1

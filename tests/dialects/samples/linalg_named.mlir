@@ -13,6 +13,7 @@
 !w2 = tensor<?x?xi32>
 !w3 = tensor<?x?x?xi32>
 !w4 = tensor<?x?x?x?xi32>
+!w5 = tensor<?x?x?x?x?xi32>
 !b2 = tensor<?x?xi1>
 #ij = affine_map<(i, j) -> (i, j)>
 #ji = affine_map<(i, j) -> (j, i)>
@@ -140,5 +141,43 @@ func.func @variants(%f2: !f2, %f4: !f4, %i2: !i2, %w2: !w2, %b2: !b2, %h: tensor
   linalg.copy ins(%m : memref<4x4xf32>) outs(%m : memref<4x4xf32>)
   linalg.copy ins(%f2 : !f2) outs(%w2 : !w2) -> !w2
   linalg.copy {cast = #linalg.type_fn<cast_unsigned>} ins(%i2 : !i2) outs(%w2 : !w2) -> !w2
+  return
+}
+
+func.func @more(%f2: !f2, %f3: !f3, %f4: !f4, %f5: !f5, %f6: !f6, %i2: !i2, %i3: !i3, %i4: !i4, %i5: !i5,
+    %w2: !w2, %w3: !w3, %w4: !w4, %w5: !w5, %z: i32, %y: i8, %x: f64) {
+  linalg.conv_2d_ngchw_fgchw {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%f5, %f5 : !f5, !f5) outs(%f5 : !f5) -> !f5
+  linalg.conv_2d_nhwgc_gfhwc {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%f5, %f5 : !f5, !f5) outs(%f5 : !f5) -> !f5
+  linalg.depthwise_conv_1d_ncw_cw {strides = dense<[2]> : tensor<1xi64>, dilations = dense<[5]> : tensor<1xi64>}
+    ins(%f3, %f2 : !f3, !f2) outs(%f3 : !f3) -> !f3
+  linalg.depthwise_conv_1d_nwc_wcm {strides = dense<[2]> : tensor<1xi64>, dilations = dense<[5]> : tensor<1xi64>}
+    ins(%f3, %f3 : !f3, !f3) outs(%f4 : !f4) -> !f4
+  linalg.depthwise_conv_3d_ncdhw_cdhw {strides = dense<[2, 3, 4]> : tensor<3xi64>, dilations = dense<[5, 1, 7]> : tensor<3xi64>}
+    ins(%f5, %f4 : !f5, !f4) outs(%f5 : !f5) -> !f5
+  linalg.depthwise_conv_3d_ndhwc_dhwc {strides = dense<[2, 3, 4]> : tensor<3xi64>, dilations = dense<[5, 1, 7]> : tensor<3xi64>}
+    ins(%f5, %f4 : !f5, !f4) outs(%f5 : !f5) -> !f5
+  linalg.depthwise_conv_3d_ndhwc_dhwcm {strides = dense<[2, 3, 4]> : tensor<3xi64>, dilations = dense<[5, 1, 7]> : tensor<3xi64>}
+    ins(%f5, %f5 : !f5, !f5) outs(%f6 : !f6) -> !f6
+  linalg.quantized_matmul ins(%i2, %i2, %z, %y : !i2, !i2, i32, i8) outs(%w2 : !w2) -> !w2
+  linalg.quantized_batch_matmul ins(%i3, %i3, %z, %y : !i3, !i3, i32, i8) outs(%w3 : !w3) -> !w3
+  linalg.conv_2d_nhwc_hwcf_q {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%i4, %i4, %z, %y : !i4, !i4, i32, i8) outs(%w4 : !w4) -> !w4
+  linalg.conv_2d_nhwc_fhwc_q {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%i4, %i4, %z, %y : !i4, !i4, i32, i8) outs(%w4 : !w4) -> !w4
+  linalg.conv_2d_nchw_fchw_q {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%i4, %i4, %z, %y : !i4, !i4, i32, i8) outs(%w4 : !w4) -> !w4
+  linalg.conv_2d_ngchw_gfchw_q {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%i5, %i5, %z, %y : !i5, !i5, i32, i8) outs(%w5 : !w5) -> !w5
+  linalg.conv_2d_nhwgc_gfhwc_q {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%i5, %i5, %z, %y : !i5, !i5, i32, i8) outs(%w5 : !w5) -> !w5
+  linalg.conv_3d_ndhwc_dhwcf_q {strides = dense<[2, 3, 4]> : tensor<3xi64>, dilations = dense<[5, 1, 7]> : tensor<3xi64>}
+    ins(%i5, %i5, %z, %y : !i5, !i5, i32, i8) outs(%w5 : !w5) -> !w5
+  linalg.depthwise_conv_2d_nhwc_hwc_q {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%i4, %i3, %z, %y : !i4, !i3, i32, i8) outs(%w4 : !w4) -> !w4
+  linalg.depthwise_conv_2d_nhwc_hwcm_q {strides = dense<[2, 3]> : tensor<2xi64>, dilations = dense<[5, 1]> : tensor<2xi64>}
+    ins(%i4, %i4, %z, %y : !i4, !i4, i32, i8) outs(%w5 : !w5) -> !w5
+  linalg.fill_rng_2d ins(%x, %x, %z : f64, f64, i32) outs(%f2 : !f2) -> !f2
   return
 }

@@ -35,6 +35,9 @@ func.func @floats(%a: f32, %b: f32, %n: i32, %v: vector<4xf64>) {
   math.fma %v, %v, %v fastmath<contract> : vector<4xf64>
   math.fpowi %a, %n : f32, i32
   math.isfinite %a : f32
+  math.clampf %a to [%b, %b] fastmath<nnan> : f32
+  math.sincos %v : vector<4xf64>
+  math.isnormal %a : f32
   math.isinf %v : vector<4xf64>
   math.isnan %a {fastmath = #arith.fastmath<fast>} : f32
   return

@@ -39,3 +39,17 @@ func.func @views(%t: tensor<?x4xf32>, %row: tensor<4xf32>, %one: tensor<1x1xf32>
   tensor.concat dim(0) %row, %row : (tensor<4xf32>, tensor<4xf32>) -> tensor<8xf32>
   return
 }
+
+func.func @rearranged(%t: tensor<?x4xf32>, %u: tensor<*xf32>, %shape: tensor<3xi32>,
+    %any: tensor<?xindex>, %one: tensor<?x1xindex>, %two: tensor<3x2x2xi16>, %s: tensor<3x2xf32>) {
+  tensor.bitcast %t : tensor<?x4xf32> to tensor<?x4xui32>
+  tensor.reshape %t(%shape) : (tensor<?x4xf32>, tensor<3xi32>) -> tensor<?x?x2xf32>
+  tensor.reshape %u(%any) {tag} : (tensor<*xf32>, tensor<?xindex>) -> tensor<*xf32>
+  tensor.gather %t[%one] gather_dims([1]) : (tensor<?x4xf32>, tensor<?x1xindex>) -> tensor<?x?x1xf32>
+  tensor.gather %t[%two] gather_dims([0, 1]) unique : (tensor<?x4xf32>, tensor<3x2x2xi16>) -> tensor<3x2xf32>
+  tensor.scatter %t into %t[%one] scatter_dims([0]) unique
+    : (tensor<?x4xf32>, tensor<?x4xf32>, tensor<?x1xindex>) -> tensor<?x4xf32>
+  tensor.scatter %s into %t[%two] scatter_dims([0, 1]) unique
+    : (tensor<3x2xf32>, tensor<?x4xf32>, tensor<3x2x2xi16>) -> tensor<?x4xf32>
+  return
+}

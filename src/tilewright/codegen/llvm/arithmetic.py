@@ -35,6 +35,7 @@ _LIBRARY = _table(
     log2 powf=pow sin sinh tan tanh""",
 )
 _CASTS = _table("arith", "extsi=sext extui=zext trunci=trunc sitofp uitofp bitcast")
+_CASTS["tilewright.reinterpret"] = "bitcast"
 
 
 @translates("arith.constant")

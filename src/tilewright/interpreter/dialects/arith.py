@@ -17,13 +17,14 @@ from tilewright.interpreter.numbers import (
     reinterpreted,
     rounded,
     signed,
+    smallest_normal,
     unsigned,
     widened,
     wrapped,
 )
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
-from tilewright.ir.types import FloatType, Specials, Type, bit_width, element_of
+from tilewright.ir.types import FLOAT_TYPES, FloatType, Specials, Type, bit_width, element_of
 
 Binary = Callable[[Array, Array], Any]
 
@@ -83,6 +84,25 @@ for _read, _table in ((signed, _SIGNED), (unsigned, _UNSIGNED)):
         _define_integer(_name, _read, _compute)
 
 
+@elementwise("arith.addui_extended", "arith.subui_extended")
+def _with_carry(op: Operation, lhs: Array, rhs: Array) -> list[Array]:
+    type = op.operands[0].type
+    a, b = unsigned(lhs, type), unsigned(rhs, type)
+    if op.name == "arith.subui_extended":
+        return [wrapped(a - b, type), np.asarray(a < b)]
+    return [wrapped(a + b, type), np.asarray(unsigned(a + b, type) < a)]
+
+
+@elementwise("arith.mulsi_extended", "arith.mului_extended")
+def _full_product(op: Operation, lhs: Array, rhs: Array) -> list[Array]:
+    type, read = op.operands[0].type, signed if op.name == "arith.mulsi_extended" else unsigned
+    width, a, b = bit_width(type), read(lhs, type), read(rhs, type)
+    if width <= 32:
+        return [wrapped(a * b, type), wrapped(a * b >> width, type)]
+    high = np.frompyfunc(lambda x, y: (int(x) * int(y) >> width) % 2**64, 2, 1)(a, b)
+    return [wrapped(a * b, type), wrapped(np.asarray(high, np.uint64), type)]
+
+
 def _maximum(choose: Binary) -> Binary:
     """NumPy takes the two zeros for equal, where -0 must be the smaller."""
     return lambda a, b: np.where((a == 0) & (b == 0), a + b, choose(a, b))
@@ -111,6 +131,18 @@ _FLOAT: dict[str, Callable[..., Any]] = {
 }
 for _name, _compute in _FLOAT.items():
     _define_float(_name, _compute)
+
+
+@elementwise("math.clampf")
+def _clamp(op: Operation, x: Array, low: Array, high: Array) -> Array:
+    capped = _FLOAT["minimumf"](widened(x), widened(high))
+    return rounded(_FLOAT["maximumf"](capped, widened(low)), op.result.type)
+
+
+@elementwise("arith.flush_denormals")
+def _flush(op: Operation, x: Array) -> Array:
+    zero = rounded(np.copysign(np.float32(0), widened(x)), op.result.type)
+    return np.where(abs(widened(x)) < smallest_normal(x), zero, x)
 
 
 @elementwise("arith.cmpi")
@@ -171,12 +203,23 @@ def _to_integer(op: Operation, x: Array) -> Array:
     return wrapped(result, op.result.type)
 
 
-@elementwise("arith.bitcast")
+@elementwise("arith.bitcast", "tilewright.reinterpret")
 def _bitcast(op: Operation, x: Array) -> Array:
     return reinterpreted(x, op.operands[0].type, op.result.type)
 
 
-@elementwise("arith.extf", "arith.truncf")
+@elementwise("arith.scaling_extf", "arith.scaling_truncf")
+def _scale(op: Operation, x: Array, scale: Array) -> Array:
+    """A wide scale is first rounded to a power of two. The step is taken in the wider type."""
+    if bit_width(op["scale"].type) > 8:
+        scale = rounded(widened(scale), FLOAT_TYPES["f8E8M0FNU"])
+    extends = op.name == "arith.scaling_extf"
+    wide = (op.result if extends else op["in"]).type
+    a, b = (widened(rounded(widened(each), wide)) for each in (x, scale))
+    return _resize_float(op, rounded(np.asarray(a * b if extends else a / b), wide))
+
+
+@elementwise("arith.extf", "arith.truncf", "arith.convertf")
 def _resize_float(op: Operation, x: Array) -> Array:
     nearest, mode = rounded(widened(x), op.result.type), op.attributes.get("roundingmode")
     if mode is None or ROUNDING_MODES[mode.value] == "to_nearest_even":

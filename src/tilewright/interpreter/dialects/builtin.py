@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilewright.dialects.builtin import changes_only_sign
 from tilewright.errors import UnsupportedError
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.meanings import meaning
 from tilewright.interpreter.numbers import reinterpreted
 from tilewright.ir import Operation
-from tilewright.ir.types import IntegerType, MemRefType, Type, element_of, shaped_like
 
 
 @meaning("builtin.module", "func.func", "util.func", "memref.global")
@@ -23,17 +23,6 @@ def _convert(frame: Frame, op: Operation) -> list[Any]:
     before, after = ([value.type for value in side] for side in (op.operands, op.results))
     if before == after:
         return frame.all(op.operands)
-    if len(before) == len(after) == 1 and _differ_in_sign(before[0], after[0]):
+    if changes_only_sign(op):
         return [reinterpreted(frame[op.operands[0]], before[0], after[0])]
     raise op.error("can be run only where it changes nothing but signedness", UnsupportedError)
-
-
-def _differ_in_sign(before: Type, after: Type) -> bool:
-    a, b = element_of(before), element_of(after)
-    return (
-        isinstance(a, IntegerType)
-        and isinstance(b, IntegerType)
-        and a.width == b.width
-        and shaped_like(before, b) == after
-        and not isinstance(before, MemRefType)
-    )

@@ -13,6 +13,7 @@ from tilewright.interpreter.numbers import (
     fused_multiply_add,
     rounded,
     signed,
+    smallest_normal,
     unsigned,
     widened,
     wrapped,
@@ -60,6 +61,17 @@ def _fma(op: Operation, a: Array, b: Array, c: Array) -> Array:
 @elementwise("math.isfinite", "math.isinf", "math.isnan")
 def _classify(op: Operation, x: Array) -> Any:
     return getattr(np, op.name.removeprefix("math."))(widened(x))
+
+
+@elementwise("math.isnormal")
+def _is_normal(op: Operation, x: Array) -> Any:
+    return np.isfinite(widened(x)) & (abs(widened(x)) >= smallest_normal(x))
+
+
+@elementwise("math.sincos")
+def _sine_and_cosine(op: Operation, x: Array) -> list[Array]:
+    type = op.operands[0].type
+    return [rounded(np.asarray(wave(x.astype(np.float64))), type) for wave in (np.sin, np.cos)]
 
 
 @elementwise("math.fpowi")

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tilewright.dialects import common, views
+from tilewright.dialects.tensor import RESHAPE_MISMATCH, SLICES_MISMATCH, indexed_axes
 from tilewright.interpreter import shapes
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.grids import at_points
 from tilewright.interpreter.meanings import fault, meaning
-from tilewright.interpreter.memory import allocate, require_inside, reshaped
+from tilewright.interpreter.memory import allocate, require_inside, require_sizes, reshaped
+from tilewright.interpreter.numbers import reinterpreted, signed
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import Array
 from tilewright.text.format import mixed
@@ -145,4 +148,60 @@ def _concat(frame: Frame, op: Operation) -> Array:
                 )
     result = np.concatenate(parts, along)
     shapes.require_result_shape(op, result.shape)
+    return result
+
+
+@meaning("tensor.bitcast")
+def _bitcast(frame: Frame, op: Operation) -> Array:
+    return reinterpreted(_cast(frame, op), op["source"].type, op.result.type)
+
+
+def reshape(op: Operation, source: Array, shape: Sequence[int]) -> Array:
+    require_sizes(op, shape)
+    if source.size != math.prod(shape):
+        raise fault(op, RESHAPE_MISMATCH.format(source.size, math.prod(shape)))
+    shapes.require_result_shape(op, shape)
+    return reshaped(op, source, shape)
+
+
+@meaning("tensor.reshape")
+def _reshape(frame: Frame, op: Operation) -> Array:
+    return reshape(op, frame[op["source"]], signed(frame[op["shape"]], op["shape"].type).tolist())
+
+
+def _slices(frame: Frame, op: Operation, whole: Array) -> tuple[Array, tuple[Array, ...]]:
+    """A view of `whole` with the indexed axes first, and the coordinates on each of those."""
+    axes, indices = indexed_axes(op), signed(frame[op["indices"]], op["indices"].type)
+    on_axis = dict(zip(axes, np.moveaxis(indices, -1, 0)))
+    positions = [on_axis.get(axis, np.zeros(0)) for axis in range(whole.ndim)]
+    require_inside(op, positions, whole.shape)
+    return np.moveaxis(whole, axes, range(len(axes))), tuple(on_axis.values())
+
+
+def _slices_shape(op: Operation, whole: Array, indices: Array, rank: int) -> tuple[int, ...]:
+    axes, keeps_axes = indexed_axes(op), rank == indices.ndim - 1 + whole.ndim
+    rest = (1 if a in axes else n for a, n in enumerate(whole.shape) if keeps_axes or a not in axes)
+    return (*indices.shape[:-1], *rest)
+
+
+@meaning("tensor.gather")
+def _gather(frame: Frame, op: Operation) -> Array:
+    source, indices = frame.all(op.operands)
+    result = _new_result(op, _slices_shape(op, source, indices, op.result.shaped.rank))
+    if result.size:
+        view, coordinates = _slices(frame, op, source)
+        result[...] = np.reshape(view[coordinates], result.shape)
+    return result
+
+
+@meaning("tensor.scatter")
+def _scatter(frame: Frame, op: Operation) -> Array:
+    source, dest, indices = frame.all(op.operands)
+    for axis, sizes in enumerate(zip(source.shape, _slices_shape(op, dest, indices, source.ndim))):
+        if sizes[0] != sizes[1]:
+            raise fault(op, SLICES_MISMATCH.format(axis, *sizes))
+    result: Array = dest.copy()
+    if source.size:
+        view, coordinates = _slices(frame, op, result)
+        view[coordinates] = source.reshape(indices.shape[:-1] + view.shape[len(coordinates) :])
     return result

@@ -12,9 +12,11 @@ from tilewright.transforms.decompose import (  # noqa: F401
     arith,
     checks,
     flow,
+    indexing,
     linalg,
     linalg_ext_indexed,
     linalg_ext_rows,
+    packing,
     tensor,
     tm_tensor,
 )

@@ -1,4 +1,4 @@
-"""Softmax becomes its reductions and its elementwise steps."""
+"""Softmax and Winograd's transforms become the reductions and the other steps that they take."""
 
 from __future__ import annotations
 
@@ -6,17 +6,24 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from tilewright.affine import AffineMap
+from tilewright.affine import AffineMap, Dim
+from tilewright.dialects import linalg_winograd as winograd
 from tilewright.ir import Operation, Value
-from tilewright.ir.types import F32, bit_width
+from tilewright.ir.attributes import DenseElements
+from tilewright.ir.dtypes import rounded
+from tilewright.ir.types import F32, FloatType, TensorType, bit_width
 from tilewright.transforms.decompose.arrays import (
     blank,
+    cast,
+    collapse,
     compute,
+    expand,
     fill,
+    open_type,
     require_same_sizes,
 )
 from tilewright.transforms.decompose.table import on
-from tilewright.transforms.emitter import Emitter, Val
+from tilewright.transforms.emitter import Emitter, Index, Val, equal
 
 
 @on("linalg.softmax")
@@ -42,3 +49,46 @@ def _softmax(e: Emitter, op: Operation) -> Sequence[Value]:
     total = reduce(powers, 0.0, Val.__add__)
     result = finish(powers, total, op["output"], lambda x, s: (x / s).to(type.element))
     return [result] if op.results else []
+
+
+def _transform(
+    e: Emitter, source: Value, axis: int, side: winograd.Side, count: Index | None
+) -> Value:
+    """Multiplies by a matrix along one axis.
+
+    With a `count`, that many tiles are cut from the axis, and a new one before it counts them.
+    """
+    element, (rows, _) = source.shaped.element, side.matrix.shape
+    assert isinstance(element, FloatType)
+    type = TensorType(side.matrix.shape, element)
+    value = DenseElements(type, rounded(side.matrix, element))
+    matrix, sizes = e.value("arith.constant", [], type, value=value), e.sizes(source)
+    sizes[axis : axis + 1] = [rows] if count is None else [count, rows]
+    rank, row = len(sizes), axis + (count is not None)
+    loops, column = list(map(Dim, range(rank))), Dim(rank)
+    index = column if count is None else loops[axis] * side.step + column
+    reads = [(loops[row], column), (*loops[:axis], index, *loops[row + 1 :]), tuple(loops)]
+    zeros = fill(e, e.constant(0, element), blank(e, open_type(type, sizes), sizes))
+    maps = [AffineMap(rank + 1, each) for each in reads]
+    return compute(e, [matrix, source], zeros, lambda m, x, total: total + m * x, maps)
+
+
+@on(*winograd.WINOGRAD_OPS)
+def _winograd(e: Emitter, op: Operation) -> Sequence[Value]:
+    (value, output), step = op.operands, winograd.step_of(op)
+    sizes = {"source": e.sizes(value), "output": e.sizes(output)}
+    for name, axis, needed in winograd.size_rules(op, *sizes.values()):
+        message = winograd.SIZE_MISMATCH.format("{}", axis, name, "{}")
+        e.require(equal(sizes[name][axis], needed), message, needed, sizes[name][axis])
+    for axis, side in reversed(list(enumerate(winograd.sides(op)))):
+        count = sizes["output"][2 + axis] if step == "input" else None
+        value = _transform(e, value, axis + (step != "output"), side, count)
+    # The output's axis behind each of those that the products have.
+    axes = {"filter": (3, 0, 1, 2), "input": (4, 2, 0, 3, 1, 5), "output": (2, 4, 1, 3, 0, 5)}[step]
+    maps = [AffineMap.of_dims(len(axes), axes), AffineMap.identity(len(axes))]
+    if step != "output":
+        return [compute(e, [value], output, lambda x, _: x, maps)]
+    groups, tiled = [[0], [1, 2], [3, 4], [5]], dict(zip(axes, e.sizes(value)))
+    tiles = expand(e, output, groups, [tiled[axis] for axis in range(len(axes))])
+    total = compute(e, [value], tiles, lambda x, total: total + x, maps)
+    return [cast(e, collapse(e, total, groups), output.shaped)]

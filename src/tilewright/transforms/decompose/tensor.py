@@ -7,17 +7,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.ir import Block, Operation, Value
-from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.types import INDEX, ShapedType
 from tilewright.text.format import mixed
 from tilewright.transforms.decompose.arrays import (
     blank,
     cast,
     compute,
+    counters,
+    element_at,
     fill,
     insert,
     open_type,
+    reinterpret,
     require_same_sizes,
+    reshape,
 )
 from tilewright.transforms.decompose.table import on
 from tilewright.transforms.emitter import Emitter, Index, Val, equal, every, negated
@@ -47,8 +50,7 @@ def _tabulate(
     """
 
     def element(unused: Val) -> Val:
-        axes = range(output.shaped.rank)
-        position = [e.value("linalg.index", [], INDEX, dim=IntegerAttr(axis)) for axis in axes]
+        position = e.values(counters(e, output.shaped.rank))
         if skipped is None or not any(argument.users for argument in body.arguments):
             return e.val(e.inline(body, position)[0])
         inside = ((e.val(i) - at).compare("ult", n) for i, (at, n) in zip(position, skipped))
@@ -115,3 +117,25 @@ def _dim(e: Emitter, op: Operation) -> Sequence[Value] | None:
     for position, candidate in enumerate(e.sizes(op["source"])):
         size = e.select(equal(axis, position), candidate, size)
     return e.values([size])
+
+
+@on("tensor.bitcast")
+def _bitcast(e: Emitter, op: Operation) -> Sequence[Value]:
+    source, result = op["source"], op.result.shaped
+    output = blank(e, source.shaped.with_element(result.element), e.sizes(source))
+    same_bits = compute(e, [source], output, lambda x, _: reinterpret(x, result.element))
+    return [cast(e, same_bits, result)]
+
+
+@on("tensor.reshape")
+def _reshape(e: Emitter, op: Operation) -> Sequence[Value]:
+    result, sizes = op.result.shaped, list[Index]()
+    for axis, static in enumerate(result.shape):
+        size = element_at(e, op["shape"], [axis]).to(INDEX)
+        if static is None:
+            e.require(size >= 0, "a size cannot be negative, but got {}", size)
+        else:
+            message = f"dimension {axis} has size {{}}, but the result type says {static}"
+            e.require(size.eq(static), message, size)
+        sizes.append(size if static is None else static)
+    return [cast(e, reshape(e, op["source"], sizes), result)]

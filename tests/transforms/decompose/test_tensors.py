@@ -1,0 +1,173 @@
+"""The tensor and flow ops that move elements or bits, against NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+from programs import dtype, random_array, tensor
+from transforms.decompose.twice import assert_faults, assert_gives, function, seeds
+
+
+@pytest.mark.parametrize("seed", seeds(10))
+def test_gather_and_scatter(seed):
+    rng = np.random.default_rng(seed)
+    shape, batch = rng.integers(3, 11, 1 + seed % 3).tolist(), [[], [3], [1, 2]][rng.integers(3)]
+    axes = sorted(rng.permutation(len(shape))[: rng.integers(1, len(shape) + 1)].tolist())
+    source, dest, index = (
+        random_array(rng, shape),
+        random_array(rng, shape),
+        rng.choice(["index", "i8"]),
+    )
+    indices = np.stack([rng.permutation(shape[axis])[: math.prod(batch)] for axis in axes], -1)
+    slices, scattered = [], dest.copy()
+    for row in indices:
+        at = dict(zip(axes, row))
+        where = tuple(
+            slice(at[a], at[a] + 1) if a in at else slice(None) for a in range(len(shape))
+        )
+        scattered[where] = source[where]
+        slices.append(source[where].squeeze(tuple(axes)) if seed % 2 else source[where])
+    gathered = np.reshape(slices, (*batch, *slices[0].shape))
+
+    def hidden(sizes):
+        return [None if seed % 4 > 1 else size for size in sizes]
+
+    rest = [
+        1 if a in axes else n for a, n in enumerate(hidden(shape)) if not (seed % 2 and a in axes)
+    ]
+    w, s, i = (
+        tensor(hidden(shape)),
+        tensor(hidden(batch) + rest),
+        tensor([*hidden(batch), len(axes)], index),
+    )
+    body = f"""%g = tensor.gather %a[%i] gather_dims({axes}) : ({w}, {i}) -> {s}
+        %s = tensor.scatter %g into %b[%i] scatter_dims({axes}) unique : ({s}, {w}, {i}) -> {w}"""
+    text = function(f"%a: {w}, %b: {w}, %i: {i}", body, {"%g": s, "%s": w})
+    indices = indices.reshape(*batch, len(axes)).astype(dtype(index))
+    assert_gives(text, [source, dest, indices], (gathered, scattered))
+    assert_faults(text, [source, dest, indices + 10], "out of bounds")
+
+
+def test_a_scatter_checks_its_operands():
+    w, i = "tensor<?x?xf32>", "tensor<?x1xi32>"
+    body = f"%r = tensor.scatter %a into %b[%i] scatter_dims([0]) unique : ({w}, {w}, {i}) -> {w}"
+    text, a = function(f"%a: {w}, %b: {w}, %i: {i}", body, {"%r": w}), np.ones((2, 3), "f4")
+    assert_faults(text, [a, a, np.int32([[0]])], "dimension 0 of the source has size 2")
+    assert_faults(text, [a, a, np.int32([[0], [-1]])], "-1")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([None, 4], [None, 2, None]), ([3, 4], [None]), ([], [1, None]), ([1], [])],
+)
+def test_reshape(before, after):
+    a, r, s = tensor(before), tensor(after), tensor([len(after)], "i32")
+    text = function(
+        f"%a: {a}, %s: {s}", f"%r = tensor.reshape %a(%s) : ({a}, {s}) -> {r}", {"%r": r}
+    )
+    source = random_array(np.random.default_rng(0), [n or 3 for n in before])
+    shape = np.int32({0: [], 1: [12], 2: [1, 1], 3: [2, 2, 3]}[len(after)])
+    assert_gives(text, [source, shape], source.reshape(shape))
+    if after:
+        shape[-1] += 1
+        assert_faults(text, [source, shape], "cannot reshape")
+        assert_faults(text, [source, -shape], "negative|does not fit|result type says")
+
+
+def test_integers_change_their_sign():
+    body = """%i = tensor.bitcast %u : tensor<?xui8> to tensor<?xi8>
+        %twice = arith.addi %i, %i : tensor<?xi8>
+        %r = builtin.unrealized_conversion_cast %twice : tensor<?xi8> to tensor<?xui8>
+        %f = tensor.bitcast %r : tensor<?xui8> to tensor<?xf8E5M2>
+        %c0 = arith.constant 0 : index
+        %first = tensor.extract %u[%c0] : tensor<?xui8>
+        %s = builtin.unrealized_conversion_cast %first : ui8 to si8"""
+    text = function(
+        "%u: tensor<?xui8>", body, {"%r": "tensor<?xui8>", "%f": "tensor<?xf8E5M2>", "%s": "si8"}
+    )
+    u = np.arange(255, 200, -1, dtype="u1")
+    assert_gives(text, [u], (u + u, (u + u).view(dtype("f8E5M2")), np.array(-1, "i1")))
+
+
+WIDTHS = {
+    "i1": 1,
+    "i4": 4,
+    "f4E2M1FN": 4,
+    "f6E2M3FN": 6,
+    "ui8": 8,
+    "f16": 16,
+    "i32": 32,
+    "index": 64,
+}
+
+
+def unpacked(number, bits, element):
+    """The elements whose bits, the first lowest, make up a number."""
+    width, type = WIDTHS[element], dtype(element)
+    words = [number >> shift & (1 << width) - 1 for shift in range(0, bits, width)]
+    return np.array(words, f"u{type.itemsize}").view(type)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [("ui8", "i1"), ("i32", "f4E2M1FN"), ("f6E2M3FN", "i4"), ("index", "f16"), ("i4", "f4E2M1FN")],
+)
+def test_bitcasts_pack_the_first_element_lowest(a, b):
+    bits, x, y = 192, tensor([None], a), tensor([2, None], b)
+    number = int.from_bytes(np.random.default_rng(0).bytes(bits // 8))
+    body = f"""%there = flow.tensor.bitcast %x : {x}{{%m}} -> {y}{{%n}}
+        %back = iree_tensor_ext.bitcast %there : {y}{{%n}} -> {x}{{%m}}"""
+    text = function(f"%x: {x}, %m: index, %n: index", body, {"%there": y, "%back": x})
+    source, result = unpacked(number, bits, a), unpacked(number, bits, b).reshape(2, -1)
+    assert_gives(text, [source, source.size, result.shape[1]], (result, source))
+    assert_faults(text, [source, source.size, 1], "cannot read 192 bits")
+
+
+def test_a_bitcast_may_give_an_i1_a_whole_byte():
+    body = """%b = flow.tensor.bitcast %x : tensor<3xi8> -> tensor<3xi1>
+        %r = flow.tensor.bitcast %b : tensor<3xi1> -> tensor<3xi8>"""
+    text, x = (
+        function("%x: tensor<3xi8>", body, {"%b": "tensor<3xi1>", "%r": "tensor<3xi8>"}),
+        np.int8([1, 0, 1]),
+    )
+    assert_gives(text, [x], (x.astype(bool), x))
+
+
+FLOW = "!t = tensor<?x4xf32>\n!coded = tensor<?x4xf32, #iree_encoding.testing<>>\n" + function(
+    "%t: !t, %rows: index, %i: index",
+    """%c1 = arith.constant 1 : index
+    %c2 = arith.constant 2 : index
+    %n = util.assume.int %rows<umin = 1> : index
+    %x = flow.tensor.load %t[%i, %c1] : !t{%n}
+    %splat = flow.tensor.splat %x : !t{%n}
+    %coded = iree_encoding.set_encoding %splat : !t -> !coded
+    %square = flow.dispatch.region -> (!coded{%n}) {
+      %0 = arith.mulf %coded, %coded : !coded
+      flow.return %0 : !coded
+    }
+    %plain = iree_encoding.unset_encoding %square : !coded -> !t{%n}
+    %part = flow.tensor.slice %t[%i, %c2 for %c2, %c2] : !t{%n} -> tensor<2x2xf32>
+    %updated = flow.tensor.update %part, %plain[%c1, %i] : tensor<2x2xf32> -> %plain as !t{%n}
+    %clone = flow.tensor.clone %t : !t{%n}
+    %stored = flow.tensor.store %x, %clone[%c2, %c2] : !t{%n}
+    flow.tensor.trace "stored" = [%stored : !t{%n}]
+    %aligned = util.align %n, %c2 : index
+    %chosen = util.switch index from [%c2, %n] at %i else %c1 : index""",
+    {"%t": "!t", "%updated": "!t", "%stored": "!t", "%aligned": "index", "%chosen": "index"},
+)
+
+
+@pytest.mark.parametrize("i", [0, 1, 2])
+def test_irees_tensor_ops(i):
+    t = np.arange(20, dtype="f4").reshape(5, 4)
+    updated, stored = np.full_like(t, t[i, 1] ** 2), t.copy()
+    updated[1:3, i : i + 2], stored[2, 2] = t[i : i + 2, 2:], t[i, 1]
+    assert_gives(FLOW, [t, 5, i], (t, updated, stored, np.array(6), np.array([2, 5, 1][i])))
+
+
+@pytest.mark.parametrize(
+    ("rows", "i", "message"),
+    [(4, 0, r"5.*4|4.*5"), (5, 5, "out of bounds"), (5, 3, "runs outside")],
+)
+def test_irees_tensor_ops_check_their_operands(rows, i, message):
+    assert_faults(FLOW, [np.zeros((5, 4), "f4"), rows, i], message)
