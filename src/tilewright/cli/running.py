@@ -26,7 +26,9 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 _SHARED_OPTIONS = (
     click.option("--target", type=click.Choice(TARGETS), default="cpu", show_default=True),
-    click.option("--chip", metavar="NAME", help="An LLVM CPU name.  [default: this machine's]"),
+    click.option(
+        "--chip", metavar="NAME", help="An LLVM CPU name or an sm_ name.  [default: this machine's]"
+    ),
     click.option(
         "--threads",
         type=click.IntRange(1, MAX_THREADS),

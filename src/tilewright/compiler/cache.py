@@ -37,6 +37,7 @@ _RECORDS = {
         i.CheckSite,
         i.Collective,
         i.Kernel,
+        i.Launch,
         i.Destination,
         Check,
         Note,

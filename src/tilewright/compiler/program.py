@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.compiler.source import Source
-from tilewright.compiler.targets import Options, open_target
+from tilewright.compiler.targets import GPU_TARGETS, Options, open_target
 from tilewright.dialects import func
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, symbols
@@ -29,8 +29,8 @@ def compile(
     """Read and verify a program. Each function is compiled when it is first asked for.
 
     `source` is a path, or MLIR text; a one-line string that ends in `.mlir` is a path. `target` is
-    "cpu" or "interpreter". `chip` is an LLVM CPU name, by default this machine's. `threads` is by
-    default the number of cores that this process may use.
+    "cpu", "interpreter", "cuda" or "cuda-emulator". `chip` is an LLVM CPU name or an `sm_` name, by
+    default this machine's. `threads` is by default the number of cores that this process may use.
 
     With `comm`, an mpi4py communicator, the program runs split among its ranks as its `shard`
     annotations say, and ranks on one machine share its cores. Every rank must compile the program,
@@ -95,12 +95,16 @@ def _compiler(
         from tilewright.compiler.distributed import Ranks
 
         return Ranks(source, module, options).function
-    target = open_target(source, module, options)
+    target, kind = open_target(source, module, options), Function
+    if options.target in GPU_TARGETS:
+        from tilewright.compiler.cuda_function import CudaFunction
+
+        kind = CudaFunction
 
     def function(definition: Operation) -> Function:
         signature = parameters(definition)
         executable = target.executable(definition.attributes["sym_name"])
-        return Function(source, definition, executable, *signature)
+        return kind(source, definition, executable, *signature)
 
     return function
 

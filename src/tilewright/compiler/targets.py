@@ -11,7 +11,8 @@ from tilewright.errors import ArgumentError
 from tilewright.ir import Operation
 from tilewright.runtime.executable import Executable
 
-TARGETS = ("cpu", "interpreter")
+GPU_TARGETS = ("cuda", "cuda-emulator")
+TARGETS = ("cpu", "interpreter", *GPU_TARGETS)
 MAX_THREADS = 1024
 
 
@@ -26,8 +27,12 @@ class Options:
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
             raise ArgumentError(f"unknown target {self.target!r}; choose {' or '.join(TARGETS)}")
+        if self.target in GPU_TARGETS and (self.comm is not None or self.ranks is not None):
+            raise ArgumentError(
+                f"the target {self.target!r} runs on one device, and takes no ranks"
+            )
         if not isinstance(self.chip, str | None):
-            raise ArgumentError(f"chip must be the name of a CPU, not {self.chip!r}")
+            raise ArgumentError(f"chip must be the name of a CPU or a GPU, not {self.chip!r}")
         threads = 1 if self.threads is None else self.threads
         if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
             raise ArgumentError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
@@ -45,6 +50,10 @@ def open_target(source: Source, module: Operation, options: Options) -> Target:
         from tilewright.interpreter import Interpreter
 
         return Interpreter(module)
+    if options.target in GPU_TARGETS:
+        from tilewright.compiler.cuda import CudaTarget
+
+        return CudaTarget(source, module, options.target == "cuda-emulator", options.chip)
     from tilewright.compiler.native import NativeTarget
     from tilewright.cpu.chips import runnable_chip
 

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tilewright.codegen.llvm import arithmetic, casts, collectives, control, memory, vectors  # noqa: F401
 from tilewright.codegen.llvm.entry import write_entry
 from tilewright.codegen.llvm.interface import Interface
-from tilewright.codegen.llvm.writer import ModuleWriter
+from tilewright.codegen.llvm.writer import ModuleWriter, Translation
 from tilewright.dialects import func
 from tilewright.ir import Operation
 
 
-def translate(module: Operation, function_attributes: str = "") -> tuple[str, Interface]:
+def translate(
+    module: Operation,
+    function_attributes: str = "",
+    overrides: Mapping[str, Translation] | None = None,
+) -> tuple[str, Interface]:
     """The LLVM text for a module with one public function, and what its caller must know."""
     writer = ModuleWriter(module, function_attributes)
+    writer.overrides.update(overrides or {})
     for function in writer.symbols:
         if not func.is_declaration(function):
             control.write_function(writer, function)

@@ -50,6 +50,7 @@ class Described:
 
     dtype: str
     rank: int
+    on_stack: bool = False  # the host's own, in code whose buffers are on a device
 
     @property
     def slots(self) -> int:
@@ -90,6 +91,17 @@ class Destination:
     place: Place | None
 
 
+@dataclass(frozen=True)
+class Launch:
+    """A `gpu.launch_func`. Its table has 7 sizes of 8 bytes, and then the kernel's parameters."""
+
+    image: int  # its place in `Interface.images`
+    kernel: str
+    widths: tuple[int, ...]  # of the parameters, in bytes
+    reports: bool  # whether the kernel also takes the address at which to record a fault
+    place: Place | None
+
+
 @dataclass
 class Interface:
     faults: list[Fault] = field(default_factory=list)
@@ -99,3 +111,6 @@ class Interface:
     globals: list[str | Array] = field(default_factory=list)  # a `memref.global`, or a constant
     destinations: list[Destination] = field(default_factory=list)
     returned: list[Described] = field(default_factory=list)  # the other results, in order
+    images: list[bytes] = field(default_factory=list)  # the device's code
+    launches: list[Launch] = field(default_factory=list)
+    device_faults: list[Fault] = field(default_factory=list)

@@ -84,6 +84,7 @@ class ModuleWriter:
         self.declarations: dict[str, str] = {}
         self.definitions: dict[str, str] = {}  # text, less its name, to that name
         self.attributes = function_attributes
+        self.overrides: dict[str, Translation] = {}  # where buffers are on a device
         self._functions: list[str] = []
 
     def define(self, head: str, name: str | None, rest: str) -> str:
@@ -113,6 +114,13 @@ def translates(*names: str) -> Callable[[Translation], Translation]:
     return add
 
 
+def translation_of(op: Operation, name: str | None = None) -> Translation:
+    """The usual one, or that of the op called `name`."""
+    if translation := _TRANSLATIONS.get(name or op.name):
+        return translation
+    raise op.error("is not supported by compiled targets", UnsupportedError)
+
+
 class Writer:
     """One function. It takes `%frame`, and returns 0, or 1 by way of the block `failed`."""
 
@@ -134,9 +142,7 @@ class Writer:
 
     def translate(self, ops: Iterable[Operation]) -> None:
         for op in ops:
-            if op.name not in _TRANSLATIONS:
-                raise op.error("is not supported by compiled targets", UnsupportedError)
-            _TRANSLATIONS[op.name](self, op)
+            (self.module.overrides.get(op.name) or translation_of(op))(self, op)
 
     def body(self, block: Block) -> Sequence[Value]:
         """Translate a block here, and give the operands of its terminator."""

@@ -15,8 +15,11 @@ from typing import Any
 
 def _linked(llvm: Any, job: dict[str, Any], layout: str, context: Any) -> Any:
     """The module with its libraries, of which nothing stays public."""
-    head = f'target datalayout = "{layout}"\ntarget triple = "{job["triple"]}"\n'
-    module = llvm.parse_assembly(head + job["text"], context)
+    if isinstance(job["text"], bytes):
+        module = llvm.parse_bitcode(job["text"], context)
+    else:
+        head = f'target datalayout = "{layout}"\ntarget triple = "{job["triple"]}"\n'
+        module = llvm.parse_assembly(head + job["text"], context)
     module.verify()
 
     def defined() -> list[Any]:

@@ -18,7 +18,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Job:
-    text: str
+    text: str | bytes  # or bitcode
     triple: str
     chip: str
     features: str

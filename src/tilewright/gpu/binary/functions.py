@@ -27,7 +27,7 @@ FUNCTIONS = ("gpu.func", "llvm.func", "func.func")
 
 @dataclass(frozen=True)
 class DeviceText:
-    text: str
+    text: str | bytes  # or bitcode
     callers: dict[str, Operation]  # for each intrinsic and outside function, an op that needs it
     warp_size: int
 

@@ -78,6 +78,17 @@ def _nvidia_object(
     )
 
 
+def ptx_from_bitcode(binary: Operation, bitcode: bytes, target: g.Target) -> bytes:
+    """Finishes an object of the format "offload"."""
+    try:
+        features = chips.with_ptx_version(target.chip, target.settings["features"])
+        code = DeviceText(bitcode, {}, 32)
+        return _compile(binary, code, target, features, Request("offload"), ["assembly"])[0]
+    except Error as error:
+        error.place = error.place or binary.location.place
+        raise
+
+
 def _amd_object(
     module: Operation, target: g.Target, request: Request, faults: list[Fault] | None
 ) -> g.Object:

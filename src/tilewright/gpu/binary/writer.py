@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 
-from tilewright.codegen.llvm.interface import MAX_SHOWN, Fault
+from tilewright.codegen.llvm.interface import Fault
 from tilewright.codegen.llvm.writer import ModuleWriter, Number, Typed, Writer, llvm_type
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.llvm.types import spelled
@@ -16,7 +16,6 @@ from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.spelling import quoted
 
-FAULT_SLOTS = 1 + MAX_SHOWN  # of int64: 1 + the number of the first Fault, and the values shown
 SHARED_SPACE = 3
 
 Translation = Callable[["DeviceWriter", Operation], None]

@@ -1,0 +1,57 @@
+"""The way of a function to a GPU: `pipeline.gpu_passes`, between the passes that make binaries."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+from tilewright.codegen.llvm.interface import Interface
+from tilewright.codegen.maths import expand_maths
+from tilewright.codegen.narrow_floats import expand_narrow_floats
+from tilewright.compiler.pipeline import Pass, cpu_passes
+from tilewright.cpu.chips import Chip, runnable_chip
+from tilewright.gpu.binary.outlining import outline_kernels
+from tilewright.gpu.host import translation
+from tilewright.gpu.host.embedding import Embedder, guard_kernels
+from tilewright.gpu.host.sequence import sequence_gpu_ops
+from tilewright.gpu.kernels.chips import chip_named
+from tilewright.gpu.kernels.emit import emit_kernels
+from tilewright.ir import Operation, verify
+from tilewright.transforms.extract import extract_function
+
+
+def gpu_passes(chip: str) -> list[tuple[str, Pass]]:
+    passes = cpu_passes(runnable_chip(None))
+    kernels: Pass = partial(emit_kernels, chip=chip_named(chip))
+    last = [name for name, _ in passes].index("pass-destinations")
+    return [(name, kernels if name == "emit-kernels" else run) for name, run in passes[: last + 1]]
+
+
+def cuda_passes(host: Chip, embed: Embedder) -> list[tuple[str, Pass]]:
+    return [
+        # The program's own kernels.
+        ("gpu-kernel-outlining", outline_kernels),
+        ("sequence-gpu-ops", sequence_gpu_ops),
+        ("guard-kernels", guard_kernels),
+        ("gpu-module-to-binary", embed),
+        # Kernels for its other ops.
+        *gpu_passes(embed.chip),
+        ("gpu-module-to-binary", embed),
+        # What is left for the host.
+        ("expand-narrow-floats", partial(expand_narrow_floats, converts_f16=host.converts_f16)),
+        ("expand-maths", expand_maths),
+    ]
+
+
+def to_llvm(
+    module: Operation, function: str, host: Chip, chip: str, assembles: bool
+) -> tuple[str, Interface]:
+    """The host's code. Its interface holds the device's."""
+    attributes, module = module.attributes, extract_function(module, function)
+    module.attributes.update(attributes)
+    embed = Embedder(chip, assembles)
+    for _, run in cuda_passes(host, embed):
+        run(module)
+        if os.environ.get("TILEWRIGHT_VERIFY_EACH"):
+            verify(module)
+    return translation.translate(module, host.function_attributes, embed.faults)

@@ -1,0 +1,182 @@
+"""Calling a GPU program: arrays go to the device, the host's code runs, and results come back."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from tilewright.codegen.llvm.interface import Destination, Interface, Slot
+from tilewright.errors import CheckError, RunError
+from tilewright.gpu.device import DEFAULT_STREAM, Device, DeviceArray, DeviceError, row_major
+from tilewright.gpu.host.calls import IMPORTS, Call, host_bytes
+from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir.types import FunctionType, MemRefType, TensorType, element_of
+from tilewright.runtime.executable import KernelTime
+
+Entry = Callable[[object], int]
+_ALIGNMENT = 16  # the most that an element needs
+
+
+def _header(array: DeviceArray) -> Array:
+    """A NumPy array at the device's address, from which the code reads only that and the sizes."""
+    layout = {"version": 3, "data": (array.address or 1, True), "typestr": "V1"}
+    return np.asarray(SimpleNamespace(__array_interface__={**layout, "shape": array.shape}))
+
+
+def owned_copy(array: DeviceArray) -> DeviceArray:
+    """A row-major copy in new memory."""
+    if not array.contiguous:
+        return DeviceArray.from_numpy(array.device, array.numpy(), array.stream)
+    copy = DeviceArray.empty(array.device, array.shape, array.dtype, array.stream)
+    array.device.copy(copy.address, array.address, array.nbytes, array.stream)
+    return copy
+
+
+class DeviceLauncher:
+    """The Executable of the cuda targets. `entry` is the host's code, linked to `calls.IMPORTS`."""
+
+    def __init__(
+        self,
+        device: Device,
+        entry: Entry,
+        interface: Interface,
+        type: FunctionType,
+        global_array: Callable[[str], DeviceArray],
+    ):
+        self.device = device
+        self._entry, self._interface, self._type = entry, interface, type
+        self._globals = [
+            global_array(each) if isinstance(each, str) else DeviceArray.from_numpy(device, each)
+            for each in interface.globals
+        ]
+        self._table = np.array([array.address for array in self._globals], np.uint64)
+        modules, self._kernels = {}, []
+        for site in interface.launches:
+            try:
+                if site.image not in modules:
+                    modules[site.image] = device.load(interface.images[site.image])
+                self._kernels.append(modules[site.image].kernel(site.kernel))
+            except DeviceError as error:
+                error.place = error.place or site.place
+                raise
+        device.synchronize(DEFAULT_STREAM)  # any stream may read the globals
+
+    def run(
+        self,
+        arguments: Sequence[Array],
+        destinations: Sequence[Array | None] | None = None,
+        profile: list[KernelTime] | None = None,
+    ) -> list[Array]:
+        return [result.numpy() for result in self.queue(arguments, (), DEFAULT_STREAM, profile)]
+
+    def queue(
+        self,
+        arguments: Sequence[Array | DeviceArray],
+        offered: Sequence[DeviceArray | None],
+        stream: int,
+        profile: list[KernelTime] | None = None,
+    ) -> list[DeviceArray]:
+        """As `Executable.run`, on row-major arrays. A scalar or a vector must be the host's."""
+        arrays, spans = self._uploaded(arguments, stream)
+        results = {
+            wanted.result: self._destination(wanted, arrays, offered, stream)
+            for wanted in self._interface.destinations
+        }
+        call = Call(self.device, self._interface, self._kernels, stream, profile is not None)
+        try:
+            with call.running():
+                returned = self._run(call, [*arrays, *results.values()])
+                count = len(self._type.results)
+                return [results.get(i) or next(returned) for i in range(count)]
+        finally:
+            if profile is not None:
+                profile += self._times(call)
+            for host, copy in spans if not isinstance(call.error, DeviceError) else ():
+                self.device.read(host, copy.address, stream)
+
+    def _run(self, call: Call, arrays: Sequence[Array | DeviceArray]) -> Iterator[DeviceArray]:
+        """Gives copies of the results that the code allocated itself."""
+        headers = [_header(each) if isinstance(each, DeviceArray) else each for each in arrays]
+        position = Slot.ARGUMENTS + len(headers)
+        frame = (ctypes.c_int64 * (position + sum(d.slots for d in self._interface.returned)))()
+        frame[Slot.THREADS], frame[Slot.GLOBALS] = 1, self._table.ctypes.data
+        frame[Slot.JUDGE] = IMPORTS["tw_judge"]
+        frame[Slot.ARGUMENTS : position] = list(map(id, headers))
+        self._entry(frame)
+        call.raise_errors()
+        if call.failures:
+            raise CheckError(call.failures)
+        copies = []
+        for described in self._interface.returned:
+            numbers = frame[position : position + described.slots]
+            copies.append(owned_copy(call.array(described, numbers)))
+            position += described.slots
+        return iter(copies)
+
+    def _uploaded(
+        self, arguments: Sequence[Array | DeviceArray], stream: int
+    ) -> tuple[list[Array | DeviceArray], list[tuple[Array, DeviceArray]]]:
+        """The arguments, and the host's memory behind memrefs, each stretch with its copy."""
+        arrays, memrefs = list(arguments), {}
+        for position, (array, type) in enumerate(zip(arguments, self._type.inputs)):
+            if isinstance(array, np.ndarray) and isinstance(type, MemRefType) and array.size:
+                memrefs[position] = array
+            elif isinstance(array, np.ndarray) and isinstance(type, TensorType | MemRefType):
+                arrays[position] = DeviceArray.from_numpy(self.device, array, stream)
+        spans = []
+        for start, end in _stretches(list(memrefs.values())):
+            host, skew = host_bytes(start, end - start), start % _ALIGNMENT
+            memory = DeviceArray.empty(self.device, [skew + host.size], np.uint8, stream)
+            spans.append((host, copy := replace(memory, address=memory.address + skew)))
+            self.device.write(copy.address, host, stream)
+            for position, array in memrefs.items():
+                if start <= array.ctypes.data < end:
+                    address, strides = (
+                        copy.address + array.ctypes.data - start,
+                        row_major(array.shape),
+                    )
+                    arrays[position] = DeviceArray(
+                        self.device, address, array.shape, array.dtype, strides, memory, stream
+                    )
+        return arrays, spans
+
+    def _destination(
+        self,
+        wanted: Destination,
+        arguments: Sequence[Array | DeviceArray],
+        offered: Sequence[DeviceArray | None],
+        stream: int,
+    ) -> DeviceArray:
+        shape = tuple([s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes])
+        array = offered[wanted.result] if offered else None
+        if array is not None and array.shape == shape:
+            return array
+        try:
+            dtype = dtype_of(element_of(self._type.results[wanted.result]))
+            return DeviceArray.empty(self.device, shape, dtype, stream)
+        except DeviceError as error:
+            message = f"cannot allocate a result of shape {list(shape)}: {error.message}"
+            raise RunError(message, wanted.place) from None
+
+    def _times(self, call: Call) -> Iterator[KernelTime]:
+        assert call.times is not None
+        for kernel, (launches, ticks, work) in zip(self._interface.kernels, call.times.tolist()):
+            if launches:
+                yield KernelTime(
+                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work
+                )
+
+
+def _stretches(arrays: Sequence[Array]) -> list[list[int]]:
+    """Where row-major arrays start and end. Those that overlap are one, and so stay aliases."""
+    merged: list[list[int]] = []
+    for start, size in sorted((array.ctypes.data, array.nbytes) for array in arrays):
+        if merged and start < merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], start + size)
+        else:
+            merged.append([start, start + size])
+    return merged
