@@ -1,17 +1,19 @@
-"""IREE's iree_linalg_ext dialect: attention."""
+"""The attention ops of IREE's iree_linalg_ext dialect. Its other ops are in `linalg_ext_*`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import common, tm_tensor  # noqa: F401
-from tilewright.dialects.linalg_ext_common import INS_OUTS, PROPERTIES, RESULTS, operand_list
+from tilewright.dialects import common
+from tilewright.dialects.linalg_ext_common import INS_OUTS, RESULTS, operand_list, parse_properties
+from tilewright.dialects.linalg_ext_compound import CUSTOM
 from tilewright.dialects.structured import PARALLEL, REDUCTION, VIEWS, Structured, verify_view
-from tilewright.ir import Operation, Trait, Value
-from tilewright.ir.types import F32, F64, I1, I8, FloatType, Type, element_of
+from tilewright.ir import Block, Builder, Operation, Region, Trait, Value
+from tilewright.ir.types import F32, F64, I1, I8, FloatType, Type, element_of, shape_of
 from tilewright.text import fields
-from tilewright.text.format import define
+from tilewright.text.format import Syntax, define
+from tilewright.text.parser import OpState, Parser
 
 ATTENTION, ONLINE_ATTENTION = "iree_linalg_ext.attention", "iree_linalg_ext.online_attention"
 INDEX_OP = "iree_linalg_ext.index"
@@ -127,12 +129,33 @@ def _verify_attention(op: Operation) -> None:
     common.require_yield(op.body, types)
 
 
+def _parse_region(p: Parser, state: OpState) -> None:
+    """Older releases had no region, before that no map for the scale, and before that no maps."""
+    if p.token == "{":
+        state.regions["region"] = p.region(state.definition.name)
+        return
+    b = Builder(Block([F32]), location=state.location)
+    b.op("iree_linalg_ext.yield", b.block.arguments)
+    state.regions["region"] = Region(b.block)
+    maps = state.attributes.get("indexing_maps")
+    if maps is None:
+        count = max(len(shape_of(state.types["query"][0])) - 2, 0)
+        query, head, key, value = range(count, count + 4)
+        is_transposed = getattr(state.attributes.pop("transpose_v", None), "value", False)
+        values = (value, key) if is_transposed else (key, value)
+        matrices = ((query, head), (key, head), values, (query, value))
+        maps = tuple(AffineMap.of_dims(count + 4, [*range(count), *each]) for each in matrices)
+    if fields.MAPS.accepts(maps) and maps and len(maps) == len(state.uses) - 1:
+        maps = (*maps[:3], AffineMap.of_dims(maps[0].num_dims, []), *maps[3:])
+    state.attributes["indexing_maps"] = maps
+
+
 for _name, _outputs in _OUTPUTS.items():
     VIEWS[_name] = lambda op: attention(op).view
     _outs = " ".join(f"{role}:shaped" for role in _outputs)
     define(
         _name,
-        f"custom(properties) attr-dict {INS_OUTS} $region {RESULTS}",
+        f"custom(properties) attr-dict {INS_OUTS} custom(region) {RESULTS}",
         operands=f"{_INS} {_outs}",
         results="results*:tensor",
         attributes={"indexing_maps": fields.MAPS, "decomposition_config": fields.ANY.maybe()},
@@ -140,7 +163,8 @@ for _name, _outputs in _OUTPUTS.items():
         traits=Trait.PURE_ON_TENSORS,
         terminator="iree_linalg_ext.yield",
         custom={
-            "properties": PROPERTIES,
+            "properties": Syntax(parse_properties, lambda p, op: ""),
+            "region": Syntax(_parse_region, lambda p, op: f" {p.region(op.regions[0])}"),
             "ins": operand_list("ins", _INS),
             "outs": operand_list("outs", _outs),
         },
@@ -152,7 +176,12 @@ common.define_yield("iree_linalg_ext.yield")
 
 def _verify_index(op: Operation) -> None:
     assert op.parent is not None
-    found, loop = attention(op.parent), op.attributes["dim"].value
+    loop = op.attributes["dim"].value
+    if op.parent.name == CUSTOM:
+        if not 0 <= loop < len(op.parent.attributes["iterator_types"]):
+            raise op.error(f"names loop {loop}, which the op around it does not have")
+        return
+    found = attention(op.parent)
     if loop not in found.batch + found.queries + found.keys:
         raise op.error(f"names loop {loop}, but a score has only batch, query and key loops")
 
@@ -163,6 +192,6 @@ define(
     results="result:index",
     attributes={"dim": fields.I64},
     traits=Trait.PURE | Trait.PINNED,
-    parents=tuple(_OUTPUTS),
+    parents=(*_OUTPUTS, CUSTOM),
     verify=_verify_index,
 )

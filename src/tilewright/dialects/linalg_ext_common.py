@@ -121,9 +121,6 @@ def parse_properties(p: Parser, state: OpState) -> None:
         state.attributes.update(p.dictionary("<>"))
 
 
-PROPERTIES = Syntax(parse_properties, lambda p, op: "")
-
-
 def operand_list(label: str, declared: str) -> Syntax:
     """One `ins(...)` or `outs(...)` that fills several slots, the optional ones last."""
     slots = parse_slots(declared)
@@ -190,7 +187,6 @@ def define_with_outs(
         custom={
             "ins": operand_list("ins", ins),
             "outs": operand_list("outs", outs),
-            "properties": PROPERTIES,
             **(custom or {}),
         },
         verify=verify,

@@ -15,6 +15,8 @@ from tilewright.interpreter.dialects import (  # noqa: F401
     index,
     linalg,
     linalg_ext,
+    linalg_ext_compound,
+    linalg_ext_convolutions,
     linalg_ext_indexed,
     linalg_ext_rows,
     linalg_tiles,

@@ -14,6 +14,8 @@ from tilewright.transforms.decompose import (  # noqa: F401
     flow,
     indexing,
     linalg,
+    linalg_ext_compound,
+    linalg_ext_convolutions,
     linalg_ext_indexed,
     linalg_ext_rows,
     packing,

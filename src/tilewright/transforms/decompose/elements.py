@@ -9,10 +9,9 @@ from tilewright.dialects import linalg
 from tilewright.dialects.linalg_ext_common import size_rules
 from tilewright.dialects.structured import PARALLEL, REDUCTION
 from tilewright.ir import Block, Operation, Trait, Value
-from tilewright.ir.attributes import IntegerAttr
-from tilewright.ir.types import INDEX, MemRefType, TensorType, VectorType
+from tilewright.ir.types import MemRefType, TensorType, VectorType
 from tilewright.text.format import unmixed
-from tilewright.transforms.decompose.arrays import blank, compute
+from tilewright.transforms.decompose.arrays import blank, compute, counters, element_at
 from tilewright.transforms.emitter import Condition, Emitter, Index, Val, Var, equal
 
 _MAY_FAULT = ("divsi", "divui", "remsi", "remui", "ipowi")
@@ -24,11 +23,6 @@ def require_sizes(e: Emitter, op: Operation) -> None:
         sides = (rule.axis, rule.other)
         a, b = (side if isinstance(side, int) else e.sizes(side[0])[side[1]] for side in sides)
         e.require(equal(a, b), rule.message, a, b)
-
-
-def counters(e: Emitter, count: int) -> list[Val]:
-    """The first loops of the generic whose body is being written."""
-    return [e.make("linalg.index", [], INDEX, dim=IntegerAttr(loop)) for loop in range(count)]
 
 
 def nest(e: Emitter, sizes: Sequence[Index], carry: Sequence[Var]) -> Iterator[list[Val]]:
@@ -46,8 +40,7 @@ def read(e: Emitter, array: Value, position: Sequence[Index]) -> Val:
     if isinstance(type, VectorType):
         dynamic, static = unmixed(e.mixed(position))
         return e.make("vector.extract", [array, dynamic], type.element, static_position=static)
-    name = "memref.load" if isinstance(type, MemRefType) else "tensor.extract"
-    return e.make(name, [array, e.values(position)], type.element)
+    return element_at(e, array, position)
 
 
 def write(e: Emitter, element: Val, array: Var, position: Sequence[Index]) -> None:
@@ -111,12 +104,11 @@ def as_tensor(e: Emitter, array: Value) -> Value:
     return compute(e, [], empty, lambda _: read(e, array, counters(e, type.rank)))
 
 
-def delivered(e: Emitter, tensors: Sequence[Value], outputs: Sequence[Value]) -> list[Value]:
-    """The results of an op that computed `tensors` for `outputs`. Memrefs are written instead."""
-    if not isinstance(outputs[0].type, MemRefType):
-        return list(tensors)
-    for tensor, output in zip(tensors, outputs):
-        compute(e, [], output, lambda _, t=tensor: read(e, t, counters(e, t.shaped.rank)))
+def delivered(e: Emitter, tensor: Value, output: Value) -> list[Value]:
+    """The results of an op that computed `tensor` for `output`. A memref is written instead."""
+    if not isinstance(output.type, MemRefType):
+        return [tensor]
+    compute(e, [], output, lambda _: read(e, tensor, counters(e, tensor.shaped.rank)))
     return []
 
 

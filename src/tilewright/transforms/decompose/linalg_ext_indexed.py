@@ -11,8 +11,8 @@ from tilewright.dialects.linalg_ext_indexed import Indexed
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import I1, INDEX, TensorType
 from tilewright.transforms.decompose import elements
-from tilewright.transforms.decompose.arrays import compute, open_type
-from tilewright.transforms.decompose.elements import carried, counters, nest, read
+from tilewright.transforms.decompose.arrays import compute, counters, open_type
+from tilewright.transforms.decompose.elements import carried, nest, read
 from tilewright.transforms.decompose.table import on
 from tilewright.transforms.emitter import Condition, Emitter, Index, Val, Var, every
 

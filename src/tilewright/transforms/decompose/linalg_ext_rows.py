@@ -11,8 +11,8 @@ from tilewright.dialects.linalg_ext_common import ins_of, outs_of
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import F32, F64, I32, INDEX
 from tilewright.transforms.decompose import elements
-from tilewright.transforms.decompose.arrays import compute
-from tilewright.transforms.decompose.elements import counters, read
+from tilewright.transforms.decompose.arrays import compute, counters
+from tilewright.transforms.decompose.elements import read
 from tilewright.transforms.decompose.table import on
 from tilewright.transforms.emitter import Emitter, Val
 
