@@ -13,7 +13,7 @@ from tilewright import __version__
 from tilewright.errors import Error
 
 # Each is a module of this package with a click command named `command`, imported when asked for.
-_COMMANDS = ("run", "check", "bench", "opt", "shard", "schedule", "layout")
+_COMMANDS = ("run", "check", "bench", "compile", "opt", "shard", "schedule", "layout")
 ARGUMENTS = "tilewright.arguments"  # in click's `meta`: the words that the command was given
 
 

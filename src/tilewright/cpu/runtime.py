@@ -25,18 +25,22 @@ _PAUSES = {  # the declaration and the call of the hint that a loop is only wait
 
 
 def runtime_code(chip: Chip) -> bytes:
+    return machine.object_code(runtime_text(chip), chip)
+
+
+def runtime_text(chip: Chip) -> str:
+    is_linux = "linux" in chip.triple  # perhaps seen from another system
     declaration, pause = _PAUSES.get(
         chip.triple.replace("arm64", "aarch64").split("-")[0], ("", "")
     )
-    text = string.Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
+    return string.Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
         {slot.name: slot.value for slot in Slot},
-        CLOCK_MONOTONIC=time.CLOCK_MONOTONIC,
-        SIG_SETMASK=int(signal.SIG_SETMASK),
+        CLOCK_MONOTONIC=1 if is_linux else time.CLOCK_MONOTONIC,
+        SIG_SETMASK=2 if is_linux else int(signal.SIG_SETMASK),
         SPIN_NANOSECONDS=_SPIN_NANOSECONDS,
         DECLARE_PAUSE=declaration,
         PAUSE=pause,
     )
-    return machine.object_code(text, chip)
 
 
 class Runtime:

@@ -1,0 +1,103 @@
+"""The constants, globals and messages that lie inside the object.
+
+LLVM would need minutes to read a model's weights as text. So it is given only a mark and room
+after it, which it must not assume anything about, and the bytes are put into the finished object.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tilewright.errors import UnsupportedError
+from tilewright.ir import Operation, symbols
+from tilewright.ir.attributes import UNIT, array_of
+from tilewright.ir.dtypes import Array, byte_size
+
+_ALIGNMENT = 64
+_LIMIT = 2**31 - 2**27  # code reaches its data by 32-bit offsets, and needs room itself
+
+
+@dataclass
+class _Segment:
+    name: str
+    kind: str  # as LLVM spells it
+    size: int = _ALIGNMENT  # the mark comes first
+    parts: dict[int, Array] = field(default_factory=dict)
+
+    @property
+    def mark(self) -> bytes:
+        return hashlib.sha512(self.name.encode()).digest()
+
+    def reserve(self, count: int) -> tuple[int, str]:
+        """An offset, and the LLVM constant for its address."""
+        offset = self.size
+        self.size += -(-count // _ALIGNMENT) * _ALIGNMENT
+        return offset, f"getelementptr (i8, ptr @{self.name}, i64 {offset})"
+
+    def add(self, octets: Array) -> str:
+        offset, address = self.reserve(octets.size)
+        self.parts[offset] = octets
+        return address
+
+    def definition(self) -> str:
+        rest = f"[{self.size - _ALIGNMENT} x i8]"
+        mark = "".join(f"\\{octet:02X}" for octet in self.mark)
+        value = f'<{{[{_ALIGNMENT} x i8] c"{mark}", {rest} zeroinitializer}}>'
+        return (
+            f"@{self.name} = externally_initialized {self.kind} <{{[{_ALIGNMENT} x i8], {rest}}}> "
+            f"{value if self.parts else 'zeroinitializer'}, align {_ALIGNMENT}\n"
+        )
+
+
+def _octets(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+class Data:
+    """Equal constants are stored once, and all functions share each `memref.global`."""
+
+    def __init__(self, module: Operation):
+        self._symbols = symbols.symbol_table(module)
+        self._constants = _Segment("tw.constants", "constant")
+        self._variables = _Segment("tw.variables", "global")
+        self._zeros = _Segment("tw.zeros", "global")  # takes no room in the file
+        self._segments = (self._constants, self._variables, self._zeros)
+        self._addresses: dict[str | bytes, str] = {}
+
+    def constant(self, array: Array) -> str:
+        octets = _octets(array)
+        if (key := hashlib.sha256(octets.data).digest()) not in self._addresses:
+            self._addresses[key] = self._constants.add(octets)
+        return self._addresses[key]
+
+    def variable(self, name: str) -> str:
+        if name not in self._addresses:
+            attributes = self._symbols[name].attributes
+            type, value = attributes["type"], attributes["initial_value"]
+            if value is UNIT or not (octets := _octets(array_of(value))).any():
+                self._addresses[name] = self._zeros.reserve(type.count * byte_size(type.element))[1]
+            else:
+                self._addresses[name] = self._variables.add(octets)
+        return self._addresses[name]
+
+    def declarations(self) -> str:
+        return "".join(f"@{each.name} = external {each.kind} i8\n" for each in self._segments)
+
+    def text(self) -> str:
+        if (total := sum(segment.size for segment in self._segments)) > _LIMIT:
+            raise UnsupportedError(
+                f"the constants and globals take {total} bytes, but an object can hold {_LIMIT}; "
+                "pass the weights as arguments"
+            )
+        return "".join(segment.definition() for segment in self._segments)
+
+    def filled(self, code: bytes) -> bytearray:
+        result = bytearray(code)
+        for segment in self._segments:
+            if (start := code.find(segment.mark)) >= 0:  # LLVM drops one that nothing uses
+                for offset, octets in segment.parts.items():
+                    result[start + offset : start + offset + octets.size] = octets.data
+        return result
