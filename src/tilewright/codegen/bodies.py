@@ -9,12 +9,13 @@ from typing import Any
 from tilewright.dialects.linalg_ext import INDEX_OP, attention, is_attention
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Block, Operation, Trait, Value
-from tilewright.ir.types import ShapedType, shaped_like
+from tilewright.ir.types import ComplexType, ShapedType, shaped_like
 from tilewright.transforms.emitter import Emitter, Index, Val, dot
 from tilewright.transforms.strided import Strided
 
 INDEX_OPS = ("linalg.index", INDEX_OP)
 _LANEWISE = (*INDEX_OPS, "arith.constant", "memref.load", "memref.dim", "tilewright.require")
+_NOT_LANES = ShapedType | ComplexType
 
 _NEUTRAL = {
     "arith.addf": -0.0,
@@ -88,9 +89,9 @@ def is_lanewise(body: Block) -> bool:
     """Whether `evaluate` can run this body on vectors."""
     return all(
         (op.has(Trait.ELEMENTWISE) or op.name in _LANEWISE)
-        and not any(isinstance(result.type, ShapedType) for result in op.results)
+        and not any(isinstance(result.type, _NOT_LANES) for result in op.results)
         for op in body.without_terminator()
-    ) and not any(isinstance(argument.type, ShapedType) for argument in body.arguments)
+    ) and not any(isinstance(argument.type, _NOT_LANES) for argument in body.arguments)
 
 
 def has_effects(body: Block) -> bool:

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.codegen import bodies
+from tilewright.codegen.buffers import takes_buffer
+from tilewright.codegen.rows import transfer_row
 from tilewright.dialects import func, memref, views
 from tilewright.dialects.common import static_sizes
 from tilewright.dialects.linalg_ext import is_attention
@@ -401,6 +403,28 @@ def _ordering(s: _Scope, op: Operation) -> None:
     s.copy_of(op, operands, types=[])
 
 
+@_on("bufferization.to_tensor")
+def _to_tensor(s: _Scope, op: Operation) -> None:
+    buffer = source = s[op["buffer"]]
+    if not takes_buffer(op):
+        buffer = s.e.allocate(buffer_type(op.result.type), s.e.sizes(source)).value
+        s.e.op("memref.copy", [source, buffer])
+    s.adopt(op.result, buffer)
+
+
+@_on("bufferization.materialize_in_destination")
+def _materialize(s: _Scope, op: Operation) -> None:
+    s.e.op("memref.copy", [s[value] for value in op.operands])
+
+
+@_on("vector.transfer_read", "vector.transfer_write")
+def _transfer(s: _Scope, op: Operation) -> None:
+    is_update = op.name == "vector.transfer_write" and op.results
+    buffer = s.writable(op["base"], op.result, (), keep=True) if is_update else s[op["base"]]
+    if (vector := transfer_row(s.e, op, buffer, s.__getitem__)) is not None:
+        s.values[op.result] = vector.value
+
+
 @_on("tilewright.communicate")
 def _communicate(s: _Scope, op: Operation) -> None:
     dest, *others = op.operands
@@ -425,7 +449,7 @@ def _if(s: _Scope, op: Operation) -> None:
     _adopt_results(s, op, s.copy_of(op, [s[op["condition"]]], regions=regions))
 
 
-@_on(*func.CALLS)
+@_on(*func.CALLS, "vector.gather")
 def _call(s: _Scope, op: Operation) -> None:
     operands = [s.row_major(value)[0] if value in s.homes else s[value] for value in op.operands]
     _adopt_results(s, op, s.copy_of(op, operands))

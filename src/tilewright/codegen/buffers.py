@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tilewright.dialects import func
+from tilewright.dialects.bufferization import TAKES_BUFFER
 from tilewright.dialects.common import constant_integer
 from tilewright.ir import Builder, Operation, Trait, Value, symbols
 from tilewright.ir.attributes import DenseArray, IntegerAttr
@@ -34,10 +35,25 @@ def free_memrefs(module: Operation) -> None:
     positions = {op: position for position, op in enumerate(module.walk())}
     for op in positions:
         if op.name in ("memref.alloc", "memref.alloca"):
+            if any(map(takes_buffer, op.result.users)):
+                continue
             users = {top_level(user, op) for user in _alias_users(op.result)}
             last = max(users, key=positions.__getitem__, default=op)
             if not last.has(Trait.TERMINATOR):
                 Builder.after(last).op("memref.dealloc", [op.result])
+
+
+def takes_buffer(op: Operation) -> bool:
+    """Whether the op makes a tensor of a buffer itself, which is then the tensor's to free."""
+    if op.name != "bufferization.to_tensor" or TAKES_BUFFER not in op.attributes:
+        return False
+    alloc = op["buffer"].made_by("memref.alloc")
+    if alloc is None or alloc.block is not op.block:
+        return False
+    users, later = {top_level(user, alloc) for user in _alias_users(alloc.result)}, op.next
+    while later is not None and (later not in users or later.name == "memref.dealloc"):
+        later = later.next
+    return later is None and getattr(alloc.result.type, "layout", None) is None
 
 
 def _alias_users(buffer: Value) -> Iterator[Operation]:

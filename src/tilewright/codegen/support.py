@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from tilewright.dialects import func
+from tilewright.dialects.vector import MAX_LANES
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation
 from tilewright.ir import types as t
 
-_MAX_LANES = 4096
 _MAX_RANK = 32
 
 
@@ -35,14 +35,17 @@ def _fault(type: t.Type) -> str | None:
     element = t.element_of(type)
     if isinstance(type, t.UnrankedType):
         return "the rank must be known"
-    if not isinstance(element, t.IntegerType | t.IndexType | t.FloatType):
-        return "elements must be integers or floats"
-    if not 1 <= element.width <= 64:
+    if isinstance(element, t.ComplexType):
+        if element.element not in (t.F32, t.F64):
+            return "the parts of a complex number must be f32 or f64"
+    elif not isinstance(element, t.IntegerType | t.IndexType | t.FloatType):
+        return "elements must be numbers"
+    elif not 1 <= element.width <= 64:
         return "integers must have from 1 to 64 bits"
     if isinstance(type, t.VectorType) and (type.rank != 1 or type.scalable):
         return "vectors must have rank 1 and a fixed length"
-    if isinstance(type, t.VectorType) and type.lanes > _MAX_LANES:
-        return f"vectors can have at most {_MAX_LANES} elements"
+    if isinstance(type, t.VectorType) and type.lanes > MAX_LANES:
+        return f"vectors can have at most {MAX_LANES} elements"
     if isinstance(type, t.MemRefType) and type.strided is None:
         return "the layout must be strided"
     if len(shape := t.shape_of(type)) > _MAX_RANK:

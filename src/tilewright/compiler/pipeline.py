@@ -8,6 +8,7 @@ from functools import partial
 
 from tilewright.codegen import fusion, llvm
 from tilewright.codegen.accumulators import widen_accumulators
+from tilewright.codegen.aliasing import order_overlaps, protect_constants
 from tilewright.codegen.bufferize import bufferize
 from tilewright.codegen.buffers import free_memrefs, pass_destinations
 from tilewright.codegen.llvm.interface import Interface
@@ -25,6 +26,7 @@ from tilewright.transforms.decompose import decompose
 from tilewright.transforms.extract import extract_function
 from tilewright.transforms.guards import insert_guards
 from tilewright.transforms.inline import inline
+from tilewright.transforms.lowering import lift_branches, lower_dialects
 
 Pass = Callable[[Operation], None]
 
@@ -33,10 +35,14 @@ def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
     return [
         # On tensors.
         ("for-one-device", for_one_device),
+        ("lift-branches", lift_branches),
         ("inline", partial(inline, default_pipeline="")),
+        ("lower-dialects", partial(lower_dialects, threaded=True)),
         ("canonicalize", canonicalize),
         ("check-support", check_support),
         ("decompose", decompose),
+        ("protect-constants", protect_constants),
+        ("order-overlaps", order_overlaps),
         ("widen-accumulators", widen_accumulators),
         ("insert-guards", insert_guards),
         ("canonicalize", canonicalize),

@@ -71,15 +71,36 @@ link:
   %link.at = getelementptr ptr, ptr %buffer, i64 -2
   %raw.at = getelementptr ptr, ptr %buffer, i64 -3
   %head = getelementptr i64, ptr %frame, i64 $ALLOCATIONS
+  call void @lock.buffers()
   %next = load ptr, ptr %head
   store ptr %next, ptr %next.at
   store ptr %head, ptr %link.at
   store ptr %raw, ptr %raw.at
   store ptr %buffer, ptr %head
   call void @relink(ptr %next, ptr %next.at)
+  store atomic i32 0, ptr @buffers.locked release, align 4
   ret ptr %buffer
 refuse:
   ret ptr null
+}
+
+; The tasks of a parallel loop allocate at once, so the list is changed under a lock.
+@buffers.locked = internal global i32 0, align 64
+
+define internal void @lock.buffers() {
+entry:
+  br label %try
+try:
+  %turn = phi i64 [1, %entry], [%turn.next, %wait]
+  %was = atomicrmw xchg ptr @buffers.locked, i32 1 acquire
+  %free = icmp eq i32 %was, 0
+  br i1 %free, label %done, label %wait
+wait:
+  call void @relax(i64 %turn)
+  %turn.next = add i64 %turn, 1
+  br label %try
+done:
+  ret void
 }
 
 define internal void @relink(ptr %buffer, ptr %link) {
@@ -97,11 +118,13 @@ define void @tw_free(ptr %buffer) {
   %next.at = getelementptr ptr, ptr %buffer, i64 -1
   %link.at = getelementptr ptr, ptr %buffer, i64 -2
   %raw.at = getelementptr ptr, ptr %buffer, i64 -3
+  call void @lock.buffers()
   %next = load ptr, ptr %next.at
   %link = load ptr, ptr %link.at
   %raw = load ptr, ptr %raw.at
   store ptr %next, ptr %link
   call void @relink(ptr %next, ptr %link)
+  store atomic i32 0, ptr @buffers.locked release, align 4
   call void @free(ptr %raw)
   ret void
 }
@@ -193,6 +216,7 @@ done:
 define void @tw_reset_pool() {
   store i64 0, ptr @gate
   store i32 0, ptr @taken
+  store i32 0, ptr @buffers.locked
   store i64 0, ptr @workers
   store i64 0, ptr @sleepers
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)

@@ -12,6 +12,9 @@ from tilewright.text.parser import RENAMED, OpState, Parser
 
 _PROMISES = "(`restrict` $restrict^)? (`writable` $writable^)?"
 _PROMISED = {"restrict": fields.UNIT, "writable": fields.UNIT}
+TAKES_BUFFER = "tilewright.takes_buffer"
+"""On a `to_tensor` of an allocation in its own block that nothing uses afterwards."""
+
 RENAMED["bufferization.to_memref"] = "bufferization.to_buffer"
 
 

@@ -22,6 +22,9 @@ from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import RENAMED, OpState, Parser
 
+MAX_LANES = 4096
+"""The most elements of a vector in compiled code."""
+
 _INTEGER_KINDS = ("minui", "minsi", "maxui", "maxsi", "and", "or", "xor")
 _FLOAT_KINDS = ("minnumf", "maxnumf", "minimumf", "maximumf")
 KIND = fields.enumeration("vector.kind", ("add", "mul", *_INTEGER_KINDS, *_FLOAT_KINDS))

@@ -10,7 +10,7 @@ from tilewright.ir.attributes import Attribute, constant, i32_array
 from tilewright.ir.core import Block, Operation, Region, Value
 from tilewright.ir.definition import REGISTRY, SEGMENTS
 from tilewright.ir.location import UNKNOWN, Location
-from tilewright.ir.types import INDEX, Type
+from tilewright.ir.types import INDEX, ComplexType, Type
 
 Operands = Sequence[Value | Sequence[Value]]
 
@@ -69,6 +69,9 @@ class Builder:
         return self.op(name, operands, [type], attributes).result
 
     def constant(self, value: float, type: Type = INDEX) -> Value:
+        if isinstance(type, ComplexType):
+            parts = (constant(value, type.element), constant(0, type.element))
+            return self.value("complex.constant", [], type, value=parts)
         return self.value("arith.constant", [], type, value=constant(value, type))
 
     def inline(self, block: Block, arguments: Sequence[Value]) -> list[Value]:

@@ -11,6 +11,8 @@ from tilewright.dialects.check import tolerances
 from tilewright.errors import Note, Place
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
+from tilewright.ir.types import INDEX
+from tilewright.runtime.printing import write_value
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,22 @@ class Check:
     place: Place | None
     atol: float = 0.0
     rtol: float = 0.0
+    text: str | None = None  # for a `vector.print`, which reaches the caller the same way
+    is_unsigned: bool = False
 
     @staticmethod
     def of(op: Operation) -> Check:
+        if op.name == "tilewright.print":
+            is_index = any(value.shaped.element == INDEX for value in op.operands)
+            return Check(op.name, op.location.place, 0.0, 0.0, op.attributes["text"], is_index)
         name = op.attributes.get("tilewright.written", op.name)
         return Check(name, op.location.place, *(tolerances(op) if "almost" in op.name else ()))
 
     def failure(self, operands: Sequence[Array]) -> Note | None:
         """`operands` are the actual value and, for a comparison, the expected one."""
+        if self.text is not None:
+            write_value([x.view(np.uint64) if self.is_unsigned else x for x in operands], self.text)
+            return None
         actual = operands[0]
         if len(operands) == 2:
             tolerance = (self.atol, self.rtol) if "almost" in self.name else None

@@ -11,11 +11,14 @@ from dataclasses import replace
 
 from tilewright.dialects import views
 from tilewright.dialects.common import constant_integer
-from tilewright.dialects.structured import VIEWS, SameSize
-from tilewright.errors import UnsupportedError
+from tilewright.dialects.memref_more import VIEW_MISALIGNED, VIEW_OUTSIDE
+from tilewright.dialects.structured import VIEWS, SameSize, Structured
+from tilewright.dialects.vector import accessed
+from tilewright.dialects.vector_transfers import walked_axes
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT
-from tilewright.ir.types import INDEX, MemRefType, ShapedType, bit_width
+from tilewright.ir.dtypes import byte_size
+from tilewright.ir.types import INDEX, MemRefType, bit_width
 from tilewright.text.format import mixed
 from tilewright.transforms.emitter import (
     Condition,
@@ -71,7 +74,11 @@ def _magnitude(e: Emitter, value: Index) -> Index:
 
 
 def _structured(e: Emitter, op: Operation) -> None:
-    view = VIEWS[op.name](op)
+    require_operand_sizes(e, VIEWS[op.name](op))
+
+
+def require_operand_sizes(e: Emitter, view: Structured) -> list[Index]:
+    """Gives the trip count of each loop."""
     sizes = [e.sizes(value) if shape else [] for value, shape in zip(view.operands, view.shapes)]
     bounds = [sizes[axes[0].operand][axes[0].position] for axes in view.loop_axes]
     for rule in view.size_rules():
@@ -88,6 +95,7 @@ def _structured(e: Emitter, op: Operation) -> None:
                 e.require(
                     either(is_empty, every(exact, within(index, size))), rule.message, index, size
                 )
+    return bounds
 
 
 def _require_indices(
@@ -107,35 +115,57 @@ def _element(e: Emitter, op: Operation) -> None:
     _require_indices(e, op.operands[-len(op.group("indices")) - 1], _indices(e, op))
 
 
-def _require_flat(op: Operation, vector: ShapedType) -> None:
-    if vector.rank != 1 or not op["base"].shaped.rank:
-        raise op.error(f"on {vector} is not supported: vectors must have rank 1", UnsupportedError)
+@_on("vector.load", "vector.store", "vector.maskedload", "vector.maskedstore")
+@_on("vector.transfer_read", "vector.transfer_write")
+def _row(e: Emitter, op: Operation) -> None:
+    """Lanes are looked at one by one only if the row as a whole is not inside."""
+    assert op.definition
+    base, first, lanes = op["base"], _indices(e, op), accessed(op).shaped.count or 0
+    axis = (walked_axes(op)[0] or 0) if op.name.startswith("vector.transfer") else len(first) - 1
+
+    def at(lane: Index) -> list[Index]:
+        return [index + lane if n == axis else index for n, index in enumerate(first)]
+
+    if "mask" not in op.definition.slots or (mask := op.optional("mask")) is None:
+        _require_indices(e, base, first)
+        _require_indices(e, base, at(lanes - 1))
+        return
+    sizes = e.sizes(base)
+    is_inside = every(*map(within, first, sizes), within(first[axis] + (lanes - 1), sizes[axis]))
+    for _ in e.when(negated(is_inside)):
+        with e.loop(0, lanes) as lane:
+            _require_indices(e, base, at(lane), e.lane(e.val(mask), lane))
 
 
-@_on("vector.load", "vector.store")
-def _vector_access(e: Emitter, op: Operation) -> None:
-    vector = (op.result if op.results else op["value"]).shaped
-    _require_flat(op, vector)
-    *outer, first = _indices(e, op)
-    for lane in (0, (vector.count or 1) - 1):
-        _require_indices(e, op["base"], [*outer, first + lane])
-
-
-@_on("vector.maskedload", "vector.maskedstore", "vector.gather", "vector.scatter")
-def _masked_access(e: Emitter, op: Operation) -> None:
-    mask, base = e.val(op["mask"]), op["base"]
-    _require_flat(op, op["mask"].shaped)
-    *outer, first = _indices(e, op)
-    with e.loop(0, mask.lanes or 0) as lane:
-        active = e.lane(mask, lane)
-        if op.name.startswith("vector.masked"):
-            _require_indices(e, base, [*outer, first + lane], active)
-        else:  # offsets count elements of memory, so they may cross into other rows
-            layout = Strided.of(e, base)
-            at = dot([*outer, first], layout.strides) + e.lane(e.val(op["offsets"]), lane).to(INDEX)
-            span = _span(layout.sizes, layout.strides, e)
+@_on("vector.gather", "vector.scatter")
+def _scattered(e: Emitter, op: Operation) -> None:
+    """Offsets count elements of memory, so they may cross into other rows."""
+    base, mask = op["base"], e.val(op["mask"])
+    sizes = e.sizes(base)
+    is_buffer = isinstance(base.type, MemRefType)
+    strides = Strided.of(e, base).strides if is_buffer else Strided.row_major(sizes)
+    span = _span(sizes, strides, e)
+    places = e.val(op["offsets"]).to(INDEX) + dot(_indices(e, op), strides)
+    holds = ~mask | places.compare("ult", span)
+    for _ in e.when(~e.reduce("and", holds)):
+        with e.loop(0, mask.lanes or 0) as lane:
             message = "offset {} is out of bounds for a buffer of {} elements"
-            e.require(either(~active, within(at, span)), message, at, span)
+            e.require(e.lane(holds, lane), message, e.lane(places, lane), span)
+
+
+@_on("memref.view")
+def _view(e: Emitter, op: Operation) -> None:
+    type, given, shift = (
+        op.result.shaped,
+        map(e.index, op.group("sizes")),
+        e.index(op["byte_shift"]),
+    )
+    sizes = [next(given) if size is None else size for size in type.shape]
+    _require_sizes(e, sizes)
+    (size,), width, count = e.sizes(op["source"]), byte_size(type.element), product(sizes)
+    fits = every(within(shift, size + 1), count <= (size - shift) // width)
+    e.require(fits, VIEW_OUTSIDE, count, shift, size)
+    e.require(equal(shift % width, 0), VIEW_MISALIGNED, shift, width)
 
 
 def _span(sizes: Sequence[Index], strides: Sequence[Index], e: Emitter) -> Index:
@@ -254,7 +284,7 @@ def _require_layout(e: Emitter, actual: Strided, type: MemRefType) -> None:
         e.require(equal(actual.offset, declared.offset), message, actual.offset, declared.offset)
 
 
-@_on("memref.copy")
+@_on("memref.copy", "bufferization.materialize_in_destination")
 def _copy(e: Emitter, op: Operation) -> None:
     for axis, (a, b) in enumerate(zip(*map(e.sizes, op.operands))):
         message = f"the source has size {{}} but the target has {{}} (dimension {axis})"

@@ -39,7 +39,7 @@ class Strided:
         buffer = e.make(
             "memref.reinterpret_cast",
             [whole, [], [e.constant(_UNBOUNDED)], []],
-            MemRefType((None,), type.element),
+            MemRefType((None,), type.element, None, type.memory_space),
             static_offsets=DenseArray((0,)),
             static_sizes=DenseArray((DYNAMIC,)),
             static_strides=DenseArray((1,)),

@@ -208,7 +208,7 @@ def _require(w: Writer, op: Operation) -> None:
     w.require(w.values[condition], op, op.attributes["message"], [w.number(v) for v in shown])
 
 
-@translates(*(name for name in REGISTRY if name.startswith("check.")))
+@translates("tilewright.print", *(name for name in REGISTRY if name.startswith("check.")))
 def _check(w: Writer, op: Operation) -> None:
     table = w.on_stack(f"[{sum(1 + 2 * len(shape_of(v.type)) for v in op.operands)} x i64]")
     operands: list[Described] = []

@@ -15,6 +15,7 @@ from tilewright.codegen.llvm.writer import (
     translates,
 )
 from tilewright.dialects import memref, views
+from tilewright.dialects.complex import part_of
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import DenseResource, array_of
@@ -58,13 +59,14 @@ def to_memory(w: Writer, value: Value) -> Typed:
 
 
 def load(w: Writer, address: str, type: Type) -> str:
-    alignment = byte_size(element_of(type))
+    alignment = byte_size(part_of(element_of(type)))
     name = w.let(f"load {llvm_type(stored_type(type))}, ptr {address}, align {alignment}")
     return from_memory(w, name, type)
 
 
 def store(w: Writer, value: Value, address: str) -> None:
-    w.do(f"store {to_memory(w, value)}, ptr {address}, align {byte_size(element_of(value.type))}")
+    alignment = byte_size(part_of(element_of(value.type)))
+    w.do(f"store {to_memory(w, value)}, ptr {address}, align {alignment}")
 
 
 def _offset(w: Writer, source: Descriptor, indices: Iterable[Value | int]) -> Number:

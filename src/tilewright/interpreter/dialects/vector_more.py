@@ -30,6 +30,7 @@ from tilewright.ir.types import (
     bit_width,
     element_of,
 )
+from tilewright.runtime.checks import Check
 from tilewright.runtime.printing import write_value
 
 
@@ -118,11 +119,7 @@ def _print(frame: Frame, op: Operation) -> None:
 
 @meaning("tilewright.print")
 def _print_array(frame: Frame, op: Operation) -> None:
-    arrays = [frame.array(op, value) for value in op.operands]
-    is_index = any(element_of(value.type) == INDEX for value in op.operands)
-    write_value(
-        [a.astype(np.uint64) for a in arrays] if is_index else arrays, op.attributes["text"]
-    )
+    Check.of(op).failure([frame.array(op, value) for value in op.operands])
 
 
 Maskable = Callable[[Frame, Operation, Any], Any]

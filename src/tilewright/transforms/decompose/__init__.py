@@ -11,6 +11,7 @@ from tilewright.transforms.decompose import (  # noqa: F401
     affine,
     arith,
     checks,
+    complex,
     flow,
     indexing,
     linalg,

@@ -1,0 +1,44 @@
+"""The table of early rewrites, and what they share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from tilewright.ir import Block, Builder, Operation, Rewrites, Value
+from tilewright.transforms.emitter import Emitter, Index, Var
+
+LOWERINGS = Rewrites()
+Lowering = Callable[[Emitter, Operation], Sequence[Value] | None]
+
+
+def on(*names: str) -> Callable[[Lowering], Lowering]:
+    def add(rewrite: Lowering) -> Lowering:
+        LOWERINGS.on(*names)(lambda _, op: rewrite(Emitter.before(op), op))
+        return rewrite
+
+    return add
+
+
+def splice(b: Builder, block: Block, arguments: Sequence[Value] = ()) -> Sequence[Value]:
+    """Move the ops of `block` here, and give what its terminator yields."""
+    for argument, value in zip(block.arguments, arguments, strict=True):
+        argument.replace_uses(value)
+    for op in block.without_terminator():
+        b.insert(op)
+    return block.terminator.operands
+
+
+def nest(
+    e: Emitter, ranges: Sequence[Sequence[Index]], carry: Sequence[Var] = ()
+) -> Iterator[list[Value]]:
+    """Emits the caller's loop body once, inside a loop for each start, stop and step."""
+    if not ranges:
+        yield []
+        return
+    start, stop, step = ranges[0]
+    with e.loop(start, stop, step, carry) as counter:
+        yield from ([counter.value, *rest] for rest in nest(e, ranges[1:], carry))
+
+
+def on_device(op: Operation) -> bool:
+    return any(holder.name.startswith("gpu.") for holder in op.ancestors())
