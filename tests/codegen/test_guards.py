@@ -119,8 +119,8 @@ def test_a_loop_counter_does_not_wrap():
 @pytest.mark.parametrize(
     ("type", "reason"),
     [
-        ("vector<2x2xf32>", "rank 1"),
-        ("tensor<2xcomplex<f32>>", "integers or floats"),
+        ("vector<[4]xf32>", "a fixed size"),
+        ("tensor<2xcomplex<f16>>", "complex<f16>"),
         ("tensor<*xf32>", "rank must be known"),
         ("i128", "i128"),
     ],

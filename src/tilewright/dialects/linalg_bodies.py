@@ -14,6 +14,7 @@ from tilewright.ir.types import (
     I32,
     I64,
     INDEX,
+    ComplexType,
     FloatType,
     IndexType,
     IntegerType,
@@ -63,6 +64,10 @@ BINARY = {  # on floats, on signed integers, on unsigned ones, and on i1
 
 
 def binary(b: Builder, name: str, lhs: Value, rhs: Value, unsigned: bool = False) -> Value:
+    if isinstance(lhs.type, ComplexType):
+        if name not in ("add", "sub", "mul", "div"):
+            raise ParseError(f"'{name}' is not defined on {lhs.type}")
+        return b.value(f"complex.{name}", [lhs, rhs], lhs.type)
     column = 0 if isinstance(lhs.type, FloatType) else 3 if lhs.type == I1 else 1 + unsigned
     return b.value(BINARY[name][column], [lhs, rhs], lhs.type)
 

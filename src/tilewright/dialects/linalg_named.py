@@ -16,6 +16,7 @@ from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.attributes import DenseElements, DialectAttr
 from tilewright.ir.types import (
     I64,
+    ComplexType,
     FloatType,
     IndexType,
     IntegerType,
@@ -36,7 +37,7 @@ def build_body(b: Builder, state: OpState, inputs: int, body: Body, unsigned: bo
     if len(state.types.get("outputs", ())) != 1 or len(elements) != inputs + 1:
         raise ParseError(f"'{name}' op expects {inputs} inputs and one output")
     for value in elements if body not in (bodies.copy, bodies.select) else ():
-        if not isinstance(value.type, IntegerType | IndexType | FloatType):
+        if not isinstance(value.type, IntegerType | IndexType | FloatType | ComplexType):
             raise ParseError(f"'{name}' op on {value.type} is not supported")
     return [body(b, elements, unsigned)]
 

@@ -294,6 +294,8 @@ def _copy(e: Emitter, op: Operation) -> None:
 @_on("memref.reinterpret_cast")
 def _reinterpret(e: Emitter, op: Operation) -> None:
     """The new view must lie within the memory that another view of the buffer is known to span."""
+    if not op.result.users:  # as when an earlier pass has asked `Strided` only for the strides
+        return
     source = op["source"]
     while maker := source.made_by(
         "memref.extract_strided_metadata",

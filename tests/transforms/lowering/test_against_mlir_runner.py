@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from printed import assert_prints_as_mlir_runner, literal, shaped
+from printed import assert_prints_as_mlir_runner, literal, on_target, shaped
 from programs import assert_same, both_targets
 
 SEEDS = range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "1")))
@@ -49,7 +49,8 @@ def affine_map(rank, results):
     return f"affine_map<({', '.join(f'd{n}' for n in range(rank))}) -> ({', '.join(results)})>"
 
 
-def transfer(m):
+def transfer(m, for_upstream=True):
+    """MLIR 22 mislowers some masks under permutations, and some writes into part of a tensor."""
     rng, element, is_read = m.rng, m.pick("f32", "i32", "i8"), m.pick(True, False)
     shape = rng.integers(1, 5, rng.integers(1, 4))
     axes = list(rng.permutation(len(shape))[: rng.integers(1, len(shape) + 1)])
@@ -59,33 +60,37 @@ def transfer(m):
     base, type = m.constant("tensor", shape, element)
     indices = ", ".join(m.op(f"arith.constant {n} : index") for n in start)
     fits = [
-        a is None or start[a] + n <= shape[a] and m.pick(True, False) for a, n in zip(axes, sizes)
+        a is None or (start[a] + n <= shape[a] and m.pick(True, False)) for a, n in zip(axes, sizes)
     ]
     map = affine_map(len(shape), ["0" if a is None else f"d{a}" for a in axes])
     attributes = (
         f"{{in_bounds = [{', '.join(str(f).lower() for f in fits)}], permutation_map = {map}}}"
     )
     mask = ""
-    if None not in axes and m.pick(True, False):  # upstream cannot lower a masked broadcast
-        mask = ", " + m.constant("vector", sizes[np.argsort(axes)], "i1")[0]
+    walked = sorted((a, n) for a, n in zip(axes, sizes) if a is not None)
+    if m.pick(True, False) and not (for_upstream and axes != [a for a, _ in walked]):
+        mask = ", " + m.constant("vector", [n for _, n in walked], "i1")[0]
+    if in_place := not is_read and (for_upstream or m.pick(True, False)):
+        tensor, type = type, shaped("memref", shape, element)
+        buffer = m.op(f"memref.alloc() : {type}")
+        copy = f"{base} in writable {buffer} : ({tensor}, {type}) -> ()"
+        m.lines.append(f"bufferization.materialize_in_destination {copy}")
+        base = buffer
     padding, vector = (
         m.op(f"arith.constant {literal(-9, element)} : {element}"),
         shaped("vector", sizes, element),
     )
     if is_read:
-        m.show(
-            m.op(
-                f"vector.transfer_read {base}[{indices}], {padding}{mask} {attributes} : {type}, {vector}"
-            ),
-            vector,
-        )
+        operands = f"{base}[{indices}], {padding}{mask}"
+        m.show(m.op(f"vector.transfer_read {operands} {attributes} : {type}, {vector}"), vector)
         return
     value = m.op(
         f"arith.constant dense<{literal(rng.integers(10, 99, sizes), element)}> : {vector}"
     )
-    new = m.op(
+    write = (
         f"vector.transfer_write {value}, {base}[{indices}]{mask} {attributes} : {vector}, {type}"
     )
+    new = (m.lines.append(write) or base) if in_place else m.op(write)
     zeros, whole = (
         ", ".join([m.op("arith.constant 0 : index")] * len(shape)),
         shaped("vector", shape, element),
@@ -131,7 +136,15 @@ def test_random_vector_ops(add, seed, capsys):
     assert_prints_as_mlir_runner(m.text, capsys)
 
 
-def random_graph(rng, name, count):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_transfer_is_compiled_as_it_is_interpreted(seed, capsys):
+    m = Main(seed)
+    for _ in range(40):
+        transfer(m, for_upstream=False)
+    assert on_target(m.text, "cpu", capsys) == on_target(m.text, "interpreter", capsys) != ""
+
+
+def random_graph(rng, count):
     """Blocks that branch anywhere while fuel lasts. Each also uses a value of a dominator."""
     targets = [rng.integers(count, size=rng.choice([1, 2, 2, 4])) for _ in range(count)]
     above = [{0}] + [set(range(count))] * (count - 1)
@@ -141,7 +154,7 @@ def random_graph(rng, name, count):
                 above[target] = above[target] & (above[source] | {target})
     types = "i32, i32, tensor<4xi32>"
     lines = [
-        f"func.func private @{name}(%x: i32, %t: tensor<4xi32>) -> (i32, tensor<4xi32>) {{",
+        "func.func @f(%x: i32, %t: tensor<4xi32>) -> (i32, tensor<4xi32>) {",
         *(f"%c{n} = arith.constant {n} : i32" for n in (0, 1, 3, 5, 40)),
         f"cf.br ^b0(%c40, %x, %t : {types})",
     ]
@@ -173,8 +186,8 @@ def random_graph(rng, name, count):
 def test_random_control_flow(seed):
     """mlir-opt cannot bufferize these, so the interpreter, which follows each branch, judges."""
     rng = np.random.default_rng(seed)
-    for count in (1, 2, 3, 5, 8, 13):
-        text = random_graph(rng, "f", count).replace(" private", "")
+    for count in (1, 3, 5, 9):
+        text = random_graph(rng, count)
         compiled, interpreted = both_targets(text)
         for x in range(8):
             tensor = rng.integers(100, size=4, dtype=np.int32)

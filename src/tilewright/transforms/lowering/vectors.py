@@ -18,7 +18,7 @@ from tilewright.dialects.vector_compute import masked_op
 from tilewright.dialects.vector_shapes import numbers, printed_text
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value, symbols
-from tilewright.ir.attributes import DenseElements, array_of
+from tilewright.ir.attributes import DenseElements, DenseResource
 from tilewright.ir.types import I1, INDEX, FunctionType, MemRefType, TensorType, Type, VectorType
 from tilewright.text.format import mixed
 from tilewright.transforms.emitter import Emitter, Index, Val, dot
@@ -65,13 +65,13 @@ def _retype(op: Operation) -> None:
     if isinstance(type := op.attributes.get("function_type"), FunctionType):
         sides = (tuple(map(_flat, side)) for side in (type.inputs, type.results))
         op.attributes["function_type"] = FunctionType(*sides)
-    value = op.attributes.get("value")
-    if isinstance(old := getattr(value, "type", None), VectorType) and old.rank != 1:
-        is_dense = isinstance(value, DenseElements)
+    data = op.attributes.get("value")
+    if isinstance(data, DenseElements | DenseResource) and data.type != _flat(data.type):
+        flat = op.result.shaped
         op.attributes["value"] = (
-            DenseElements(op.result.shaped, array_of(value).reshape(-1))
-            if is_dense
-            else replace(op.attributes["value"], type=op.result.type)
+            DenseElements(flat, data.data.reshape(-1))
+            if isinstance(data, DenseElements)
+            else replace(data, type=flat)
         )
 
 
