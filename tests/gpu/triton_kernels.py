@@ -50,3 +50,31 @@ def attention(q, k, v, out, queries, keys, scale, D: tl.constexpr, BM: tl.conste
         total = tl.dot(shares.to(value.dtype), value, total * decay[:, None])
         largest = now
     tl.store(out + at_q, total / weight[:, None], rows < queries)
+
+
+@triton.jit
+def rows(x, softmax, sums, ordered, best, counts, total, width, BLOCK: tl.constexpr):
+    """Reductions, a scan, a sort and atomics: shuffles, votes and shared memory of all kinds."""
+    row = tl.program_id(0)
+    inside = tl.arange(0, BLOCK) < width
+    at = row * width + tl.arange(0, BLOCK)
+    values = tl.load(x + at, inside, float("-inf"))
+    shares = tl.exp(values - tl.max(values, 0))
+    tl.store(softmax + at, shares / tl.sum(shares, 0), inside)
+    tl.store(sums + at, tl.cumsum(tl.where(inside, values, 0.0), 0), inside)
+    tl.store(ordered + at, tl.sort(values, descending=True), inside)
+    tl.store(best + row, tl.argmax(values, 0))
+    bins = tl.histogram(tl.abs(values).to(tl.int32), 8, mask=inside)
+    tl.atomic_add(counts + tl.arange(0, 8), bins, sem="relaxed")
+    tl.atomic_add(total, tl.sum(tl.where(inside, values, 0.0), 0), sem="relaxed")
+
+
+@triton.jit
+def locked_sum(x, total, lock, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    mine = tl.load(x + tl.program_id(0) * BLOCK + at)
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    tl.store(total + at, tl.load(total + at) + mine)
+    tl.debug_barrier()
+    tl.atomic_xchg(lock, 0)

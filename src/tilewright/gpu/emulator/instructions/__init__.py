@@ -9,6 +9,7 @@ from tilewright.gpu.emulator.instructions import (  # noqa: F401
     copies,
     floats,
     integers,
+    mbarriers,
     mma,
     moves,
     warps,

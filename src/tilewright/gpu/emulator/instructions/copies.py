@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -39,9 +40,18 @@ class Groups(Generic[T]):
     def wait(self, lanes: Lanes, keep: int) -> list[tuple[T, Array]]:
         """The work that must now be complete, each with a mask of the threads whose it is."""
         oldest_kept = np.where(lanes.mask, self.commits - keep, 0)
+        return self._finish(lambda work, group: group < oldest_kept)
+
+    def take(self, works: Sequence[T], threads: Array) -> list[tuple[T, Array]]:
+        """As `wait`, for these threads' parts in some of the work."""
+        mask = np.zeros(len(self.commits), np.bool_)
+        mask[threads] = True
+        return self._finish(lambda work, group: mask & (work in works))
+
+    def _finish(self, due: Callable[[T, Array], Array]) -> list[tuple[T, Array]]:
         finished, pending = [], []
         for work, mask, group in self.pending:
-            if (done := mask & (group < oldest_kept)).any():
+            if (done := mask & due(work, group)).any():
                 finished.append((work, done))
                 mask = mask & ~done
             if mask.any():
@@ -50,7 +60,7 @@ class Groups(Generic[T]):
         return finished
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Copy:
     target: Touch
     values: Array
@@ -67,6 +77,16 @@ class Copy:
 
 class Copies(Groups[Copy]):
     pass
+
+
+def start_copy(wave: Wave, addresses: Array, values: Array, threads: Array, line: int) -> Copy:
+    """From now until it lands, any access to the copy's target is a fault."""
+    order, size = wave.order, values.itemsize
+    (touch,) = wave.touches("shared", addresses, size, threads)
+    if shadow := wave.shared.shadow:
+        shadow.check_write(order, touch.offsets, size, threads, Access.PLAIN)
+        shadow.note_write(touch.offsets, size, order.unfinished(order.stamps(threads, line)))
+    return Copy(touch, values, line)
 
 
 def _wanted(op: Op, size: int) -> Reader:
@@ -115,14 +135,11 @@ def _copy(op: Op) -> Step:
     )
 
     def step(wave: Wave, lanes: Lanes) -> None:
-        threads, order = lanes.threads, wave.order
+        threads = lanes.threads
         values = _fetch(wave, op, source(wave, lanes), lanes.pick(wanted(wave)), threads, size)
-        (touch,) = wave.touches("shared", target(wave, lanes), size, threads)
-        if shadow := wave.shared.shadow:
-            shadow.check_write(order, touch.offsets, size, threads, Access.PLAIN)
-            shadow.note_write(touch.offsets, size, order.unfinished(order.stamps(threads, op.line)))
-        wave.count(op.statement, touch, size)
-        wave.unit(Copies).start(Copy(touch, values, op.line), lanes)
+        copy = start_copy(wave, target(wave, lanes), values, threads, op.line)
+        wave.count(op.statement, copy.target, size)
+        wave.unit(Copies).start(copy, lanes)
 
     return step
 
