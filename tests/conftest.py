@@ -12,3 +12,14 @@ def private_cache(tmp_path_factory):
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TILEWRIGHT_VERIFY_EACH", "1")
         yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from tilewright.gpu.device import DeviceError
+        from tilewright.gpu.driver import open_device
+
+        try:
+            open_device()
+        except DeviceError as error:
+            pytest.skip(f"no GPU: {error}")
