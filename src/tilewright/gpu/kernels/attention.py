@@ -22,13 +22,14 @@ from tilewright.errors import UnsupportedError
 from tilewright.gpu.kernels import copies, fma, ptx, templates, tilings
 from tilewright.gpu.kernels.copies import Source
 from tilewright.gpu.kernels.epilogue import Epilogue
+from tilewright.gpu.kernels.key_ranges import KeyRanges, key_ranges
 from tilewright.gpu.kernels.launch import Kernel, Kernels, runs_on_device
 from tilewright.gpu.kernels.operands import Array, Axis
-from tilewright.gpu.kernels.softmax import Problem, Softmax
+from tilewright.gpu.kernels.softmax import Problem, Share, Softmax
 from tilewright.gpu.kernels.tensor_cores import as_operand
 from tilewright.gpu.kernels.tiles import Fragment, Place, SharedTile, tile_bytes
 from tilewright.gpu.kernels.tilings import Tiling
-from tilewright.ir.types import BF16, F16, F32, Type, element_of
+from tilewright.ir.types import BF16, F16, F32, FloatType, Type, element_of
 from tilewright.layout import LinearLayout
 from tilewright.transforms.emitter import Emitter, Index, ceil_div, every
 
@@ -52,6 +53,13 @@ class AttentionKernel:
     @property
     def plan(self) -> str:
         return f"flash attention with {self.instruction.name} on {self.element}"
+
+    @property
+    def _is_light(self) -> bool:
+        """Whether scores meet no mask, and no more than a rule on indices."""
+        floats = (op for op in self.op.op.body for x in op.results if isinstance(x.type, FloatType))
+        is_rule = all(op.name in ("arith.select", "arith.constant") for op in floats)
+        return is_rule and "mask" not in self.op.operands
 
     def _problem(self, multiple: int) -> Problem:
         e, op, nest = self.e, self.op, self.nest
@@ -80,26 +88,38 @@ class AttentionKernel:
         summary: str,
         accumulator: Callable[[Kernel], LinearLayout],
     ) -> Iterator[tuple[Kernel, Softmax]]:
-        """Emits the caller's loop body, which takes in the keys, for the queries of each block."""
-        e, (rows, columns), out = self.e, tiling.shape, p.arrays["output"]
-        epilogue = Epilogue(p.queries, p.values, [], [out], lambda x, _: [x.to(out.buffer.element)])
-        has_vectors, tiles = (
-            epilogue.has_vectors(self.op.compute_type),
-            ceil_div(p.queries.size, rows),
-        )
+        """Emits the caller's loop body, which takes in the keys, for the share of each block."""
+        e, kernels, (rows, columns) = self.e, self.kernels, tiling.shape
         summary += f"; {rows} queries by {tiling.depth} keys, {columns} values"
-        for value in _starts(e, e.max(p.values.size, 1), columns):
-            with self.kernels.launch(
-                "attention", summary, p.batch.size * tiles, tiling.threads
-            ) as k:
-                # The last queries go first: under a causal rule they have the most to do.
-                batch, origin = k.block // tiles, ((tiles - 1 - k.block % tiles) * rows, value)
-                output = Fragment.zeros(e, accumulator(k), self.op.compute_type)
-                softmax = Softmax(k, p, batch, origin, output, tiling.depth)
-                yield k, softmax
-                k.layouts["output"] = output.layout
-                softmax.finish(is_last=value + columns >= p.values.size)
-                epilogue.within(p.batch.point(batch)).write(k, output, origin, has_vectors)
+        tiles = ceil_div(p.queries.size, rows)
+        with key_ranges(kernels, p, rows) as ranges:
+            blocks = p.batch.size * tiles * ranges.count
+            for value in _starts(e, e.max(p.values.size, 1), columns):
+                with kernels.launch("attention", summary, blocks, tiling.threads) as k:
+                    tile, part = k.block // ranges.count, k.block % ranges.count
+                    # The last queries go first: under a causal rule they have the most to do.
+                    origin = (tiles - 1 - tile % tiles) * rows, value
+                    share = Share(tile // tiles, origin, part, ranges.count, tiling.depth)
+                    output = Fragment.zeros(e, accumulator(k), self.op.compute_type)
+                    k.layouts["output"] = output.layout
+                    softmax = Softmax(k, p, share, output)
+                    yield k, softmax
+                    self._finish(k, softmax, ranges)
+
+    def _finish(self, k: Kernel, softmax: Softmax, ranges: KeyRanges) -> None:
+        """The maximum and the sum go with the last tile of values: all start from the old ones."""
+        e, p, share, output = self.e, softmax.problem, softmax.share, softmax.output
+        is_last = share.origin[1] + output.layout.shape[1] >= p.values.size
+        place = p.batch.point(share.batch) | {ranges.loop: share.part}
+        for is_split in e.branches(ranges.count > 1, carry=output.variables):
+            parts = {role: array.within(place) for role, array in ranges.arrays.items()}
+            arrays = parts if is_split else softmax.arrays
+            if is_split or self.op.is_online:
+                softmax.hand_back(arrays, when=is_last)
+            else:
+                softmax.divide()
+            epilogue = Epilogue.of_output(p.queries, p.values, arrays["output"])
+            epilogue.write(k, output, share.origin, epilogue.has_vectors(self.op.compute_type))
 
     def _on_tensor_cores(self, p: Problem) -> None:
         axes = ((p.queries, p.head), (p.head, p.keys), (p.keys, p.values))
@@ -125,6 +145,9 @@ class AttentionKernel:
 
         summary = f"{self.plan}, heads up to {head}"
         for k, softmax in self._blocks(p, tiling, summary, accumulator):
+            # A second block keeps the tensor cores busy during the softmax, if it fits unspilled.
+            if self.instruction is templates.WGMMA and head == values == 64 and self._is_light:
+                k.together = 2
             batch = p.batch.point(softmax.batch)
             self._flash(k, softmax, tiling, {r: s.within(batch) for r, s in sources.items()}, head)
 
@@ -154,7 +177,7 @@ class AttentionKernel:
             ptx.commit_copies(e)
 
         sources["query"].copy(k, query, (softmax.origin[0], 0))
-        first, end = softmax.visible_blocks()
+        first, end = softmax.blocks()
         fetch(first)
         with e.loop(first, end, carry=softmax.variables) as block:
             cores.publish(0)
@@ -184,7 +207,7 @@ class AttentionKernel:
             stages = [fma.reserve_stages(k, s, deep, element) for s, deep in zip(shapes, (1, 0, 0))]
             memory = fma.shared_layout((queries, keys), 1, element)
             weights = SharedTile(memory, element, k.reserve(tile_bytes(memory, element)))
-            with e.loop(*softmax.visible_blocks(), carry=softmax.variables) as block:
+            with e.loop(*softmax.blocks(), carry=softmax.variables) as block:
                 for _ in softmax.unless_hidden(block):
                     key = block * keys
                     q = fma.Streamed(arrays["query"], p.queries, query, p.head, 0, stages[0], 1)

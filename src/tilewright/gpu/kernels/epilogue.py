@@ -32,6 +32,11 @@ class Epilogue:
     targets: Sequence[Array]
     compute: Callable[[Val, Sequence[Val]], Sequence[Val]]
 
+    @staticmethod
+    def of_output(rows: Axis, columns: Axis, out: Array) -> Epilogue:
+        """Only rounds the results to the output's type."""
+        return Epilogue(rows, columns, [], [out], lambda x, _: [x.to(out.buffer.element)])
+
     def within(self, point: Point) -> Epilogue:
         sources, targets = (
             [a.within(point) for a in side] for side in (self.sources, self.targets)

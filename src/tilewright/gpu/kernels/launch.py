@@ -12,7 +12,7 @@ from tilewright.dialects.gpu import device, host, modules
 from tilewright.gpu.kernels import ptx
 from tilewright.gpu.kernels.chips import Chip
 from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
-from tilewright.ir.attributes import UNIT, SymbolRef, i32_array
+from tilewright.ir.attributes import UNIT, IntegerAttr, SymbolRef, i32_array
 from tilewright.ir.location import Location
 from tilewright.ir.types import I32, INDEX, FunctionType
 from tilewright.layout import LinearLayout
@@ -47,6 +47,7 @@ class Kernel:
     def __init__(self, e: Emitter, threads: int):
         self.e, self.threads = e, threads
         self.layouts: dict[str, LinearLayout] = {}
+        self.together = 1  # blocks for which ptxas must leave a multiprocessor the registers
         self.shared_bytes = self._reserved = 0
         thread, self.block = (
             e.make(name, [], INDEX, dimension=device.dimension("x"))
@@ -92,13 +93,13 @@ class DeviceModule:
         b = Builder(self.module.body, location=self.module.location)
         return b.op("gpu.module", attributes={"sym_name": name}, bodies=[Block()])
 
-    def add(self, b: Builder, kind: str, threads: int, body: Block) -> SymbolRef:
+    def add(self, b: Builder, kind: str, k: Kernel, body: Block) -> SymbolRef:
         """Kernels that are the same, as those of a model's layers are, become one function."""
         attributes = {
             "function_type": FunctionType(tuple(value.type for value in body.arguments), ()),
-            "known_block_size": i32_array((threads, 1, 1)),
+            "known_block_size": i32_array((k.threads, 1, 1)),
             modules.KERNEL: UNIT,
-        }
+        } | ({"nvvm.minctasm": IntegerAttr(k.together, I32)} if k.together > 1 else {})
         holder = self._holder
         function = Builder(holder.body, location=b.location).op(
             "gpu.func", (), (), attributes, [body]
@@ -134,7 +135,7 @@ class Kernels:
             e.op("gpu.return")
         assert k.shared_bytes <= self.chip.shared_bytes
         arguments = _isolate(e, body)
-        symbol = self.module.add(e, kind, threads, body)
+        symbol = self.module.add(e, kind, k, body)
         sizes = {"blocks": e.values([blocks, 1, 1]), "threads": e.values([threads, 1, 1])}
         shared = e.constant(k.shared_bytes, I32) if k.shared_bytes else None
         self.module.plans[host.launch_func(e, symbol, sizes, arguments, shared)] = KernelPlan(

@@ -59,6 +59,10 @@ def barrier(e: Emitter) -> None:
     e.op("gpu.barrier")
 
 
+def warp_barrier(e: Emitter) -> None:
+    asm(e, "bar.warp.sync -1;")
+
+
 def address_of(buffer: Val) -> Val:
     return buffer.e.make("memref.extract_aligned_pointer_as_index", [buffer], INDEX)
 

@@ -148,6 +148,8 @@ class ReductionKernel:
             yield position
 
     def _across_lanes(self, held: Held, lanes: int) -> None:
+        if lanes > 1:  # all may have read the output that the first is about to write
+            ptx.warp_barrier(self.e)
         for output, total in _totals(held):
             combine = functools.partial(self.e.apply, self.updates[output].op.name)
             total.set(ptx.across_lanes(total, f2.units(f2.log2(lanes)), combine))

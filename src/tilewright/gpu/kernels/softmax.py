@@ -17,7 +17,17 @@ from tilewright.gpu.kernels.launch import Kernel
 from tilewright.gpu.kernels.operands import Array, Axis, indices_at
 from tilewright.gpu.kernels.tiles import Fragment, thread_place
 from tilewright.ir.types import I32, INDEX
-from tilewright.transforms.emitter import Condition, Index, Val, Var, ceil_div, every, negated
+from tilewright.transforms.emitter import (
+    Condition,
+    Index,
+    Val,
+    Var,
+    ceil_div,
+    equal,
+    every,
+    negated,
+    times,
+)
 
 _WHOLE_WARP = (1, 2, 4, 8, 16)
 
@@ -35,28 +45,33 @@ class Problem:
     arrays: Mapping[str, Array]
 
 
+@dataclass(frozen=True)
+class Share:
+    """What one block computes: a tile of the output, over one of some equal ranges of the keys."""
+
+    batch: Index
+    origin: tuple[Index, Index]  # the first query and the first value
+    part: Index
+    parts: Index
+    block_keys: int  # how many it takes at a time
+
+
 class Softmax:
     """The state of one block's queries: the maximum and the sum of each row, and the output.
 
     The lanes that share a row agree on its maximum, but each keeps its own part of the sum.
     """
 
-    def __init__(
-        self,
-        k: Kernel,
-        problem: Problem,
-        batch: Index,
-        origin: tuple[Index, Index],
-        output: Fragment,
-        block_keys: int,
-    ):
-        self.k, self.e, self.problem, self.output = k, k.e, problem, output
-        self.batch, self.origin, self.block_keys = batch, origin, block_keys
+    def __init__(self, k: Kernel, problem: Problem, share: Share, output: Fragment):
+        self.k, self.e, self.problem, self.output, self.share = k, k.e, problem, output, share
+        self.batch, self.origin, self.block_keys = share.batch, share.origin, share.block_keys
         e, self.region, self.type = k.e, problem.op.op.body, problem.op.compute_type
-        self.arrays = {r: a.within(problem.batch.point(batch)) for r, a in problem.arrays.items()}
+        self.arrays = {
+            r: a.within(problem.batch.point(self.batch)) for r, a in problem.arrays.items()
+        }
         self.scale = e.val(problem.op.operands["scale"]).to(self.type) * LOG2_E
         self.own = thread_place(output.layout, k.thread)
-        self.queries = {row: origin[0] + self.own[0] + row for row in output.along(0)}
+        self.queries = {row: self.origin[0] + self.own[0] + row for row in output.along(0)}
         self.peaks = {row: e.var(e.const(-math.inf, self.type)) for row in self.queries}
         self.totals = {row: e.var(e.const(0.0, self.type)) for row in self.queries}
         if problem.op.is_online:
@@ -76,12 +91,12 @@ class Softmax:
                 variable.set(array.load(array.offset + offset).to(self.type))
 
         for row, query in self.queries.items():
-            exists = query < p.queries.size
+            exists = every(query < p.queries.size, equal(self.share.part, 0))
             read("max", self.peaks[row], exists, query)
-            read("sum", self.totals[row], exists & self.own[1].eq(0), query)
+            read("sum", self.totals[row], every(exists, self.own[1].eq(0)), query)
             for column in self.output.along(1):
                 value = self.origin[1] + self.own[1] + column
-                is_inside = exists & p.values.has(value)
+                is_inside = every(exists, p.values.has(value))
                 read("output", self.output.values[row, column], is_inside, query, value)
 
     # Blocks of keys
@@ -99,7 +114,13 @@ class Softmax:
         has_rule = bodies.uses_indices(self.region)
         return has_rule and hides_all(self.e, self.region, self._ranges(block))
 
-    def visible_blocks(self) -> tuple[Index, Index]:
+    def blocks(self) -> tuple[Index, Index]:
+        """The start and the end of this block's range."""
+        (first, end), part, parts = self._visible_blocks(), self.share.part, self.share.parts
+        count = self.e.max(end - first, 0)
+        return first + times(count, part) // parts, first + count * (part + 1) // parts
+
+    def _visible_blocks(self) -> tuple[Index, Index]:
         """From the first that the region's rule does not hide to after the last.
 
         Each lane looks at its share of the blocks.
@@ -124,8 +145,7 @@ class Softmax:
     def weigh(self, scores: Fragment, block: Index) -> None:
         """Turns products into weights, and rescales the state to the new maximum.
 
-        The maximum ignores NaN, which reaches the result through its own weight. While every key
-        so far is masked the maximum is minus infinity, and 0 stands in for it.
+        The maximum ignores NaN, which reaches the result through its own weight.
         """
         e, larger = self.e, functools.partial(self.e.apply, "arith.maxnumf")
         for score in scores.variables:
@@ -135,7 +155,7 @@ class Softmax:
             weights, total = scores.row(row), self.totals[row]
             own = _tree(larger, [peak, *weights])
             new = ptx.across_lanes(own, scores.row_sharers, larger)
-            shift = e.select(new.eq(-math.inf), 0.0, new)
+            shift = shift_of(new)
             decay = ptx.exp2(e, peak - shift)
             peak.set(new)
             for weight in weights:
@@ -172,26 +192,40 @@ class Softmax:
             for (_, column), score in scores.values.items():
                 score.set(e.select(left > column, score, -math.inf))
 
-    def finish(self, is_last: Condition) -> None:
-        """Divides the output by the sum. An online op hands back the maximum and the sum instead.
+    def _total(self, row: int) -> Val:
+        return ptx.across_lanes(self.totals[row], self.output.row_sharers, Val.__add__)
 
-        It does so with its last tile of values, since the others start from the old ones too.
-        """
-        e, p = self.e, self.problem
+    def divide(self) -> None:
+        for row in self.queries:
+            total = self._total(row)
+            for value in self.output.row(row):
+                value.set(divided(value, total))
+
+    def hand_back(self, arrays: Mapping[str, Array], when: Condition) -> None:
+        """Writes the maximum and the sum of each row to these arrays of the block's batch."""
+        queries = self.problem.queries
         for row, query in self.queries.items():
-            total = ptx.across_lanes(self.totals[row], self.output.row_sharers, Val.__add__)
-            if not p.op.is_online:
-                inverse, is_empty = 1.0 / total, total.eq(0.0)
-                for value in self.output.row(row):
-                    value.set(e.select(is_empty, 0.0, value * inverse))
-                continue
-            peak = self.peaks[row]
-            met_nan = total.ne(total) & peak.ne(math.inf)
-            for _ in e.when(every(is_last, query < p.queries.size, self.own[1].eq(0))):
-                for role, x in (("max", e.select(met_nan, total, peak)), ("sum", total)):
-                    array = self.arrays[role]
-                    at = array.offset + array.along(p.queries, query)
+            total = self._total(row)
+            for _ in self.e.when(every(when, query < queries.size, self.own[1].eq(0))):
+                for role, x in (("max", reported_peak(self.peaks[row], total)), ("sum", total)):
+                    array = arrays[role]
+                    at = array.offset + array.along(queries, query)
                     array.store(x.to(array.buffer.element), at)
+
+
+def shift_of(peak: Val) -> Val:
+    """While every key so far is masked the maximum is minus infinity, and 0 stands in for it."""
+    return peak.e.select(peak.eq(-math.inf), 0.0, peak)
+
+
+def reported_peak(peak: Val, total: Val) -> Val:
+    """NaN if a score was."""
+    return peak.e.select(total.ne(total) & peak.ne(math.inf), total, peak)
+
+
+def divided(output: Val, total: Val) -> Val:
+    """A row with every key masked gives zeros. The elements of a row share the one division."""
+    return output.e.select(total.eq(0.0), 0.0, output * (1.0 / total))
 
 
 def _tree(combine: Callable[[Val, Val], Val], values: Sequence[Val]) -> Val:
