@@ -19,7 +19,7 @@ THREADS = 1024
 SEEDS = range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", 1)))
 DTYPES = {
     **{f"i{8 * n}": np.dtype(f"i{n}") for n in (1, 2, 4, 8)},
-    **{"half": np.dtype("f2"), "float": np.dtype("f4"), "double": np.dtype("f8")},
+    "half": np.dtype("f2"), "float": np.dtype("f4"), "double": np.dtype("f8"),
     "bfloat": np.dtype(ml_dtypes.bfloat16),
 }
 SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
@@ -42,7 +42,9 @@ def call(name, type, count, result=None, extra=""):
 
 
 def intrinsic(name, type, count, extra=""):
-    return Case(type, type, call(f"llvm.{name}.{SUFFIXES.get(type, type)}", type, count, None, extra))
+    return Case(
+        type, type, call(f"llvm.{name}.{SUFFIXES.get(type, type)}", type, count, None, extra)
+    )
 
 
 def module_text(cases, declarations=""):
@@ -261,7 +263,12 @@ def test_the_emulator_agrees_with_the_cpu(group, seed):
 def short_float_cases(t):
     """f32 has over twice their precision, so NumPy's one operation in it rounds rightly."""
     pair, suffix = f"<2 x {t}>", SUFFIXES[t]
-    for op, f in {"fadd": np.add, "fsub": np.subtract, "fmul": np.multiply, "fdiv": np.divide}.items():
+    for op, f in {
+        "fadd": np.add,
+        "fsub": np.subtract,
+        "fmul": np.multiply,
+        "fdiv": np.divide,
+    }.items():
         yield Case(t, t, f"%r = {op} {t} %a, %b", lambda a, b, c, f=f: f(a, b))
         packed = f"%u = insertelement {pair} zeroinitializer, {t} %a, i32 0; %x = insertelement {pair} %u, {t} %b, i32 1; %y = shufflevector {pair} %x, {pair} poison, <2 x i32> <i32 1, i32 0>; %v = {op} {pair} %x, %y; %w = bitcast {pair} %v to i32; %z = call i32 asm \"mov.b32 $0, $1 /**/\\3B\", \"=r,r\"(i32 %w); %h = lshr i32 %z, 16; %s = trunc i32 %h to i16; %r = bitcast i16 %s to {t}"  # fmt: skip # noqa: E501
         yield Case(t, t, packed, lambda a, b, c, f=f: f(b, a))
@@ -282,12 +289,22 @@ def test_short_floats_agree_with_numpy(chip):
     for case, row in zip(cases, actual):
         given = inputs.reshape(-1, 3, THREADS)[list(DTYPES).index(case.operand)]
         expected = case.reference(*cells(given, case.operand).astype(np.float32))
-        assert_same_bits(case, inputs, cells(row, case.result), expected.astype(DTYPES[case.result]))
+        assert_same_bits(
+            case, inputs, cells(row, case.result), expected.astype(DTYPES[case.result])
+        )
 
 
 LIBRARY = {
-    **{name: (getattr(np, name), 1) for name in ["exp", "log", "sin", "tan", "tanh", "cbrt", "log1p"]},
-    **{"pow": (np.power, 2), "atan2": (np.arctan2, 2), "fmod": (np.fmod, 2), "asin": (np.arcsin, 1)},
+    **{
+        name: (getattr(np, name), 1)
+        for name in ["exp", "log", "sin", "tan", "tanh", "cbrt", "log1p"]
+    },
+
+        "pow": (np.power, 2),
+        "atan2": (np.arctan2, 2),
+        "fmod": (np.fmod, 2),
+        "asin": (np.arcsin, 1)
+    ,
 }
 
 
