@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Protocol
 
 from tilewright.compiler.source import Source
+from tilewright.dialects.global_values import GLOBALS, INITIALIZER
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation
 from tilewright.runtime.executable import Executable
@@ -50,6 +51,10 @@ def open_target(source: Source, module: Operation, options: Options) -> Target:
         from tilewright.interpreter import Interpreter
 
         return Interpreter(module)
+    if any(op.name in (*GLOBALS, INITIALIZER) for op in module.children()):
+        from tilewright.transforms.lower_globals import lower_globals
+
+        lower_globals(module)
     if options.target in GPU_TARGETS:
         from tilewright.compiler.cuda import CudaTarget
 

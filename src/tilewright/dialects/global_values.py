@@ -5,8 +5,8 @@ from __future__ import annotations
 from tilewright.dialects import common
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Trait, symbols
-from tilewright.ir.attributes import Attribute, DialectAttr
-from tilewright.ir.types import FunctionType, Type
+from tilewright.ir.attributes import Attribute, DialectAttr, can_be_dense
+from tilewright.ir.types import FunctionType, ShapedType, TensorType, Type, element_of, shape_of
 from tilewright.text import fields
 from tilewright.text.format import PROPERTIES, Syntax, define
 from tilewright.text.parser import OpState, Parser
@@ -38,6 +38,21 @@ def initial_value(definition: Operation) -> Attribute:
     if not fields.TYPED.accepts(value):
         raise definition.error("takes its value from outside this file", UnsupportedError)
     return value
+
+
+def storage_type(definition: Operation) -> TensorType:
+    """The tensor that holds a global's value. Raises for a global that cannot be compiled."""
+    type = definition.attributes["type"]
+    held = TensorType(shape_of(type), element_of(type))
+    if (isinstance(type, ShapedType) and not isinstance(type, TensorType)) or not can_be_dense(
+        held
+    ):
+        raise definition.error(
+            f"of type {type} is not supported by compiled targets, where a global that is stored "
+            "to must be a number or a tensor with a static shape",
+            UnsupportedError,
+        )
+    return held
 
 
 def _require_fits(op: Operation, found: Type, declared: Type) -> None:

@@ -134,6 +134,12 @@ def of_one(name: str) -> Body:
     return lambda b, x, _: b.value(name, [x[0]], x[0].type)
 
 
+def reciprocal(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
+    if isinstance(x[0].type, ComplexType):
+        raise ParseError(f"'reciprocal' is not defined on {x[0].type}")
+    return binary(b, "div", b.constant(1, x[0].type), x[0])
+
+
 def select(b: Builder, x: Sequence[Value], unsigned: bool) -> Value:
     return b.value("arith.select", x[:3], x[1].type)
 

@@ -252,7 +252,7 @@ _ELEMENTWISE: dict[str, tuple[int, Body]] = {
     "negf": (1, bodies.of_one("arith.negf")),
     "div_unsigned": (2, bodies.of_two("div")),
     "square": (1, lambda b, x, _: bodies.binary(b, "mul", x[0], x[0])),
-    "reciprocal": (1, lambda b, x, _: bodies.binary(b, "div", b.constant(1, x[0].type), x[0])),
+    "reciprocal": (1, bodies.reciprocal),
     "select": (3, bodies.select),
 }
 for _name, (_inputs, _body) in _ELEMENTWISE.items():

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.dialects.common import require_mixed, static_sizes
-from tilewright.ir import Operation, Trait, Value
-from tilewright.ir.attributes import IntegerAttr
-from tilewright.ir.types import Shape, ShapedType
+from tilewright.ir import Builder, Operation, Trait, Value
+from tilewright.ir.attributes import DYNAMIC, DenseArray, IntegerAttr
+from tilewright.ir.types import INDEX, Shape, ShapedType
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define, mixed, mixed_list, unmixed
 from tilewright.text.parser import OpState, Parser
@@ -121,11 +121,12 @@ def require_mixed_shape(op: Operation, expanded: ShapedType) -> None:
             raise op.error(f"invalid output shape provided at pos {axis}")
 
 
+_GROUPS = fields.array_of(fields.array_of(fields.I64, ""), "array of 64-bit integer arrays")
 _OUTPUT_SHAPE = mixed_list("output_shape", "static_output_shape")
 
 
 def _parse_expansion(p: Parser, state: OpState) -> None:
-    """Before LLVM 19 there was no `output_shape`; a static result type says the same."""
+    """Before LLVM 19 there was no `output_shape`, and each group had at most one open size."""
     if has_shape := p.accept("output_shape"):
         _OUTPUT_SHAPE.parse(p, state)
     state.attributes.update(p.dictionary() if p.token == "{" else {})
@@ -135,9 +136,27 @@ def _parse_expansion(p: Parser, state: OpState) -> None:
     start, result = p.start, p.type()
     state.types["result"] = [result]
     if not has_shape:
-        if not isinstance(result, ShapedType) or result.static_shape is None:
-            raise p.error("a result with dynamic sizes needs an `output_shape [...]`", start)
-        state.attributes["static_output_shape"] = unmixed(result.static_shape)[1]
+        if not isinstance(result, ShapedType):
+            raise p.error("expected a ranked type", start)
+        sizes = tuple(DYNAMIC if size is None else size for size in result.shape)
+        state.attributes["static_output_shape"] = DenseArray(sizes)
+        state.complete = _infer_open_sizes if DYNAMIC in sizes else None
+
+
+def _infer_open_sizes(op: Operation) -> None:
+    """Each is the size that its group splits, over the group's other sizes."""
+    b, source, shape = Builder.before(op), op["src"], op.result.shaped.shape
+    if not _GROUPS.accepts(op.attributes["reassociation"]):
+        return  # the verifier says so
+    for axis, group in enumerate(reassociation(op)):
+        sizes = [size for position, size in enumerate(shape) if position in group]
+        if sizes.count(None) > 1 or (None in sizes and 0 in sizes):
+            raise op.error("needs an `output_shape [...]` to tell the sizes of its result")
+        if None in sizes:
+            dim = op.name.replace("expand_shape", "dim")
+            whole = b.value(dim, [source, b.constant(axis)], INDEX)
+            others = b.constant(math.prod(size or 1 for size in sizes))
+            op.set_operands([*op.operands, b.value("arith.divsi", [whole, others], INDEX)])
 
 
 def _print_expansion(p: Printer, op: Operation) -> str:
@@ -156,13 +175,12 @@ def define_reshapes(
         if check:
             check(op)
 
-    groups = fields.array_of(fields.array_of(fields.I64, ""), "array of 64-bit integer arrays")
     define(
         f"{dialect}.expand_shape",
         "$src $reassociation custom(rest)",
         operands=f"src:{dialect} output_shape*:index",
         results=f"result:{dialect}",
-        attributes={"reassociation": groups, "static_output_shape": fields.INTEGERS},
+        attributes={"reassociation": _GROUPS, "static_output_shape": fields.INTEGERS},
         traits=Trait.PURE,
         named=expanded,
         custom={"rest": Syntax(_parse_expansion, _print_expansion)},
@@ -173,7 +191,7 @@ def define_reshapes(
         "$src $reassociation attr-dict `:` type($src) `into` type($result)",
         operands=f"src:{dialect}",
         results=f"result:{dialect}",
-        attributes={"reassociation": groups},
+        attributes={"reassociation": _GROUPS},
         traits=Trait.PURE,
         named=collapsed,
         verify=verify,

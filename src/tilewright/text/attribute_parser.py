@@ -14,6 +14,7 @@ from tilewright.ir.definition import DIALECTS
 from tilewright.ir.spelling import Speller
 from tilewright.text import dense
 from tilewright.text.lexer import Lexer
+from tilewright.text.lowering_advice import lowering_advice
 
 T = TypeVar("T")
 
@@ -87,7 +88,8 @@ class AttributeParser(Lexer):
         if not self.any_dialect and (dialect := name.partition(".")[0]) not in DIALECTS:
             raise self.error(
                 f"dialect '{dialect}' is not registered; "
-                "pass --allow-unregistered-dialect to keep its types and attributes as text",
+                "pass --allow-unregistered-dialect to keep its types and attributes as text"
+                + lowering_advice(name),
                 start,
             )
         if not has_body:

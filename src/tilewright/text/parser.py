@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from tilewright.ir.types import Type
 from tilewright.text import dense
 from tilewright.text.attribute_parser import AttributeParser
 from tilewright.text.locations import LocationParser, file_info
+from tilewright.text.lowering_advice import lowering_advice
 
 RENAMED: dict[str, str] = {}
 """Older names of ops, and what they are called now."""
@@ -27,11 +28,6 @@ DEFAULT_DIALECTS = {"builtin.module": "builtin"}
 """Directly inside these ops, the ops of that dialect go without their prefix."""
 
 _SHORT_PROPERTIES = re.compile(r"<\{.{0,200}?\}>")
-_LOWERING_HINTS = {
-    "stablehlo": "stablehlo-opt --stablehlo-legalize-to-linalg",
-    "tosa": "mlir-opt --tosa-to-linalg-pipeline",
-    "torch": "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline",
-}
 
 
 class Use(NamedTuple):
@@ -63,6 +59,8 @@ class OpState:
     regions: dict[str, Region] = field(default_factory=dict)
     more_regions: list[Region] = field(default_factory=list)  # for a last name that ends in `*`
     successors: list[Block] = field(default_factory=list)
+    # For an older spelling that takes more than one op today. It runs when the file has been read.
+    complete: Callable[[Operation], None] | None = None
 
 
 class Parser(AttributeParser):
@@ -76,6 +74,7 @@ class Parser(AttributeParser):
         self._blocks: dict[str, tuple[Block, int]] = {}
         self._default_dialect = "builtin"
         self._known_properties: dict[str, Attribute] = {}
+        self._incomplete: dict[Operation, Callable[[Operation], None]] = {}
 
     def file_module(self) -> Operation:
         """The whole text. Ops that are not inside one `module` are put in one."""
@@ -90,6 +89,8 @@ class Parser(AttributeParser):
         self._check_all_defined()
         self._check_blocks_defined()
         self.locations.resolve()
+        for op, complete in self._incomplete.items():
+            complete(op)
         if (
             body.first is not None
             and body.first is body.last
@@ -241,9 +242,8 @@ class Parser(AttributeParser):
         return Use(name, count, start)
 
     def _unknown(self, name: str, start: int, advice: str = "") -> Error:
-        dialect = name.partition(".")[0]
-        if dialect in _LOWERING_HINTS:
-            advice = f"; lower {dialect} to linalg first, with `{_LOWERING_HINTS[dialect]}`"
+        if lowering := lowering_advice(name):
+            advice = lowering
         elif close := difflib.get_close_matches(name, REGISTRY, 1, 0.85):
             advice = f"; did you mean '{close[0]}'?"
         return self.error(f"op '{name}' is unknown{advice}", start)
@@ -320,7 +320,7 @@ class Parser(AttributeParser):
             state.regions.get(name) or Region() for name in definition.regions if name[-1] != "*"
         ]
         regions += state.more_regions
-        return Operation(
+        op = Operation(
             definition.name,
             operands,
             results,
@@ -329,6 +329,9 @@ class Parser(AttributeParser):
             state.successors,
             location,
         )
+        if state.complete:
+            self._incomplete[op] = state.complete
+        return op
 
     def _slot_types(self, state: OpState, name: str, count: int | None) -> list[Type]:
         """The types that the text gave, else those that the slot's declaration implies."""

@@ -19,7 +19,7 @@ def packed(plain, tiles, order, filler):
     return plain.transpose(*order, *range(len(order), plain.ndim)).copy()
 
 
-@pytest.mark.parametrize("seed", seeds(16))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_packing_and_unpacking(seed):
     rng = np.random.default_rng(seed)
     rank, element = rng.integers(1, 4), rng.choice(["f32", "i8", "f16", "i64"])

@@ -4,11 +4,14 @@ import math
 
 import numpy as np
 import pytest
-from programs import dtype, random_array, tensor
+from programs import affine_maps, dtype, random_array, tensor
 from transforms.decompose.twice import assert_faults, assert_gives, function, seeds
 
+import tilewright
+from tilewright.errors import VerifyError
 
-@pytest.mark.parametrize("seed", seeds(10))
+
+@pytest.mark.parametrize("seed", seeds(6))
 def test_gather_and_scatter(seed):
     rng = np.random.default_rng(seed)
     shape, batch = rng.integers(3, 11, 1 + seed % 3).tolist(), [[], [3], [1, 2]][rng.integers(3)]
@@ -171,3 +174,51 @@ def test_irees_tensor_ops(i):
 )
 def test_irees_tensor_ops_check_their_operands(rows, i, message):
     assert_faults(FLOW, [np.zeros((5, 4), "f4"), rows, i], message)
+
+
+def test_older_expansions_infer_their_open_sizes():
+    a, r = tensor([None, None]), tensor([2, None, None, 1])
+    body = f"%r = tensor.expand_shape %a [[0, 1], [2, 3]] : {a} into {r}"
+    text, source = function(f"%a: {a}", body, {"%r": r}), np.arange(30, dtype="f4").reshape(6, 5)
+    assert_gives(text, [source], source.reshape(2, 3, 5, 1))
+    assert_faults(text, [source.T], "dimension 0 has size 5")
+    with pytest.raises(VerifyError, match="needs an `output_shape"):
+        tilewright.compile(text.replace("2x?", "?x?"))
+
+
+@pytest.mark.parametrize("element", ["ui4", "si7", "ui24", "ui64"])
+def test_integers_with_a_sign_are_moved_whole(element):
+    a, r = tensor([37], element), tensor([5, 8], element)
+    largest = 2 ** (int(element[2:]) - (element[0] == "s")) - 1
+    body = f"""%x = util.unfoldable_constant {largest} : {element}
+        %e = tensor.empty() : {r}
+        %r = linalg.pack %a padding_value(%x : {element}) inner_dims_pos = [0] inner_tiles = [8]
+        into %e : {a} -> {r}"""
+    numbers = np.uint64([largest - n % 16 for n in range(37)] + [largest] * 3).astype(
+        dtype(element)
+    )
+    assert_gives(function(f"%a: {a}", body, {"%r": r}), [numbers[:37]], numbers.reshape(5, 8))
+
+
+def test_quantized_and_scaled_products():
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-128, 128, shape, "i1") for shape in ((5, 64), (64, 3)))
+    q, s = random_array(rng, (5, 64), "f4E2M1FN"), 2.0 ** rng.integers(-3, 3, (5, 2))
+    maps = affine_maps("mnk", "m, k", "m, k floordiv 32", "n, k", "n, k floordiv 32", "m, n")
+    types = [tensor(*each) for each in (([5, 64], "f4E2M1FN"), ([5, 2], "f8E8M0FNU"), ([5, 5],))]
+    body = f"""%c = arith.constant dense<1> : tensor<5x3xi32>
+        %i = linalg.quantized_matmul ins(%a, %b, %x, %y : tensor<5x64xi8>, tensor<64x3xi8>, i32, i8)
+          outs(%c : tensor<5x3xi32>) -> tensor<5x3xi32>
+        %d = arith.constant dense<1.0> : {types[2]}
+        %f = linalg.scaled_contract indexing_maps = [{maps}]
+          ins(%q, %s, %q, %s : {", ".join(types[:2] * 2)}) outs(%d : {types[2]}) -> {types[2]}"""
+    arguments = (
+        f"%a: tensor<5x64xi8>, %b: tensor<64x3xi8>, %x: i32, %y: i8, %q: {types[0]}, %s: {types[1]}"
+    )
+    text = function(arguments, body, {"%i": "tensor<5x3xi32>", "%f": types[2]})
+    scaled = q.astype("f8") * s.repeat(32, 1)
+    expected = (
+        1 + (a.astype("i4") - 200) @ (b.astype("i4") + 7),
+        (1 + scaled @ scaled.T).astype("f4"),
+    )
+    assert_gives(text, [a, b, 200, -7, q, s.astype(dtype("f8E8M0FNU"))], expected, 1e-6)

@@ -19,6 +19,7 @@ from tilewright.cpu import machine
 from tilewright.cpu.chips import Chip, named_chip, runnable_chip
 from tilewright.cpu.runtime import runtime_text
 from tilewright.errors import ArgumentError, Error, UnsupportedError
+from tilewright.transforms.lower_globals import lower_globals
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def export(source: Source, names: Sequence[str], prefix: str, chip_name: str | N
     """The named functions, or else all the public ones, as C functions that start with `prefix`."""
     chip = _chip(chip_name)
     try:
-        module = source.parse()
+        lower_globals(module := source.parse())
         chosen, data = signatures.choose(module, names, prefix), Data(module)
         texts = [entry.translate(lower(module, f.name, chip), f, data, chip) for f in chosen]
     except Error as error:

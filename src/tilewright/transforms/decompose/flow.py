@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import flow
+from tilewright.dialects import flow, global_values
 from tilewright.ir import Operation, Value
+from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.types import IntegerType, TensorType, Type, bit_width
 from tilewright.transforms.decompose.arrays import (
     blank,
@@ -30,6 +31,15 @@ from tilewright.transforms.emitter import Emitter, Index, Val, equal, product
 @on("flow.tensor.constant")
 def _constant(e: Emitter, op: Operation) -> Sequence[Value]:
     return [e.value("arith.constant", [], op.result.type, value=op.attributes["value"])]
+
+
+@on("util.unfoldable_constant")
+def _constant_with_sign(e: Emitter, op: Operation) -> Sequence[Value] | None:
+    """It becomes an `arith.constant` in the end, which must be signless."""
+    if not isinstance(type := op.result.type, IntegerType) or not type.sign:
+        return None
+    bits = IntegerAttr.wrapping(op.attributes["value"].value, IntegerType(type.width))
+    return [reinterpret(e.make(op.name, [], bits.type, value=bits), type).value]
 
 
 @on("flow.tensor.dynamic_constant")
@@ -184,3 +194,11 @@ def _switch(e: Emitter, op: Operation) -> Sequence[Value]:
     for case, value in enumerate(op.group("values")):
         result = e.value("arith.select", [index.eq(case).value, value, result], result.type)
     return [result]
+
+
+@on(*global_values.LOADS, *global_values.STORES)
+def _refuse_global(e: Emitter, op: Operation) -> None:
+    """`lower_globals` leaves only those for which one of these raises."""
+    definition = global_values.global_of(op)
+    global_values.initial_value(definition)
+    global_values.storage_type(definition)
