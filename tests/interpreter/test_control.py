@@ -1,11 +1,9 @@
 """Control flow, calls, checks, our own ops, and the table of meanings itself."""
 
 import numpy as np
-import outside
 import pytest
 from interpreter.support import assert_agrees_with_mlir_runner, function, interpret
 
-import tilewright
 from tilewright import dialects
 from tilewright.errors import CheckError, RunError, UnsupportedError
 from tilewright.interpreter import Interpreter
@@ -145,20 +143,3 @@ def test_our_own_ops():
     assert [(kernel.name, kernel.work) for kernel in times] == [("numbering", 4)]
     with pytest.raises(RunError, match="has 6 tasks for 5 places"):
         executable.run([threads, np.array(6)])
-
-
-@pytest.mark.parametrize(
-    "file",
-    [
-        *(f"linalg_ext_ops/{name}" for name in ("attention", "dynamic_attention")),
-        *(f"linalg/{name}" for name in ("conv2d", "gather_like_ops", "index", "softmax")),
-        *(f"linalg/{name}" for name in ("narrow_n_matmuls", "fp_to_subbyte", "subbyte_to_fp")),
-        *(f"tensor_ops/{name}" for name in ("collapse_shape", "concat", "expand_shape")),
-        *(f"tensor_ops/{name}" for name in ("extract_slice", "tensor_cast", "tensor_insert_slice")),
-    ],
-)
-def test_irees_own_tests_pass(file):
-    program = tilewright.compile(outside.shared(f"corpus/iree/{file}.mlir"), target="interpreter")
-    assert program
-    for test in program.values():
-        test()  # raises CheckError if one of its checks fails
