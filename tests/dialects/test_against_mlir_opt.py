@@ -13,6 +13,7 @@ from tilewright.transforms.canonicalize.constants import hoist_constants
 from tilewright.transforms.generalize import generalize_named_ops
 
 NOT_UPSTREAM = ("check.", "flow.", "iree_", "tilewright.", "tm_tensor.", "util.")
+OF_GPUS = ("gpu.", "llvm.", "nvvm.", "rocdl.")  # their samples are in tests/gpu/binary
 GONE = RETIRED | {"vector.extractelement", "vector.insertelement"}  # from MLIR 22
 LOCATED = (*GENERIC, "--mlir-print-debuginfo")
 
@@ -21,7 +22,7 @@ each_sample = pytest.mark.parametrize("path", upstream.SAMPLES, ids=lambda path:
 
 def test_every_upstream_op_has_a_sample():
     sampled = {op.name for path in upstream.SAMPLES for op in parse(path.read_text()).walk()}
-    wanted = {n for n in REGISTRY if not n.startswith(NOT_UPSTREAM) and n not in GONE}
+    wanted = {n for n in REGISTRY if not n.startswith(NOT_UPSTREAM + OF_GPUS) and n not in GONE}
     assert wanted - sampled - upstream.NEWER == set()
 
 

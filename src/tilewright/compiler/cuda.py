@@ -58,8 +58,7 @@ class CudaTarget:
             self._device = open_device()
             self._chip = chip_for(self._device, chip)
         self._module, self._host = module, runnable_chip(None)
-        # A cubin runs on one generation only. For any other, the driver compiles our PTX.
-        self._assembles = not is_emulated and self._chip.rstrip("af") == self._device.chip
+        self._assembles = not is_emulated
         facts = (self._host, self._chip, self._assembles)
         self._key = cache.key(source.text, source.file, repr(facts))
         self._globals: dict[str, DeviceArray] = {}

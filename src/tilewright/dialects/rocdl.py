@@ -72,7 +72,7 @@ _direct(
     attributes=dict.fromkeys(("dppCtrl", "rowMask", "bankMask"), fields.number(I32))
     | {"boundCtrl": fields.BOOL},
 )
-for _name in ("exp2", "log", "rcp", "rsq", "sqrt", "sin", "cos", "tanh"):
+for _name in ("exp2", "log", "rcp", "sqrt", "sin", "cos", "tanh"):
     _direct(
         _name,
         "$arg type($arg) attr-dict `->` type($res)",

@@ -14,6 +14,9 @@ from tilewright.text.locations import file_info
 from tilewright.text.names import Names
 from tilewright.text.parser import DEFAULT_DIALECTS
 
+ONLY_GENERIC: set[str] = set()
+"""The ops that MLIR has no custom form for."""
+
 _NOWHERE = DebugInfo("unknown")
 _MAX_INLINE_LOCATION = 1000  # characters; without aliases a location can be exponentially long
 
@@ -126,7 +129,7 @@ class Printer(Speller):
 
     def operation(self, op: Operation) -> str:
         head = f"{self.names.results[op]} = " if op.results else ""
-        if self.generic or op.definition is None:
+        if self.generic or op.definition is None or op.name in ONLY_GENERIC:
             text = self._generic_form(op)
         else:
             dialect, _, short = op.name.partition(".")

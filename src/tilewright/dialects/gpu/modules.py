@@ -51,7 +51,7 @@ define(
         "sym_name": fields.SYMBOL_NAME,
         "offloadingHandler": _HANDLER.maybe(),
         "targets": _at_least_one(
-            "Array of GPU target attributes", fields.TextField("", g.is_target)
+            "array of GPU target attributes", fields.TextField("", g.is_target)
         ).maybe(),
     },
     regions="body",

@@ -9,6 +9,7 @@ from tilewright.ir.types import I32
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
+from tilewright.text.printer import ONLY_GENERIC
 
 # By their number of operands, which all have the type of the result.
 _ON_FLOATS = {
@@ -22,10 +23,9 @@ _ON_INTEGERS = {
     2: "smax smin umax umin sadd.sat uadd.sat ssub.sat usub.sat",
     3: "fshl fshr",
 }
-# Those that MLIR writes in generic form only, and the flag that each passes last.
-FLAGGED = {"ctlz": "is_zero_poison", "cttz": "is_zero_poison", "abs": "is_int_min_poison"}
+# The flag that each of these passes last.
+_FLAGGED = {"ctlz": "is_zero_poison", "cttz": "is_zero_poison", "abs": "is_int_min_poison"}
 _REDUCE_INTEGERS = "add mul and or xor smax smin umax umin"
-_REDUCE_FLOATS = "fadd fmul fmax fmin fmaximum fminimum"
 
 NAMES: list[str] = []
 
@@ -67,21 +67,25 @@ for _table, _kind, _more in (
     for _count, _names in _table.items():
         for _name in _names.split():
             _define(_name, ["=res"] * _count, f":{_kind}", _more)
-for _name, _flag in FLAGGED.items():
+_define("ldexp", ["=res", ":llvm_ints"], ":llvm_floats", FASTMATH)
+_define("powi", ["=res", ":fixed"], ":llvm_floats", FASTMATH)
+for _name in ("fmax", "fmin", "fmaximum", "fminimum"):
+    _define(f"vector.reduce.{_name}", [":llvm_floats"], ":float", FASTMATH)
+
+_WITH_CUSTOM_FORM = len(NAMES)
+for _name, _flag in _FLAGGED.items():
     _define(_name, ["=res"], ":llvm_ints", {_flag: fields.BOOL})
 for _name in ("sadd", "uadd", "ssub", "usub", "smul", "umul"):
     _define(f"{_name}.with.overflow", [":llvm_ints", "=in0"], ":llvm", {})
 for _name in _REDUCE_INTEGERS.split():
     _define(f"vector.reduce.{_name}", [":llvm_ints"], "=element(in0)", {})
-for _name in _REDUCE_FLOATS.split():
-    _start = ["=res"] if _name in ("fadd", "fmul") else []
-    _define(f"vector.reduce.{_name}", [*_start, ":llvm_floats"], ":float", FASTMATH)
-_define("powi", ["=res", ":fixed"], ":llvm_floats", FASTMATH)
-_define("ldexp", ["=res", ":llvm_ints"], ":llvm_floats", FASTMATH)
+for _name in ("fadd", "fmul"):
+    _define(f"vector.reduce.{_name}", ["=res", ":llvm_floats"], ":float", FASTMATH)
 _define("is.fpclass", [":llvm_floats"], "=bools(in0)", {"bit": fields.number(I32)})
 for _name in ("memcpy", "memmove", "memset"):
     _source = ":fixed" if _name == "memset" else ":ptr"
     _define(_name, [":ptr", _source, ":fixed"], "", {"isVolatile": fields.BOOL})
+ONLY_GENERIC.update(NAMES[_WITH_CUSTOM_FORM:])
 
 define("llvm.intr.trap", "attr-dict")
 define(

@@ -13,6 +13,7 @@ from tilewright.ir.types import (
     F16,
     F32,
     F64,
+    ComplexType,
     FloatType,
     FunctionType,
     IntegerType,
@@ -93,6 +94,8 @@ def spelled(type: Type) -> str:
             return f"[{length} x {spelled(element)}]"
         case Struct(members=members, packed=packed):
             return ("<{{{}}}>" if packed else "{{{}}}").format(", ".join(map(spelled, members)))
+        case ComplexType(part):
+            return spelled(struct([part, part]))
         case VectorType():
             return f"<{type.lanes} x {spelled(type.element)}>"
     return FLOAT_NAMES.get(type) or f"i{bit_width(type)}"

@@ -22,7 +22,7 @@ from tilewright.ir.attributes import (
     element_attribute,
 )
 from tilewright.ir.spelling import quoted
-from tilewright.ir.types import BF16, F16, F32, F64, Type, VectorType, element_of
+from tilewright.ir.types import BF16, F16, F32, F64, I16, Type, VectorType, element_of
 
 _EMPTY = {"undef": "undef", "poison": "poison", "zero": "zeroinitializer"}
 # Intrinsics that a GPU has no code for, which are in the vendors' libraries by the same names.
@@ -106,26 +106,29 @@ def _empty(w: DeviceWriter, op: Operation) -> None:
     w[op.result] = _EMPTY[op.name.removeprefix("llvm.mlir.")]
 
 
-def _initial_value(op: Operation) -> str:
+def _initial_value(op: Operation, type: Type) -> str:
     if "value" in op.attributes:
-        return _constant_text(op.attributes["value"], op.attributes["global_type"])
+        return _constant_text(op.attributes["value"], type)
     if not op.regions[0].blocks:
         return "" if op.attributes["linkage"].body in ("external", "extern_weak") else "undef"
     source = next((value.op for value in op.body.terminator.operands), None)
     if source is not None and source.name == "llvm.mlir.constant":
-        return _constant_text(source.attributes["value"], source.result.type)
+        return _constant_text(source.attributes["value"], type)
     if source is None or (kind := source.name.removeprefix("llvm.mlir.")) not in _EMPTY:
         raise op.error("must have a plain constant as its initial value", UnsupportedError)
     return _EMPTY[kind]
 
 
 def global_text(op: Operation) -> str:
-    given, value = op.attributes, _initial_value(op)
+    """NVIDIA's back end ends on a lone float of 16 bits, so that is given as its bits."""
+    given = op.attributes
+    type = I16 if given["global_type"] in (F16, BF16) else given["global_type"]
+    value = _initial_value(op, type)
     linkage = "" if value and given["linkage"].body == "external" else given["linkage"].body
     words = [linkage, lf.VISIBILITIES[given["visibility_"].value]]
     words += [f"addrspace({given['addr_space'].value})"]
     words += ["externally_initialized"] * ("externally_initialized" in given)
-    words += ["constant" if "constant" in given else "global", spelled(given["global_type"]), value]
+    words += ["constant" if "constant" in given else "global", spelled(type), value]
     words += [f", section {quoted(given['section'])}"] if "section" in given else []
     return f"{global_name(given['sym_name'])} = {' '.join(words)}{_alignment(op)}"
 

@@ -15,6 +15,7 @@ from tilewright.ir import types as t
 from tilewright.ir.attributes import UNIT, IntegerAttr, SymbolRef
 from tilewright.transforms.decompose import decompose
 from tilewright.transforms.emitter import Emitter, Index, Val
+from tilewright.transforms.lowering import lower_dialects
 
 _REWRITES = Rewrites()
 _MAX_SUBGROUPS = 32  # 1024 threads, in subgroups of 32
@@ -24,6 +25,7 @@ Combine = Callable[[Val, Val], Val]
 
 
 def lower(module: Operation) -> None:
+    lower_dialects(module)
     _check_types(module)
     decompose(module)
     _REWRITES.apply(module, drop_dead=False)
@@ -40,6 +42,8 @@ def _is_held(type: t.Type) -> bool:
 
 
 def _is_number(type: t.Type) -> bool:
+    if isinstance(type, t.ComplexType):
+        return type.element in (t.F32, t.F64)
     return isinstance(type, t.IntegerType | t.IndexType | t.FloatType) and 1 <= type.width <= 64
 
 

@@ -21,6 +21,10 @@ _EXTRA = "install it with `pip install 'tilewright[cuda]'`, or name a CUDA toolk
 _ROCM = "name a ROCm installation with `toolkit=` or ROCM_PATH"
 
 
+class MissingToolError(UnsupportedError):
+    """A tool is not installed, or is too old for the chip."""
+
+
 def _roots(toolkit: str, variables: Sequence[str], usual: Iterable[Path]) -> list[Path]:
     named = [Path(os.environ[name]) for name in variables if os.environ.get(name)]
     return [*([Path(toolkit)] if toolkit else []), *usual, *named]
@@ -46,7 +50,7 @@ def _found(roots: Iterable[Path], *patterns: str) -> list[Path]:
 
 def _one(paths: Sequence[Path], what: str, advice: str) -> Path:
     if not paths:
-        raise UnsupportedError(f"cannot find {what}; {advice}")
+        raise MissingToolError(f"cannot find {what}; {advice}")
     return paths[0]
 
 
@@ -81,9 +85,9 @@ def _run(tool: Path, arguments: Sequence[str], name: str, data: bytes) -> bytes:
         try:
             done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
             if done.returncode == 0:
-                return Path(folder, "output").read_bytes()
+                return min(Path(folder).glob("output*")).read_bytes()  # lld may add a suffix
             log = (done.stderr + done.stdout).decode(errors="replace").strip()
-        except OSError as error:
+        except (OSError, ValueError) as error:
             log = str(error)
     raise UnsupportedError(f"`{tool.name}` invocation failed:\n{log}")
 
@@ -95,7 +99,7 @@ def assemble_ptx(ptx: bytes, chip: str, options: Sequence[str], toolkit: str = "
     only the instructions that it really lacks.
     """
     candidates, arguments = find_ptxas(toolkit), ["-arch", chip, *options]
-    refusal = UnsupportedError(f"cannot find ptxas, NVIDIA's assembler; {_EXTRA}")
+    refusal = MissingToolError(f"cannot find ptxas, NVIDIA's assembler; {_EXTRA}")
     for tool in candidates:
         try:
             return _run(tool, arguments, "module.ptx", ptx)
@@ -105,7 +109,7 @@ def assemble_ptx(ptx: bytes, chip: str, options: Sequence[str], toolkit: str = "
                 return _run(tool, arguments, "module.ptx", ptx)
             if "gpu-name" not in error.message:
                 raise
-            refusal = UnsupportedError(f"no ptxas here knows {chip}; found {_listed(candidates)}")
+            refusal = MissingToolError(f"no ptxas here knows {chip}; found {_listed(candidates)}")
     raise refusal
 
 
@@ -123,7 +127,7 @@ def make_fatbin(cubin: bytes, ptx: bytes, chip: str, toolkit: str = "") -> bytes
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
-        raise UnsupportedError(f"cannot load nvFatbin: {error}") from None
+        raise MissingToolError(f"cannot load nvFatbin: {error}") from None
     library.nvFatbinGetErrorString.restype = ctypes.c_char_p
 
     def call(name: str, *arguments: object) -> None:

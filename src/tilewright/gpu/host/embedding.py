@@ -19,6 +19,7 @@ from tilewright.ir.attributes import UNIT, Attribute
 from tilewright.ir.types import MemRefType
 from tilewright.transforms.decompose import decompose
 from tilewright.transforms.guards import insert_guards
+from tilewright.transforms.lowering import lower_dialects
 
 REPORTS = "tilewright.reports"  # on a launch: the kernel's last parameter is the fault record
 BARE = "tilewright.bare"  # on a launch: the kernel takes each memref as one pointer
@@ -28,6 +29,7 @@ def guard_kernels(module: Operation) -> None:
     """Give the program's own kernels the run-time checks that its host code gets."""
     for op in module.body:
         if op.name == "gpu.module":
+            lower_dialects(op)
             decompose(op)
             insert_guards(op)
 
@@ -54,9 +56,13 @@ class Embedder:
         targets = module.attributes.get("targets") or [g.target(g.NVVM, chip=self.chip)]
         handler = module.attributes.get("offloadingHandler", g.FIRST_OBJECT)
         target = _nvidia(module, targets[modules.chosen(module, handler, targets)])
-        is_ours = target.chip.rstrip("af") == self.chip.rstrip("af")
-        format = "bin" if self.assembles and is_ours and tools.find_ptxas() else "assembly"
-        to_binary(module, [target], g.FIRST_OBJECT, Request(format), self.faults)
+        if self.assembles:
+            count = len(self.faults)
+            try:
+                return to_binary(module, [target], g.FIRST_OBJECT, Request("fatbin"), self.faults)
+            except tools.MissingToolError:  # the driver compiles PTX itself
+                del self.faults[count:]
+        return to_binary(module, [target], g.FIRST_OBJECT, Request("assembly"), self.faults)
 
 
 def _nvidia(op: Operation, target: Attribute) -> g.Target:

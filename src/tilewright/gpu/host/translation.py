@@ -25,7 +25,7 @@ def translate(module: Operation, attributes: str, faults: list[Fault]) -> tuple[
     """`faults` are those of the module's kernels."""
     overrides = dict(_OVERRIDES)
     for op in host_ops(module):
-        if op.name.startswith("check."):
+        if op.name.startswith(("check.", "tilewright.print")):
             overrides[op.name] = _check
         elif _touches_memory(op):
             raise op.error("on a buffer is not supported by the cuda targets", UnsupportedError)
