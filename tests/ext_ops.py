@@ -10,7 +10,7 @@ import tilewright
 from tilewright.dialects import parse
 from tilewright.text import print_ir
 
-_ELEMENTS = {"bool": "i1", "bfloat16": "bf16"}
+_ELEMENTS = {"bool": "i1", "bfloat16": "bf16", "uint8": "ui8"}
 
 
 def type_of(array, kind, dynamic):

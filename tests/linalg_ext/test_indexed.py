@@ -33,11 +33,12 @@ def test_gather_with_a_mask():
     check_fault(op, [table, indices[..., :1], mask], [slices], "has size 1, but must have 2")
 
 
-def test_gather_with_plain_indices():
-    table, indices = np.arange(40, dtype=np.int8).reshape(4, 10), np.array([[3, 0], [1, 1]])
+def test_gather_with_plain_unsigned_indices():
+    table = random_array(np.random.default_rng(0), (200, 10), "i8")
+    indices = np.array([[199, 0], [1, 1]], np.uint8)
     op, outs = "gather dimension_map = [0] INS OUTS", [np.zeros((2, 2, 10), np.int8)]
     check(op, [table, indices], outs, [table[indices]], kind="memref")
-    check_fault(op, [table, indices + 1], outs, "index 4 is out of bounds", kind="memref")
+    check_fault(op, [table, indices + 1], outs, "index 200 is out of bounds", kind="memref")
 
 
 @pytest.mark.parametrize("kind", ["tensor", "memref"])

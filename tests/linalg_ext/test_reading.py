@@ -56,7 +56,7 @@ WINOGRAD = "winograd.input_transform output_tile_size({}) kernel_size(3) image_d
         (f"sort dimension(0) outs(%i : !i) {LESS} -> !i", "expects block arguments"),
         (f"sort dimension(0) outs(%v : !v) {LESS} -> !m", "expects results"),
         (f"sort dimension(0) ins(%b : memref<4xf32>) outs(%v : !v) {LESS} -> !v", "pure tensor"),
-        (f"topk dimension(0) ins(%v : !v) outs(%v, %v : !v, !v) {LESS} -> !v, !v", "hold integers"),
+        (f"topk dimension(0) ins(%v : !v) outs(%v, %v : !v, !v) {LESS} -> !v, !v", "signless"),
         (
             f"scan dimension(0) inclusive(true) ins(%v : !v) outs(%v, %v : !v, !v) "
             f"{KEEP} -> !v, !v",

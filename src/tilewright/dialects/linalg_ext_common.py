@@ -8,8 +8,8 @@ from typing import Any
 
 from tilewright.dialects import common
 from tilewright.ir import Operation, Trait, Value
-from tilewright.ir.slots import parse_slots
-from tilewright.ir.types import IndexType, IntegerType, MemRefType, Shape, TensorType, element_of
+from tilewright.ir.slots import CONSTRAINTS, parse_slots
+from tilewright.ir.types import MemRefType, Shape, TensorType, element_of
 from tilewright.ir.types import shape_of as shape_of_type
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
@@ -107,8 +107,8 @@ def require_one_element(op: Operation, *values: Value | None) -> None:
 
 
 def require_integers(op: Operation, role: str, value: Value | None) -> None:
-    if value is not None and not isinstance(element_of(value.type), IntegerType | IndexType):
-        raise op.error(f"expects {role} to hold integers, but got {value.type}")
+    if value is not None and not CONSTRAINTS["int"].accepts(element_of(value.type)):
+        raise op.error(f"expects {role} to hold signless integers, but got {value.type}")
 
 
 def parse_properties(p: Parser, state: OpState) -> None:

@@ -17,12 +17,11 @@ from tilewright.dialects.linalg_ext_common import (
     ins_of,
     outs_of,
     require_counts,
-    require_integers,
     require_one_element,
 )
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import IntegerAttr
-from tilewright.ir.types import I1, I8, INDEX, ShapedType
+from tilewright.ir.types import I1, I8, INDEX, IndexType, IntegerType, ShapedType
 from tilewright.text import fields
 from tilewright.text.parser import RENAMED
 
@@ -77,6 +76,10 @@ class Indexed:
         return self.indices.shaped.rank > self.batch_rank
 
     @property
+    def is_unsigned(self) -> bool:
+        return getattr(self.indices.shaped.element, "sign", "") == "u"
+
+    @property
     def window_rank(self) -> int:
         return self.slices.shaped.rank - self.batch_rank
 
@@ -94,7 +97,8 @@ def check_indexed(op: Operation) -> None:
         raise op.error("expects indices of rank 1 or more")
     found = Indexed.of(op)
     axes, table = found.dimension_map, found.table.shaped
-    require_integers(op, "the indices", found.indices)
+    if not isinstance(found.indices.shaped.element, IntegerType | IndexType):
+        raise op.error(f"expects the indices to hold integers, but got {found.indices.type}")
     require_one_element(op, found.table, found.slices)
     if not axes or len(set(axes) & set(range(table.rank))) != len(axes):
         raise op.error(f"expects a dimension_map of distinct dimensions below {table.rank}")

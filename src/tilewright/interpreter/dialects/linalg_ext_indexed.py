@@ -22,8 +22,8 @@ def _places(op: Operation, ins: list[Array], slices: Array, table: Array) -> tup
     """Which elements of the slices take part, and where in the table each belongs."""
     found, grid = indexed.Indexed.of(op), positions(slices.shape)
     batch, inside = tuple(grid[: found.batch_rank]), grid[found.batch_rank :]
-    is_unsigned = getattr(found.indices.shaped.element, "sign", "") == "u"
-    indices = ins[1].astype(np.int64) if is_unsigned else numbers.signed(ins[1], found.indices.type)
+    read = numbers.unsigned if found.is_unsigned else numbers.signed
+    indices = read(ins[1], found.indices.type).astype(np.int64)
     lists = indices if found.lists_indices else indices[..., None]
     position = found.position([column[batch] for column in np.moveaxis(lists, -1, 0)], inside)
     active = np.broadcast_to((ins[2][batch] & 1) != 0 if ins[2:] else True, slices.shape)

@@ -9,9 +9,9 @@ from tilewright.dialects import linalg_ext_indexed as indexed
 from tilewright.dialects import views
 from tilewright.dialects.linalg_ext_indexed import Indexed
 from tilewright.ir import Operation, Value
-from tilewright.ir.types import I1, INDEX, TensorType
+from tilewright.ir.types import I1, INDEX, IntegerType, TensorType
 from tilewright.transforms.decompose import elements
-from tilewright.transforms.decompose.arrays import compute, counters, open_type
+from tilewright.transforms.decompose.arrays import compute, counters, open_type, reinterpret
 from tilewright.transforms.decompose.elements import carried, nest, read
 from tilewright.transforms.decompose.table import on
 from tilewright.transforms.emitter import Condition, Emitter, Index, Val, Var, every
@@ -20,9 +20,11 @@ _WIDE_WINDOW = 64  # elements; a smaller window is not worth a kernel of its own
 
 
 def _starts(e: Emitter, found: Indexed, batch: Sequence[Val]) -> list[Val]:
-    is_unsigned = getattr(found.indices.shaped.element, "sign", "") == "u"
+    element = found.indices.shaped.element
+    signless = IntegerType(element.width) if isinstance(element, IntegerType) else element
     columns = [[n] for n in range(len(found.dimension_map))] if found.lists_indices else [[]]
-    return [read(e, found.indices, [*batch, *c]).to(INDEX, is_unsigned) for c in columns]
+    starts = (reinterpret(read(e, found.indices, [*batch, *c]), signless) for c in columns)
+    return [start.to(INDEX, found.is_unsigned) for start in starts]
 
 
 def _is_active(e: Emitter, found: Indexed, batch: Sequence[Val]) -> Condition:

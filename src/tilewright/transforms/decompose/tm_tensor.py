@@ -20,8 +20,8 @@ from tilewright.dialects.tm_tensor import ATTENTION
 from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.attributes import FloatAttr, IntegerAttr
 from tilewright.ir.types import F32, F64, I1, INDEX, TensorType
-from tilewright.text.format import unmixed
 from tilewright.transforms.decompose import elements
+from tilewright.transforms.decompose.arrays import cast, reshape
 from tilewright.transforms.decompose.table import on
 from tilewright.transforms.emitter import Emitter, Index, Val
 
@@ -173,25 +173,5 @@ def _with_batch(e: Emitter, tensor: Value, batch: Sequence[int | None]) -> Value
     type = tensor.shaped
     if type.shape[:-2] == tuple(batch):
         return tensor
-    matrix, count = e.sizes(tensor)[-2:], math.prod(size or 0 for size in batch)
-
-    def reshape(value: Value, new: Sequence[int | None]) -> Value:
-        result, old = type.with_shape([*new, *type.shape[-2:]]), value.shaped.rank - 2
-        if old == len(new):
-            return value
-        most = max(old, len(new))
-        groups = [list(range(most)), [most], [most + 1]] if old and new else [[0, 1], [2]]
-        attributes = {"reassociation": views.reassociation_attribute(groups)}
-        if old > len(new):
-            return e.op("tensor.collapse_shape", [value], [result], attributes).result
-        sizes: list[Index] = [*(size or 0 for size in new), *matrix]
-        dynamic, static = unmixed(e.mixed(sizes))
-        return e.value(
-            "tensor.expand_shape",
-            [value, dynamic],
-            result,
-            static_output_shape=static,
-            **attributes,
-        )
-
-    return reshape(reshape(tensor, [count]), batch)
+    sizes: list[Index] = [*(size or 0 for size in batch), *e.sizes(tensor)[-2:]]
+    return cast(e, reshape(e, tensor, sizes), type.with_shape([*batch, *type.shape[-2:]]))
