@@ -14,7 +14,7 @@ from tilewright.transforms.decompose import elements
 from tilewright.transforms.decompose.arrays import compute, counters, open_type, reinterpret
 from tilewright.transforms.decompose.elements import carried, nest, read
 from tilewright.transforms.decompose.table import on
-from tilewright.transforms.emitter import Condition, Emitter, Index, Val, Var, every
+from tilewright.transforms.emitter import Condition, Emitter, Index, Val, Var, every, product
 
 _WIDE_WINDOW = 64  # elements; a smaller window is not worth a kernel of its own
 
@@ -52,20 +52,30 @@ def _scatter(e: Emitter, op: Operation) -> Sequence[Value]:
     found = Indexed.of(op)
     table, sizes = e.var(e.val(found.table)), e.sizes(found.slices)
     window = sizes[found.batch_rank :]
-    count = open_type(found.slices.shaped, window).count
-    is_wide = isinstance(table.type, TensorType) and (count is None or count >= _WIDE_WINDOW)
+    is_wide = isinstance(table.type, TensorType) and product(window) >= _WIDE_WINDOW
     for batch in nest(e, sizes[: found.batch_rank], carried(table)):
         is_active = every(_is_active(e, found, batch), *(size > 0 for size in window))
         for _ in e.when(is_active, carried(table)):
             starts = _starts(e, found, batch)
-            if is_wide:
-                _update_window(e, op, table, batch, starts, window)
-                continue
-            for inside in nest(e, window, carried(table)):
-                at = found.position(starts, inside)
-                pair = read(e, found.slices, [*batch, *inside]), read(e, table.value, at)
-                elements.write(e, elements.call(e, op.body, *pair)[0], table, at)
+            for as_whole in e.branches(is_wide, carried(table)):
+                update = _update_window if as_whole else _update_elements
+                update(e, op, table, batch, starts, window)
     return elements.results_of(table.value)
+
+
+def _update_elements(
+    e: Emitter,
+    op: Operation,
+    table: Var,
+    batch: Sequence[Val],
+    starts: Sequence[Val],
+    window: Sequence[Index],
+) -> None:
+    found = Indexed.of(op)
+    for inside in nest(e, window, carried(table)):
+        at = found.position(starts, inside)
+        pair = read(e, found.slices, [*batch, *inside]), read(e, table.value, at)
+        elements.write(e, elements.call(e, op.body, *pair)[0], table, at)
 
 
 def _update_window(
