@@ -19,7 +19,9 @@ THREADS = 1024
 SEEDS = range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", 1)))
 DTYPES = {
     **{f"i{8 * n}": np.dtype(f"i{n}") for n in (1, 2, 4, 8)},
-    "half": np.dtype("f2"), "float": np.dtype("f4"), "double": np.dtype("f8"),
+    "half": np.dtype("f2"),
+    "float": np.dtype("f4"),
+    "double": np.dtype("f8"),
     "bfloat": np.dtype(ml_dtypes.bfloat16),
 }
 SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
@@ -299,12 +301,10 @@ LIBRARY = {
         name: (getattr(np, name), 1)
         for name in ["exp", "log", "sin", "tan", "tanh", "cbrt", "log1p"]
     },
-
-        "pow": (np.power, 2),
-        "atan2": (np.arctan2, 2),
-        "fmod": (np.fmod, 2),
-        "asin": (np.arcsin, 1)
-    ,
+    "pow": (np.power, 2),
+    "atan2": (np.arctan2, 2),
+    "fmod": (np.fmod, 2),
+    "asin": (np.arcsin, 1),
 }
 
 

@@ -8,23 +8,14 @@ from functools import partial
 from tilewright.codegen.llvm.interface import Interface
 from tilewright.codegen.maths import expand_maths
 from tilewright.codegen.narrow_floats import expand_narrow_floats
-from tilewright.compiler.pipeline import Pass, cpu_passes
-from tilewright.cpu.chips import Chip, runnable_chip
+from tilewright.compiler.pipeline import Pass, gpu_passes
+from tilewright.cpu.chips import Chip
 from tilewright.gpu.binary.outlining import outline_kernels
 from tilewright.gpu.host import translation
 from tilewright.gpu.host.embedding import Embedder, guard_kernels
 from tilewright.gpu.host.sequence import sequence_gpu_ops
-from tilewright.gpu.kernels.chips import chip_named
-from tilewright.gpu.kernels.emit import emit_kernels
 from tilewright.ir import Operation, verify
 from tilewright.transforms.extract import extract_function
-
-
-def gpu_passes(chip: str) -> list[tuple[str, Pass]]:
-    passes = cpu_passes(runnable_chip(None))
-    kernels: Pass = partial(emit_kernels, chip=chip_named(chip))
-    last = [name for name, _ in passes].index("pass-destinations")
-    return [(name, kernels if name == "emit-kernels" else run) for name, run in passes[: last + 1]]
 
 
 def cuda_passes(host: Chip, embed: Embedder) -> list[tuple[str, Pass]]:

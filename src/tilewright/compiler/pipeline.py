@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tilewright.codegen import fusion, llvm
 from tilewright.codegen.accumulators import widen_accumulators
@@ -28,10 +29,14 @@ from tilewright.transforms.guards import insert_guards
 from tilewright.transforms.inline import inline
 from tilewright.transforms.lowering import lift_branches, lower_dialects
 
+if TYPE_CHECKING:
+    from tilewright.gpu.kernels.launch import KernelPlan
+
 Pass = Callable[[Operation], None]
 
 
-def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
+def shared_passes() -> list[tuple[str, Pass]]:
+    """What every compiled target does before it makes its own kernels."""
     return [
         # On tensors.
         ("for-one-device", for_one_device),
@@ -56,12 +61,29 @@ def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
         # To buffers.
         ("free-memrefs", free_memrefs),
         ("bufferize", bufferize),
-        # To loops over vectors.
         ("emit-sorts", emit_sorts),
+    ]
+
+
+def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
+    return [
+        *shared_passes(),
+        # To loops over vectors.
         ("emit-kernels", partial(emit_kernels, chip=chip)),
         ("pass-destinations", pass_destinations),
         ("expand-narrow-floats", partial(expand_narrow_floats, converts_f16=chip.converts_f16)),
         ("expand-maths", expand_maths),
+    ]
+
+
+def gpu_passes(chip: str, plans: list[KernelPlan] | None = None) -> list[tuple[str, Pass]]:
+    """As far as one gpu.module and its launches, each of which adds its plan to `plans`."""
+    from tilewright.gpu.kernels import chips, emit  # the cpu target starts faster without them
+
+    return [
+        *shared_passes(),
+        ("emit-kernels", partial(emit.emit_kernels, chip=chips.chip_named(chip), plans=plans)),
+        ("pass-destinations", pass_destinations),
     ]
 
 
