@@ -70,7 +70,7 @@ def describe(placeholder: Node) -> str:
 def unsupported(node: Node, reason: str) -> UnsupportedError:
     """Names the op that the user's code called, too, where `node` is only a piece of it."""
     name, origin = str(node.target), node.meta.get("original_aten")
-    if origin is not None and origin is not node.target:
+    if origin is not None and str(origin) != name:
         name += f" (a part of {origin})"
     return UnsupportedError(f"the tilewright backend cannot compile {name}: {reason}", place(node))
 

@@ -16,30 +16,17 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from tilewright.frontends.pytorch import graphs, layouts
+from tilewright.frontends.pytorch import graphs, layouts, rewrites
 from tilewright.frontends.pytorch.calls import Operand, Program
 from tilewright.frontends.pytorch.graphs import Editor, GraphModule, Node, aten, is_tensor, value
 from tilewright.frontends.pytorch.lowering import to_linalg
-from tilewright.frontends.pytorch.rewrites import rewrite
 from tilewright.frontends.pytorch.settings import Settings
+from tilewright.frontends.pytorch.views import base_of
 
 
 def compile_graph(module: GraphModule, settings: Settings) -> Callable[..., Any]:
     """Leaves `module` as it is."""
     return _Split(module).compile(settings)
-
-
-def _viewed(node: Node) -> Node | None:
-    """The tensor that `node` is a view of."""
-    source = node.args[0] if node.target is operator.getitem else node
-    is_view = getattr(source.target, "is_view", False) or source.target is aten._unsafe_view.default
-    return source.args[0] if is_view else None
-
-
-def _base(node: Node) -> Node:
-    while (viewed := _viewed(node)) is not None:
-        node = viewed
-    return node
 
 
 def _is_size(node: Any) -> bool:
@@ -69,8 +56,9 @@ class _Split:
         self._take_constants()
         self._give_outputs()
         graphs.remove_unused(self.graph)
+        rewrites.rewrite(self.graph, self.mode, rewrites.WITH_STRIDES)
         self._take_tensors()
-        rewrite(self.graph, self.mode)
+        rewrites.rewrite(self.graph, self.mode, rewrites.ON_VALUES)
         self._take_sizes()
         operands = [operand for operand in self.operands if operand[0].users]
         for node in graphs.placeholders(self.graph):
@@ -177,7 +165,7 @@ class _Split:
         output, wanted = self.graph.output_node(), graphs.outputs(self.graph)
         changes = self.graph.find_nodes(op="call_function", target=aten.copy_.default)
         tensors = {node for node in wanted if is_tensor(node)}
-        shared = {base for base, count in Counter(map(_base, tensors)).items() if count > 1}
+        shared = {base for base, count in Counter(map(base_of, tensors)).items() if count > 1}
 
         def on_host(node: Any) -> Any:
             if not isinstance(node, torch.fx.Node):
@@ -191,7 +179,7 @@ class _Split:
                 return self._size(value(node))
             if node.target is aten.copy_.default:
                 return on_host(node.args[0])
-            base = _base(node)
+            base = base_of(node)
             if base is not node and (base in shared or base in self.inputs or base in changes):
                 return self.host.node_copy(node, on_host)
             return self._result(Editor(output, self.mode), node)

@@ -51,8 +51,12 @@ def of_input(tensor: Tensor) -> Layout:
         return Layout(shape, tuple(order))
     if not is_static(*tensor.shape, *tensor.stride()):
         return copied
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    return Layout((int(span),), None)
+    return Layout((int(span(tensor)),), None)
+
+
+def span(tensor: Tensor) -> Size:
+    """The elements of memory from its first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
 
 
 def viewed(edit: Editor, stored: Node, layout: Layout, tensor: Tensor) -> Node:

@@ -24,6 +24,7 @@ _PIPELINE = (
     "torch-backend-to-linalg-on-tensors-backend-pipeline)"
 )
 _CONTRACT = "torch-verify-linalg-on-tensors-backend-contract"  # it forbids calls to our routines
+_LACKING = "torch-mlir cannot lower it with these arguments; move it out of the compiled code"
 _NODE = "node"  # the file in an op's location, whose line is the number of the op's node
 
 
@@ -32,7 +33,7 @@ def to_linalg(graph: Graph) -> str:
     nodes = list(graph.nodes)
     imported, routines = _import(graph, nodes)
     text = _lower(imported, nodes)
-    for definition, name in routines.items():
+    for (definition, _), name in routines.items():
         declaration = re.search(rf"func\.func private @{name}\(.*", text)
         if declaration:
             text = text.replace(declaration[0], f"func.func private @{name}{definition}")
@@ -49,9 +50,9 @@ def _python_line(node: Node) -> str:
     return f'"{quoted}":{place.line}:{place.column}'
 
 
-def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[str, str]]:
+def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[tuple[str, str], str]]:
     """The graph in the torch dialect, and the names of the routines that it calls."""
-    context, routines = ir.Context(), dict[str, str]()
+    context, routines = ir.Context(), dict[tuple[str, str], str]()
     torch_dialect.register_dialect(context)
     numbers, current = {node: number for number, node in enumerate(nodes)}, nodes[0]
 
@@ -67,7 +68,7 @@ def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[str, str]]:
             # Two torch types, such as si8 and ui8, may become the same builtin type.
             signature = ir.FunctionType.get([x.type for x in operands], [result], context=context)
             name = f"{node.kwargs['name']}_{len(routines)}"
-            if (key := f"{definition} // {signature}") not in routines:
+            if (key := (definition, str(signature))) not in routines:
                 routines[key] = name
                 body = ir.InsertionPoint.at_block_begin(importer.module.body)
                 with where:
@@ -110,18 +111,27 @@ def _passes() -> str:
 
 
 def _lower(text: str, nodes: list[Node]) -> str:
-    """The passes have a process of their own, since some end it on ops that they don't expect."""
-    tool = Path(_mlir_libs.__file__).with_name("torch-mlir-opt")
-    command = [str(tool), f"--pass-pipeline={_passes()}", "--mlir-print-debuginfo"]
-    command += ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
-    try:
-        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
-    except OSError as error:
-        raise UnsupportedError(f"cannot run {tool}: {error.strerror}") from None
-    if done.returncode == 0 and "!torch." not in re.sub(r"// .*", "", done.stdout):
+    done = _run(text)
+    if done.returncode == 0:
         return done.stdout
     if found := re.search(rf"{_NODE}:(\d+):0: error: (.*)", done.stderr):
-        raise graphs.unsupported(nodes[int(found[1])], f"torch-mlir says: {found[2][:200]}")
-    reason = done.stderr.strip().partition("\n")[0][:300] or "it left ops of its own"
+        reason = f"torch-mlir says: {found[2][:200]}"
+        raise graphs.unsupported(nodes[int(found[1])], _LACKING if "legalize" in reason else reason)
+    # An op that no pass took is blamed on one of its constants, which has no place.
+    left = _run(text, "--mlir-print-ir-after-failure", "--mlir-print-local-scope").stderr
+    if found := re.search(rf'torch\.(?:aten|prims|operator)\b.*"{_NODE}":(\d+):0', left):
+        raise graphs.unsupported(nodes[int(found[1])], _LACKING)
+    reason = done.stderr.strip().partition("\n")[0][-300:]
     ops = sorted({str(node.target) for node in nodes if node.op == "call_function"})
     raise UnsupportedError(f"torch-mlir failed on a graph with {', '.join(ops)}: {reason}")
+
+
+def _run(text: str, *flags: str) -> subprocess.CompletedProcess[str]:
+    """The passes have a process of their own, since some end it on ops that they don't expect."""
+    tool = Path(_mlir_libs.__file__).with_name("torch-mlir-opt")
+    command = [str(tool), f"--pass-pipeline={_passes()}", "--mlir-print-debuginfo", *flags]
+    command += ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
+    try:
+        return subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+    except OSError as error:
+        raise UnsupportedError(f"cannot run {tool}: {error.strerror}") from None

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch_mlir.extras.fx_importer import TORCH_DTYPE_TO_MLIR_TYPE_ASM
 
-from tilewright.frontends.pytorch.graphs import Editor, Node, Size, Tensor, is_static, same, value
+from tilewright.frontends.pytorch.graphs import Editor, Node, Size, Tensor, is_static, value
 
 
 class _Routine(torch._ops.HigherOrderOperator):  # type: ignore[misc]
@@ -35,6 +34,11 @@ def type_of(tensor: Tensor) -> str:
     return tensor_type(tensor.shape, tensor.dtype)
 
 
+def sizes(result: Tensor) -> list[str]:
+    """The sizes of a routine's result, as its body writes them."""
+    return [str(int(n)) if is_static(n) else f"%size{i}" for i, n in enumerate(result.shape)]
+
+
 def affine_map(loops: Iterable[str], results: Iterable[str]) -> str:
     return f"affine_map<({', '.join(loops)}) -> ({', '.join(results)})>"
 
@@ -48,11 +52,11 @@ def call(
     varying = {axis: size for axis, size in enumerate(result.shape) if not is_static(size)}
     parameters = [f"%{label}: {type_of(value(node))}" for label, node in operands.items()]
     parameters += [f"%given{axis}: i64" for axis in varying]
-    sizes = [f"%size{axis}" for axis in varying]
+    given = [f"%size{axis}" for axis in varying]
     lines = [
         f"({', '.join(parameters)}) -> {type_of(result)} {{",
         *(f"%size{axis} = arith.index_cast %given{axis} : i64 to index" for axis in varying),
-        f"%empty = tensor.empty({', '.join(sizes)}) : {type_of(result)}",
+        f"%empty = tensor.empty({', '.join(given)}) : {type_of(result)}",
         *body,
         f"return %result : {type_of(result)}\n  }}",
     ]
@@ -83,44 +87,9 @@ def generic(
     ]
 
 
-def strided(edit: Editor, memory: Node, tensor: Tensor) -> Node:
-    """A tensor with static sizes and strides, from the stretch of memory that it spans."""
-    offset = " + ".join(f"d{axis} * {int(stride)}" for axis, stride in enumerate(tensor.stride()))
-    lines = generic({"memory": (value(memory), [offset])}, tensor, [])
-    body = [line.replace("%item", "%memory_item") for line in lines]
+def strided(edit: Editor, memory: Node, tensor: Tensor, offset: int = 0) -> Node:
+    """A tensor with static sizes and strides, from a vector."""
+    steps = [f"d{axis} * {int(stride)}" for axis, stride in enumerate(tensor.stride())]
+    inputs = {"memory": (value(memory), [" + ".join([*steps, str(offset)])])}
+    body = [line.replace("%item", "%memory_item") for line in generic(inputs, tensor, [])]
     return call(edit, "strided", {"memory": memory}, tensor, body)
-
-
-def reshape(edit: Editor, source: Node, result: Tensor) -> Node:
-    """Axes are merged and then split, in the smallest groups whose sizes provably agree."""
-    before, name = value(source), "%source"
-    old, new = _groups(before.shape, result.shape)
-    merged = tensor_type([_product(before.shape, group) for group in old], result.dtype)
-    body = []
-    if len(old) < before.dim():
-        body += [f"%merged = tensor.collapse_shape {name} {old} : {type_of(before)} into {merged}"]
-        name = "%merged"
-    sizes = [str(int(n)) if is_static(n) else f"%size{i}" for i, n in enumerate(result.shape)]
-    split = f"tensor.expand_shape {name} {new} output_shape [{', '.join(sizes)}] : {merged} into"
-    kept = f"tensor.cast {name} : {merged} to"
-    body += [f"%result = {split if len(new) < result.dim() else kept} {type_of(result)}"]
-    return call(edit, "reshape", {"source": source}, result, body)
-
-
-def _product(shape: Sequence[Size], axes: Iterable[int]) -> Size:
-    product = 1
-    for axis in axes:
-        product *= shape[axis]
-    return product
-
-
-def _groups(old: Sequence[Size], new: Sequence[Size]) -> tuple[list[list[int]], list[list[int]]]:
-    cuts = [(0, 0)]
-    for i in range(1, len(old)):
-        for j in range(cuts[-1][1] + 1, len(new)):
-            if same(_product(old, range(i)), _product(new, range(j))):
-                cuts.append((i, j))
-                break
-    cuts.append((len(old), len(new)))
-    steps = list(pairwise(cuts))
-    return [list(range(a[0], b[0])) for a, b in steps], [list(range(a[1], b[1])) for a, b in steps]

@@ -1,0 +1,52 @@
+"""Decompositions of arithmetic that torch-mlir lacks, or computes otherwise than PyTorch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from tilewright.frontends.pytorch.decompositions.table import on, wide
+from tilewright.frontends.pytorch.graphs import Tensor, aten
+
+
+@on(aten.gelu.default)
+def _gelu(x: Tensor, approximate: str = "none") -> Any:
+    if approximate == "none":
+        return NotImplemented
+    y = wide(x)
+    inner = math.sqrt(2 / math.pi) * (y + 0.044715 * (y * y * y))
+    return (0.5 * y * (1 + inner.tanh())).to(x.dtype)
+
+
+@on(aten.clamp.default, aten.clamp.Tensor)
+def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    for bound, keep in ((low, torch.maximum), (high, torch.minimum)):
+        if bound is not None:
+            dtype = torch.result_type(x, bound)
+            bound = bound if isinstance(bound, torch.Tensor) else x.new_full((), bound, dtype=dtype)
+            x = keep(x, bound)
+    return x
+
+
+@on(aten.signbit.default)
+def _signbit(x: Tensor) -> Tensor:
+    return (torch.ones_like(x).copysign(x) if x.is_floating_point() else x) < 0
+
+
+@on(aten.hypot.default)
+def _hypot(x: Tensor, y: Tensor) -> Tensor:
+    """Scaled by the larger, so that no square overflows."""
+    a, b = wide(x).abs(), wide(y).abs()
+    large, small = a.maximum(b), a.minimum(b)
+    length = large * (1 + torch.where(large == 0, 0, small / large).square()).sqrt()
+    return torch.where(a.isinf() | b.isinf(), math.inf, length).to(torch.result_type(x, y))
+
+
+@on(aten._cdist_forward.default)
+def _cdist(x: Tensor, y: Tensor, power: float, mode: int | None) -> Tensor:
+    return torch.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], power, -1)
+
+
+on(aten.isfinite.default)(lambda x: ~(x.isinf() | x.isnan()))
