@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -17,6 +19,7 @@ Tensor: TypeAlias = Any
 Size: TypeAlias = Any  # an int or a SymInt
 
 aten = torch.ops.aten
+_PYTORCH = os.path.dirname(torch.__file__) + os.sep
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -46,6 +49,10 @@ def same(a: Size, b: Size) -> bool:
     return bool(statically_known_true(a == b))
 
 
+def same_sizes(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
 def arguments(node: Node) -> dict[str, Any]:
     """Every argument of an ATen op by its name, with the defaults."""
     schema = node.target._schema.arguments
@@ -54,8 +61,9 @@ def arguments(node: Node) -> dict[str, Any]:
 
 
 def place(node: Node) -> Place | None:
-    """The line of Python that a node was traced from."""
+    """The innermost line of Python that a node was traced from, outside PyTorch if possible."""
     frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
+    frames = [frame for frame in frames if not frame[0].startswith(_PYTORCH)] or frames
     return Place(frames[-1][0], int(frames[-1][1]), 1) if frames else None
 
 
@@ -70,6 +78,8 @@ def describe(placeholder: Node) -> str:
 def unsupported(node: Node, reason: str) -> UnsupportedError:
     """Names the op that the user's code called, too, where `node` is only a piece of it."""
     name, origin = str(node.target), node.meta.get("original_aten")
+    if name == "with_effects":  # a wrapper that keeps an op in its place
+        name = str(node.args[1])
     if origin is not None and str(origin) != name:
         name += f" (a part of {origin})"
     return UnsupportedError(f"the tilewright backend cannot compile {name}: {reason}", place(node))

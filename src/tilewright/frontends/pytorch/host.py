@@ -6,16 +6,18 @@ sizes, the strides of results, results that are views, and handing new values to
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.printers import PythonPrinter
 
+from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch import graphs, layouts, rewrites
 from tilewright.frontends.pytorch.calls import Operand, Program
 from tilewright.frontends.pytorch.graphs import Editor, GraphModule, Node, aten, is_tensor, value
@@ -131,35 +133,35 @@ class _Split:
             users, number = [user for user in node.users if not _is_size(user)], value(node)
             if not users:
                 continue
-            expression = number.node.expr if isinstance(number, graphs.SYMBOLIC) else number
-            if expression in found:
-                pass
+            if _is_constant(number):
+                source = _constant(number)
+            elif (expression := number.node.expr) in found:
+                source = found[expression]
             elif expression in axes:
-                found[expression] = edit.node(aten.sym_size.int, number, *axes[expression])
-            elif not getattr(expression, "free_symbols", None):
-                found[expression] = _constant(number)
+                source = found[expression] = edit.node(aten.sym_size.int, number, *axes[expression])
             else:
                 operand = Operand.of_number(number.node.pytype)
-                found[expression] = self._operand(number, self._size(number), operand)
+                source = found[expression] = self._operand(number, self._size(number), operand)
             for user in users:
-                user.args, user.kwargs = torch.fx.node.map_arg(
-                    (user.args, user.kwargs),
-                    {**{n: n for n in user.all_input_nodes}, node: found[expression]}.get,
-                )
+                user.replace_input_with(node, source)
         graphs.remove_unused(self.graph)
 
     def _size(self, number: Any) -> Any:
         """The host's node that computes a symbolic number."""
-        if not getattr(getattr(getattr(number, "node", None), "expr", None), "free_symbols", None):
+        if _is_constant(number):
             return _constant(number)
-        tracer = torch.fx.proxy.GraphAppendingTracer(self.host)
-        symbols = {
-            value(node).node.expr: torch.fx.Proxy(self.on_host[node], tracer)
-            for node in self.inputs
-            if isinstance(value(node), graphs.SYMBOLIC)
+        known = {
+            value(n).node.expr: n for n in self.inputs if isinstance(value(n), graphs.SYMBOLIC)
         }
+        needed = sorted(number.node.expr.free_symbols, key=str)
+        if not known.keys() >= {*needed}:
+            raise UnsupportedError(f"the size {number} does not follow from the inputs")
+        formula = (
+            f"lambda {', '.join(map(str, needed))}: {PythonPrinter().doprint(number.node.expr)}"
+        )
         with self.host.inserting_before(self.call):
-            return sympy_interp(PythonReferenceAnalysis, symbols, number.node.expr).node
+            given = [self.on_host[known[symbol]] for symbol in needed]
+            return self.host.call_function(_evaluate, (formula, *given))
 
     def _give_outputs(self) -> None:
         output, wanted = self.graph.output_node(), graphs.outputs(self.graph)
@@ -209,6 +211,20 @@ class _Split:
             result = self.host.call_method("permute", (result, layouts.inverse(order)))
         self.results.append(node)
         return result
+
+
+def _is_constant(number: Any) -> bool:
+    return not isinstance(number, graphs.SYMBOLIC) or not number.node.expr.free_symbols
+
+
+def _evaluate(formula: str, *sizes: Any) -> Any:
+    return _function(formula)(*sizes)
+
+
+@cache
+def _function(formula: str) -> Any:
+    """PyTorch prints a symbolic size as Python, and runs its own guards the same way."""
+    return eval(formula, {"math": math, "torch": torch})
 
 
 def _constant(number: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from torch_mlir import _mlir_libs, ir
 from torch_mlir.dialects import func
 from torch_mlir.dialects import torch as torch_dialect
-from torch_mlir.extras.fx_importer import FxImporter, GraphNodeImporter
+from torch_mlir.extras.fx_importer import ContextCache, FxImporter, GraphNodeImporter
 from torch_mlir.passmanager import PassManager
 
 from tilewright.errors import Error, UnsupportedError
@@ -56,10 +56,15 @@ def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[tuple[str, str],
     torch_dialect.register_dialect(context)
     numbers, current = {node: number for number, node in enumerate(nodes)}, nodes[0]
 
-    def location(node: Node) -> Any:
-        nonlocal current
-        current = node
-        return ir.Location.file(_NODE, numbers.get(node, 0), 0, context=context)
+    class Types(ContextCache):  # type: ignore[misc]
+        def get_node_location(self, node: Node) -> Any:
+            nonlocal current
+            current = node
+            return ir.Location.file(_NODE, numbers.get(node, 0), 0, context=context)
+
+        def format_asm_shape(self, shape: Any) -> str:
+            """A symbol that tracing has pinned to one value is that value."""
+            return ",".join(str(int(size)) if graphs.is_static(size) else "?" for size in shape)
 
     class NodeImporter(GraphNodeImporter):  # type: ignore[misc]
         def _import_hop_routine(self, where: Any, node: Node, _: object) -> None:
@@ -77,7 +82,7 @@ def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[tuple[str, str],
             self.bind_node_value(node, call.result)
 
     importer = FxImporter(context=context, graph_node_importer_cls=NodeImporter)
-    importer._cc = _Locating(importer._cc, location)
+    importer._cc = Types(context)
     for node in nodes:
         node.meta.pop("tensor_meta", None)  # it would win over the fake tensor, and may be stale
     try:
@@ -91,16 +96,6 @@ def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[tuple[str, str],
     function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(context)
     text = importer.module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     return text, routines
-
-
-class _Locating:
-    """The importer's cache of types, with locations of our choice."""
-
-    def __init__(self, types: Any, location: Any):
-        self._types, self.get_node_location = types, location
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._types, name)
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tilewright.frontends.pytorch import routines
-from tilewright.frontends.pytorch.graphs import Editor, Node, aten, is_tensor, same, value
+from tilewright.frontends.pytorch.graphs import Editor, Node, aten, is_tensor, value
 
 _CONVERT = torch.ops.prims.convert_element_type.default
 _HALVES = (torch.float16, torch.bfloat16)
@@ -42,12 +42,14 @@ _ON_FLOATS = {
     aten.eq: _binary("arith.cmpf oeq,"),
     aten.ne: _binary("arith.cmpf une,"),
     aten.copysign: _binary("math.copysign"),
+    aten.fmod: _binary("arith.remf"),
     aten.erfc: ("%item = math.erfc %a_item : {type}",),
 }
 _ON_INTEGERS = {
     aten.bitwise_and: _binary("arith.andi"),
     aten.bitwise_or: _binary("arith.ori"),
     aten.bitwise_xor: _binary("arith.xori"),
+    aten.fmod: _binary("arith.remsi"),
     aten.pow: _binary("math.ipowi"),
     aten.bitwise_right_shift: _shift("%item = arith.shrsi %a_item, %count : {type}"),
     aten.bitwise_left_shift: _shift(
@@ -67,6 +69,10 @@ def _packet(node: Node) -> Any:
 def _is_pointwise(node: Node) -> bool:
     is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ())
     return is_tagged or _packet(node) in _SHIFTS.values()
+
+
+def _scalar(edit: Editor, number: Any, dtype: Any) -> Node:
+    return edit.node(aten.full.default, edit.empty([], dtype), [], number, dtype=dtype)
 
 
 def _working_type(node: Node, operands: tuple[Any, ...]) -> Any:
@@ -92,7 +98,9 @@ def promote(edit: Editor, node: Node) -> Node | None:
     if not any(map(is_tensor, operands)) or _packet(node) in _UNPROMOTED:
         return None
     working, result = _working_type(node, operands), value(node).dtype
-    if all(value(x).dtype == working for x in operands if is_tensor(x)):
+    if node.target._overloadname.startswith("Tensor") and not is_tensor(operands[0]):
+        operands = (_scalar(edit, operands[0], working), *operands[1:])
+    elif all(value(x).dtype == working for x in operands if is_tensor(x)):
         return None
     cast = [edit.cast(x, working) if is_tensor(x) else x for x in operands]
     keywords = {**node.kwargs, **({"dtype": working} if node.kwargs.get("dtype") else {})}
@@ -120,11 +128,8 @@ def spell(edit: Editor, node: Node) -> Node | None:
         return None
     result, operands, inputs = value(node), {}, {}
     for name, x in zip("ab", node.args):
-        if not is_tensor(x):
-            x = edit.node(aten.full.default, edit.empty([], dtype), [], x, dtype=dtype)
-        axes = enumerate(value(x).shape, result.dim() - value(x).dim())
-        indices = [f"d{i}" if same(size, result.shape[i]) else "0" for i, size in axes]
-        operands[name], inputs[name] = x, (value(x), indices)
+        operands[name] = x = x if is_tensor(x) else _scalar(edit, x, dtype)
+        inputs[name] = value(x), routines.broadcast(value(x), result, result.dim())
     words = {"type": routines.element(dtype), "last_bit": 8 * dtype.itemsize - 1}
     lines = routines.generic(inputs, result, [line.format(**words) for line in body])
     return routines.call(edit, _packet(node).__name__, operands, result, lines)

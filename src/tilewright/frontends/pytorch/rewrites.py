@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tilewright.frontends.pytorch import graphs, orderings, pointwise, views
+from tilewright.frontends.pytorch import graphs, indices, orderings, pointwise, views
 from tilewright.frontends.pytorch.attention import ATTENTION, attention
 from tilewright.frontends.pytorch.graphs import Editor, Graph, Node, aten, is_tensor, value
 
@@ -39,6 +39,8 @@ def _refuse(edit: Editor, node: Node) -> None:
             "it draws random numbers; for dropout call model.eval(), "
             "and otherwise draw them outside the compiled code",
         )
+    if node.target is aten.logcumsumexp.default:
+        raise graphs.unsupported(node, "torch-mlir computes it wrongly")
     if is_tensor(node) and value(node).device.type != "cpu":
         raise graphs.unsupported(node, f"its result is on '{value(node).device}', not on the CPU")
 
@@ -53,6 +55,12 @@ def _attention(edit: Editor, node: Node) -> Node | None:
     return attention(edit, node.args[0]) if is_output and node.args[0].target is ATTENTION else None
 
 
+def _zero_empty(edit: Editor, node: Node) -> Node | None:
+    if node.target not in (aten.empty_strided.default, aten.empty_permuted.default):
+        return None
+    return edit.node(aten.full.default, value(node), node.args[0], 0, dtype=value(node).dtype)
+
+
 def _item(edit: Editor, node: Node) -> Node | None:
     if node.target is not aten._local_scalar_dense.default:
         return None
@@ -64,9 +72,11 @@ WITH_STRIDES: tuple[Rewrite, ...] = (_refuse, views.as_strided)
 ON_VALUES: tuple[Rewrite, ...] = (
     _drop_copy,
     _attention,
+    _zero_empty,
     _item,
-    views.wrap_indices,
-    views.put_slices,
+    indices.index,
+    indices.put_from_start,
+    indices.put_slices,
     orderings.extreme,
     orderings.running_extreme,
     orderings.sort,

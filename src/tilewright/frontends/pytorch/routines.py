@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch_mlir.extras.fx_importer import TORCH_DTYPE_TO_MLIR_TYPE_ASM
 
-from tilewright.frontends.pytorch.graphs import Editor, Node, Size, Tensor, is_static, value
+from tilewright.frontends.pytorch.graphs import Editor, Node, Size, Tensor, is_static, same, value
 
 
 class _Routine(torch._ops.HigherOrderOperator):  # type: ignore[misc]
@@ -62,6 +62,12 @@ def call(
     ]
     arguments = *operands.values(), *varying.values()
     return edit.node(ROUTINE, result, *arguments, name=name, definition="\n    ".join(lines))
+
+
+def broadcast(tensor: Tensor, result: Tensor, end: int) -> list[str]:
+    """The indices for `generic` of an input that lines up with the result's axes before `end`."""
+    axes = enumerate(tensor.shape, end - tensor.dim())
+    return ["0" if same(n, 1) and not same(result.shape[i], 1) else f"d{i}" for i, n in axes]
 
 
 def generic(

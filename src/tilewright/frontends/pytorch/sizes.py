@@ -11,7 +11,6 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from tilewright.errors import Error
 from tilewright.frontends.pytorch.graphs import SYMBOLIC, GraphModule, placeholders, value
 from tilewright.frontends.pytorch.host import compile_graph
 from tilewright.frontends.pytorch.settings import Settings
@@ -33,7 +32,7 @@ def for_all_sizes(module: GraphModule, settings: Settings) -> Callable[..., Any]
     if not settings.specialize:
         try:
             return compile_graph(module, settings)
-        except Error as error:
+        except Exception as error:  # a fault that fixed sizes do not cure is raised by the call
             _log.info("each new input size will be compiled by itself: %s", error)
     return _Specializer(module, varying, settings)
 

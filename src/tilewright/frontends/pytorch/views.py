@@ -1,4 +1,4 @@
-"""Ops that only move elements, where we know more about their sizes and strides than torch-mlir."""
+"""Views, whose sizes and strides we know more about than torch-mlir does."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import math
 import operator
 from collections.abc import Sequence
 from itertools import pairwise
-
-import torch
 
 from tilewright.frontends.pytorch import graphs, layouts, routines
 from tilewright.frontends.pytorch.graphs import Editor, Node, Size, aten, is_static, same, value
@@ -30,17 +28,13 @@ def base_of(node: Node) -> Node:
         node = op.args[0]
 
 
-def _same_sizes(a: Sequence[Size], b: Sequence[Size]) -> bool:
-    return len(a) == len(b) and all(map(same, a, b))
-
-
 def as_strided(edit: Editor, node: Node) -> Node | None:
     if node.target is not aten.as_strided.default:
         return None
     base, view = base_of(node), value(node)
     for source in (node.args[0], base):
         x = value(source)
-        if _same_sizes(
+        if graphs.same_sizes(
             (*x.shape, *x.stride(), x.storage_offset()),
             (*view.shape, *view.stride(), view.storage_offset()),
         ):
@@ -63,7 +57,7 @@ def reshape(edit: Editor, node: Node) -> Node | None:
     while source.target in _RESHAPES:
         source = source.args[0]
     before, after = value(source).shape, value(node).shape
-    if _same_sizes(before, after):
+    if graphs.same_sizes(before, after):
         return source
     if is_static(*before, *after):
         return edit.reshape(source, after)
@@ -96,59 +90,3 @@ def _groups(old: Sequence[Size], new: Sequence[Size]) -> tuple[list[list[int]], 
                 break
     steps = list(pairwise([*cuts, (len(old), len(new))]))
     return [list(range(a[0], b[0])) for a, b in steps], [list(range(a[1], b[1])) for a, b in steps]
-
-
-def wrap_indices(edit: Editor, node: Node) -> Node | None:
-    """torch-mlir counts a negative index from the end where it reads, but not where it writes."""
-    if node.target is not aten.index_put.default:
-        return None
-    target, indices, *rest = node.args
-    if any(index is not None and not value(index).dtype.is_signed for index in indices):
-        return None  # a mask
-
-    def wrapped(index: Node, size: Size) -> Node:
-        index = edit.cast(index, torch.int64)
-        moved = edit(aten.add.Tensor, index, size)
-        return edit(aten.where.self, edit(aten.lt.Scalar, index, 0), moved, index)
-
-    indices = [index and wrapped(index, size) for index, size in zip(indices, value(target).shape)]
-    return edit.node(node.target, value(node), target, indices, *rest, **node.kwargs)
-
-
-def put_slices(edit: Editor, node: Node) -> Node | None:
-    """`x[:, :, positions] = new`, as a KV cache is filled, moves whole slices.
-
-    torch-mlir would first build the coordinates of every element.
-    """
-    if node.target is not aten.index_put.default or graphs.arguments(node)["accumulate"]:
-        return None
-    target, indices, new = node.args[:3]
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    (axis, positions), x = given[0], value(target)
-    if given[1:] or value(positions).dim() != 1 or value(positions).dtype != torch.int64:
-        return None
-    shape = [*x.shape[:axis], value(positions).shape[0], *x.shape[axis + 1 :]]
-    if not _same_sizes(value(new).shape, shape) or value(new).dtype != x.dtype:
-        return None
-    whole, listed = routines.type_of(x), routines.type_of(value(positions))
-    piece = routines.tensor_type([*shape[:axis], 1, *shape[axis + 1 :]], x.dtype)
-
-    def slice_at(offset: str) -> str:
-        offsets, sizes = ["0"] * x.dim(), routines.sizes(x)
-        offsets[axis], sizes[axis] = offset, "1"
-        return " ".join(f"[{', '.join(part)}]" for part in (offsets, sizes, ["1"] * x.dim()))
-
-    body = [
-        "%zero = arith.constant 0 : index",
-        "%one = arith.constant 1 : index",
-        f"%count = tensor.dim %positions, %zero : {listed}",
-        f"%result = scf.for %i = %zero to %count step %one iter_args(%now = %x) -> ({whole}) {{",
-        f"  %position = tensor.extract %positions[%i] : {listed}",
-        "  %at = arith.index_cast %position : i64 to index",
-        f"  %piece = tensor.extract_slice %new{slice_at('%i')}",
-        f"      : {routines.type_of(value(new))} to {piece}",
-        f"  %next = tensor.insert_slice %piece into %now{slice_at('%at')} : {piece} into {whole}",
-        f"  scf.yield %next : {whole}",
-        "}",
-    ]
-    return routines.call(edit, "put", {"x": target, "positions": positions, "new": new}, x, body)

@@ -15,7 +15,7 @@ from tilewright.frontends.pytorch.decompositions.table import OURS
 from tilewright.frontends.pytorch.graphs import aten
 
 _KEPT = (ATTENTION, aten.scaled_dot_product_attention.default, aten.squeeze.dims, aten.squeeze.dim)
-_FROM_PYTORCH = (aten.dist,)
+_FROM_PYTORCH = (aten.addmv, aten.diagonal_scatter, aten.dist, aten.linalg_vector_norm, aten.angle)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -37,6 +38,20 @@ def _pad(x: Tensor, amounts: list[int], filler: Any = 0) -> Any:
     return aten.constant_pad_nd(x, [max(amount, 0) for amount in amounts], filler)
 
 
+@on(aten.split_with_sizes.default)
+def _split(x: Tensor, sizes: list[int], axis: int = 0) -> list[Tensor]:
+    ends = list(accumulate(sizes, initial=0))
+    return [aten.slice.Tensor(x, axis, start, end) for start, end in pairwise(ends)]
+
+
+@on(aten.repeat.default)
+def _repeat(x: Tensor, counts: list[int]) -> Tensor:
+    pairs = list(zip(counts, [1] * (len(counts) - x.dim()) + list(x.shape)))
+    spread = x.reshape([n for _, size in pairs for n in (1, size)])
+    copies = spread.expand([n for pair in pairs for n in pair])
+    return copies.clone(memory_format=torch.contiguous_format).view([a * b for a, b in pairs])
+
+
 @on(aten.roll.default)
 def _roll(x: Tensor, shifts: list[int], axes: list[int] | None = None) -> Tensor:
     if not axes:
@@ -63,6 +78,28 @@ def _index_put(x: Tensor, indices: list[Any], new: Tensor, accumulate: bool = Fa
         return NotImplemented
     new = new.reshape(new.shape[max(new.dim() - later, 0) :])
     return torch.where(mask[(..., *[None] * later)], x + new if accumulate else new, x)
+
+
+@on(aten.masked_scatter.default)
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if same(source.numel(), 0):
+        return x.clone()
+    x, mask = torch.broadcast_tensors(x, mask)
+    ranks = (mask.flatten().cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, source.flatten()[ranks].view(mask.shape), x)
+
+
+@on(aten.as_strided_scatter.default)
+def _as_strided_scatter(
+    x: Tensor, new: Tensor, sizes: list[int], strides: list[int], offset: int | None = None
+) -> Any:
+    """AOTAutograd writes so to inputs that share their memory."""
+    if not x.is_contiguous() or x.storage_offset():
+        return NotImplemented
+    places = torch.full((), offset or 0)
+    for size, stride in zip(sizes, strides):
+        places = places[..., None] + torch.arange(size) * stride
+    return x.flatten().index_put([places.flatten()], new.flatten()).view(x.shape)
 
 
 def _position(x: Tensor, best: Tensor, axis: int) -> Tensor:

@@ -50,3 +50,6 @@ def _cdist(x: Tensor, y: Tensor, power: float, mode: int | None) -> Tensor:
 
 
 on(aten.isfinite.default)(lambda x: ~(x.isinf() | x.isnan()))
+on(aten.fmax.default)(lambda x, y: torch.where(y.isnan() | (x > y), x, y))
+on(aten.fmin.default)(lambda x, y: torch.where(y.isnan() | (x < y), x, y))
+on(aten.all.dims)(lambda x, *axes, **keywords: ~aten.any.dims(x == 0, *axes, **keywords))
