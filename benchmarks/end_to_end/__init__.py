@@ -1,0 +1,1 @@
+"""The parts of models.py and startup.py, which measure what a user waits for as a whole."""
