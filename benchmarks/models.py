@@ -96,7 +96,7 @@ def markdown(data: Data) -> str:
         ]
     parts = [
         turns.heading(data),
-        "Median times of a call, in ms. The ratio is our speed over the best peer's, with its range.",
+        "Median ms for a call. The ratio is our speed over the best peer's, and its range.",
         turns.table(["Model", *map(TITLES.get, engines), "Ratio", "Best peer"], calls),
         f"Seconds to the first result, with {'kept' if data['warm'] else 'empty'} caches.",
         turns.table(["Model", *map(TITLES.get, compilers)], compiles),

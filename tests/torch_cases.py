@@ -1,5 +1,7 @@
 """Ordinary uses of PyTorch, by group. Each is a function of the tensors that it names."""
 
+# ruff: noqa: B008  # a default argument holds the module that a case calls
+
 import inspect
 
 import torch

@@ -71,7 +71,7 @@ def broadcast(tensor: Tensor, result: Tensor, end: int) -> list[str]:
 
 
 def generic(
-    inputs: dict[str, tuple[Tensor, Sequence[str]]], result: Tensor, body: Sequence[str]
+    inputs: dict[str, tuple[Tensor, list[str]]], result: Tensor, body: Sequence[str]
 ) -> list[str]:
     """%result, by loops d0, d1... over it. Each input has its indices, and `body` has its element
     as %{name}_item. The body yields %item.

@@ -107,11 +107,11 @@ def _encoder_layer(
         y = functional.linear(y, *up)
         return functional.linear(functional.gelu(y) if uses_gelu else y.relu(), *down)
 
-    for block, norm in ((attend, first), (feed, second)):
+    for block, (weight, bias) in ((attend, first), (feed, second)):
         if norm_first:
-            x = x + block(functional.layer_norm(x, [width], *norm, epsilon))
+            x = x + block(functional.layer_norm(x, [width], weight, bias, epsilon))
         else:
-            x = functional.layer_norm(x + block(x), [width], *norm, epsilon)
+            x = functional.layer_norm(x + block(x), [width], weight, bias, epsilon)
     return x
 
 
