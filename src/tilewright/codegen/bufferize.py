@@ -16,6 +16,7 @@ from tilewright.codegen import bodies
 from tilewright.codegen.buffers import takes_buffer
 from tilewright.codegen.rows import transfer_row
 from tilewright.dialects import func, memref, views
+from tilewright.dialects.bufferization import BORROWS_BUFFER
 from tilewright.dialects.common import static_sizes
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.linalg_ext_rows import SORTS, TOPKS
@@ -406,6 +407,9 @@ def _ordering(s: _Scope, op: Operation) -> None:
 @_on("bufferization.to_tensor")
 def _to_tensor(s: _Scope, op: Operation) -> None:
     buffer = source = s[op["buffer"]]
+    if BORROWS_BUFFER in op.attributes and source.type == buffer_type(op.result.type):
+        s.adopt(op.result, source, owned=False)
+        return
     if not takes_buffer(op):
         buffer = s.e.allocate(buffer_type(op.result.type), s.e.sizes(source)).value
         s.e.op("memref.copy", [source, buffer])
