@@ -5,6 +5,7 @@ import pytest
 from interpreter.support import assert_agrees_with_mlir_runner, function, interpret
 
 from tilewright import dialects
+from tilewright.dialects.linalg_retired import RETIRED
 from tilewright.errors import CheckError, RunError, UnsupportedError
 from tilewright.interpreter import Interpreter
 from tilewright.interpreter.meanings import MEANINGS
@@ -12,7 +13,7 @@ from tilewright.ir.definition import REGISTRY
 
 
 def test_every_op_has_a_meaning():
-    respelt = {name for name in REGISTRY if "matmul_transpose" in name}  # the parser renames these
+    respelt = RETIRED  # the parser renames these
     never_run = {"shard.grid", "tilewright.communicate"}  # a declaration, and compiled MPI code's
     never_run |= {"tensor.parallel_insert_slice", "vector.yield"}  # read by the op around them
     assert set(REGISTRY) - respelt - never_run == set(MEANINGS)
