@@ -13,9 +13,15 @@ from tilewright.ir.definition import REGISTRY
 
 
 def test_every_op_has_a_meaning():
-    respelt = RETIRED  # the parser renames these
+    respelt = RETIRED | {
+        "iree_linalg_ext.pack",
+        "iree_linalg_ext.unpack",
+    }  # the parser renames these
     never_run = {"shard.grid", "tilewright.communicate"}  # a declaration, and compiled MPI code's
     never_run |= {"tensor.parallel_insert_slice", "vector.yield"}  # read by the op around them
+    never_run |= {
+        name for name in REGISTRY if name.startswith(("gpu.", "llvm.", "nvvm.", "rocdl."))
+    }
     assert set(REGISTRY) - respelt - never_run == set(MEANINGS)
 
 

@@ -23,7 +23,7 @@ from tilewright.dialects.linalg_ext_rows import SORTS, TOPKS
 from tilewright.dialects.structured import VIEWS, Structured, structured
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value, symbols
-from tilewright.ir.attributes import UNIT, SymbolRef
+from tilewright.ir.attributes import UNIT, SymbolRef, retyped
 from tilewright.ir.types import FunctionType, MemRefType, TensorType, Type
 from tilewright.transforms.emitter import Emitter, Index
 
@@ -103,6 +103,8 @@ class _Constants:
 
     def load(self, e: Emitter, value: Any) -> Value:
         type = buffer_type(value.type)
+        if value.type.encoding is not None:  # a memref has none
+            value = retyped(value, TensorType(type.shape, type.element))
         if value not in self.names:
             name = f"constant{len(self.names)}"
             while name in self.taken:

@@ -227,6 +227,13 @@ def array_of(attribute: IntegerAttr | FloatAttr | DenseElements | DenseResource)
     return np.array(attribute.value).astype(dtype)
 
 
+def retyped(attribute: Attribute, type: ShapedType) -> DenseElements | DenseResource:
+    """A constant's elements under another type that holds as many, such as one with no encoding."""
+    if isinstance(attribute, DenseResource):
+        return DenseResource(attribute.resource, type)
+    return DenseElements(type, array_of(attribute))
+
+
 def element_attribute(element: Array, type: Type) -> IntegerAttr | FloatAttr:
     """The attribute for an array of rank 0."""
     if isinstance(type, FloatType):

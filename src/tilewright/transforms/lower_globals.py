@@ -15,11 +15,10 @@ from tilewright.ir import Block, Builder, Operation, Region, Value, symbols
 from tilewright.ir.attributes import (
     UNIT,
     Attribute,
-    DenseElements,
     IntegerAttr,
     SymbolRef,
-    array_of,
     constant,
+    retyped,
 )
 from tilewright.ir.types import (
     I1,
@@ -72,7 +71,7 @@ def _make_constant(definition: Operation, loads: list[Operation]) -> None:
 
 def _define_memref(before: Operation, name: str, type: TensorType, value: Attribute) -> None:
     if value is not None and value.type != type:  # a scalar, or a tensor with an encoding
-        value = DenseElements(type, array_of(value))
+        value = retyped(value, type)
     attributes = {"sym_name": name, "sym_visibility": "private", "initial_value": value or UNIT}
     attributes["type"] = MemRefType(type.shape, type.element)
     Builder.before(before).op("memref.global", attributes=attributes)

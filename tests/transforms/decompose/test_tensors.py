@@ -222,3 +222,10 @@ def test_quantized_and_scaled_products():
         (1 + scaled @ scaled.T).astype("f4"),
     )
     assert_gives(text, [a, b, 200, -7, q, s.astype(dtype("f8E8M0FNU"))], expected, 1e-6)
+
+
+def test_a_constant_may_have_an_encoding():
+    body = """%b = util.unfoldable_constant dense<[true, false, true, true]> : tensor<4xi1, #packed>
+        %r = flow.tensor.bitcast %b : tensor<4xi1, #packed> -> tensor<ui4>"""
+    text = "#packed = #iree_encoding.packed_storage\n" + function("", body, {"%r": "tensor<ui4>"})
+    assert_gives(text, [], np.array(13, dtype("ui4")))
