@@ -1,10 +1,13 @@
 // Runs causal attention on the arrays that standard input holds, and writes the result.
+// Given an argument, it then does so again in the child of a fork, which has none of the workers.
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "model.h"
 
-int main(void) {
+int main(int argc, char **argv) {
   int64_t sizes[4][3];
   float *arrays[4] = {0};
   for (int n = 0; n < 3; n++) {
@@ -14,10 +17,14 @@ int main(void) {
     if (fread(arrays[n], sizeof(float), count, stdin) != count) return 2;
   }
   tilewright_call call = {.threads = 3};
-  if (model_causal_attention(&call, arrays[0], sizes[0], arrays[1], sizes[1], arrays[2], sizes[2],
-                             &arrays[3], sizes[3])) {
-    fputs(call.error, stderr);
-    return 1;
+  for (int n = 0; n < argc; n++) {
+    int status;
+    if (n && fork()) return wait(&status) < 0 || status;
+    if (model_causal_attention(&call, arrays[0], sizes[0], arrays[1], sizes[1], arrays[2], sizes[2],
+                               &arrays[3], sizes[3])) {
+      fprintf(stderr, "%s: %s", argv[0], call.error);
+      return 1;
+    }
   }
   fwrite(arrays[3], sizeof(float), (size_t)(sizes[3][0] * sizes[3][1] * sizes[3][2]), stdout);
   for (int n = 0; n < 4; n++) free(arrays[n]);

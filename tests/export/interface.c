@@ -82,6 +82,8 @@ static void globals(void) {
   assert(!one_count(NULL, &seen, &size) && seen == 100);
   assert(!two_count(NULL, &seen, &size) && seen == 50);
   assert(!one_calls_______error__(NULL, true, &calls) && calls == 2);
+  float z[2] = {3, 4}, turned[2];
+  assert(!one_turned(NULL, z, turned) && turned[0] == -4 && turned[1] == 3);
 }
 
 int main(void) {

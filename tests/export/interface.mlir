@@ -59,3 +59,16 @@ func.func @"calls */ é\0A#error \\"(%fine: i1) -> i32 {
   %0 = memref.load %calls[] : memref<i32>
   return %0 : i32
 }
+
+util.global private @turn : complex<f32>
+util.initializer {
+  %i = complex.constant [0.0 : f32, 1.0 : f32] : complex<f32>
+  util.global.store %i, @turn : complex<f32>
+  util.return
+}
+
+func.func @turned(%z: complex<f32>) -> complex<f32> {
+  %turn = util.global.load @turn : complex<f32>
+  %0 = complex.mul %z, %turn : complex<f32>
+  return %0 : complex<f32>
+}

@@ -32,14 +32,14 @@ def output_of(*command, input=None):
     return done.stdout
 
 
-def check_attention(*runner):
+def check_attention(*command):
     rng = np.random.default_rng(0)
     for heads, m, k, n in [(1, 1, 1, 1), (2, 3, 37, 29), (3, 131, 101, 67)]:
         q, keys, v = arrays = [random_array(rng, (heads, size, n)) for size in (m, k, k)]
         scores = q.astype(float) @ keys.swapaxes(1, 2) / np.sqrt(n)
         expected = softmax_attention(np.where(np.tri(m, k, dtype=bool), scores, -np.inf), v)
         given = b"".join(np.array(x.shape).tobytes() + x.tobytes() for x in arrays)
-        result = np.frombuffer(output_of(*runner, "./a.out", input=given), np.float32)
+        result = np.frombuffer(output_of(*command, input=given), np.float32)
         assert relative_error(result.reshape(expected.shape), expected) < 1e-5
 
 
@@ -48,7 +48,7 @@ def test_c_calls_dynamic_attention_with_only_libc_and_libm():
     export(EXAMPLES / "attention.mlir", "-o", "model.o", "--function", "causal_attention")
     libraries = ["-nodefaultlibs", "-lc", "-lm", "-lpthread"]
     output_of(cc, *STRICT, "-std=c99", HERE / "attention.c", "model.o", *libraries)
-    check_attention()
+    check_attention("./a.out", "fork")
     shown = output_of(outside.tool("nm"), "--defined-only", "--extern-only", "-j", "model.o")
     assert shown.split() == [b"model_causal_attention"]
 
@@ -64,7 +64,7 @@ def test_the_same_export_for_aarch64():
     choices = ["--function", "causal_attention", "--chip", "cortex-a72", "--prefix", "model"]
     export(EXAMPLES / "attention.mlir", "-o", "arm.o", "--header", "model.h", *choices)
     output_of(cc, *STRICT, "-static", HERE / "attention.c", "arm.o", "-pthread", "-lm")
-    check_attention(qemu)
+    check_attention(qemu, "./a.out")
 
 
 def test_the_whole_interface_from_c_and_cxx_with_two_objects():
@@ -85,7 +85,7 @@ CHECKS = """func.func @f(%t: tensor<f32>) {
 @pytest.mark.parametrize(
     ("text", "arguments", "message"),
     [
-        (CHECKS, [], "in.mlir:2:3: error: check ops cannot be exported"),
+        (CHECKS, [], "in.mlir:2:3: error: ops that check or print cannot be exported"),
         ("func.func private @f()", [], "no public function"),
         ("func.func @f(%m: memref<2xf32, strided<[2]>>) { return }", [], "must be row-major"),
         ("func.func @f(%t: tensor<*xf32>) { return }", [], "in.mlir:1:1: error:"),

@@ -67,7 +67,7 @@ define i32 @{placeholder(function)}(ptr %call{parameters}) #0 {{
 
 def _refuse_callbacks(interface: Interface) -> None:
     for site in interface.checks:
-        raise UnsupportedError("check ops cannot be exported", site.check.place)
+        raise UnsupportedError("ops that check or print cannot be exported", site.check.place)
     for collective in interface.collectives:
         raise UnsupportedError("collectives cannot be exported", collective.place)
 
