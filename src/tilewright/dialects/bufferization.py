@@ -13,9 +13,9 @@ from tilewright.text.parser import RENAMED, OpState, Parser
 _PROMISES = "(`restrict` $restrict^)? (`writable` $writable^)?"
 _PROMISED = {"restrict": fields.UNIT, "writable": fields.UNIT}
 TAKES_BUFFER = "tilewright.takes_buffer"
-# On `to_tensor` of an argument that nothing stores to afterwards: the tensor needs no copy.
-BORROWS_BUFFER = "tilewright.borrows_buffer"
 """On a `to_tensor` of an allocation in its own block that nothing uses afterwards."""
+BORROWS_BUFFER = "tilewright.borrows_buffer"
+"""On a `to_tensor` of an argument that nothing stores to afterwards."""
 
 RENAMED["bufferization.to_memref"] = "bufferization.to_buffer"
 
