@@ -22,7 +22,8 @@ def compiled(source, name="f", chip="host", threads=None):
                 pytest.skip(error.message)
             raise
         return program[name]
-    variant = replace(chips.runnable_chip(None), isa=TEMPLATES[chip])
+    host = chips.runnable_chip(None)
+    variant = host if host.isa is TEMPLATES[chip] else replace(host, isa=TEMPLATES[chip], extras=())
     real = chips.runnable_chip
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chips, "runnable_chip", lambda given: variant if given else real(None))

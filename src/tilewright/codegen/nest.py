@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from tilewright.dialects.structured import Structured, is_array
@@ -18,6 +18,7 @@ class Loop:
     number: int
     size: Index
     strides: tuple[Index, ...]  # in elements, for each operand
+    start: Index = 0  # the op's own index at the first trip, which the offsets already include
 
 
 UNIT = -1
@@ -30,6 +31,7 @@ class Nest:
     arrays: Sequence[Strided | None]  # None for an operand that is a scalar
     offsets: Sequence[Index]  # of the element that each operand starts at
     loops: Sequence[Loop]
+    row_major: Sequence[tuple[int, ...] | None]  # the loop of each axis, where there is no layout
 
     @staticmethod
     def of(e: Emitter, view: Structured) -> Nest:
@@ -57,7 +59,32 @@ class Nest:
             if known(size, 0):  # kernels divide by sizes, in branches that an empty op never takes
                 size = e.const(0)
             loops.append(Loop(number, size, tuple(each[number] for each in strides)))
-        return Nest(view, arrays, offsets, loops)
+        row_major = [
+            None if getattr(value.type, "layout", None) is not None else indexing.positions
+            for value, indexing in zip(view.operands, view.maps)
+        ]
+        return Nest(view, arrays, offsets, loops, row_major)
+
+    def with_operand(
+        self,
+        array: Strided | None,
+        offset: Index,
+        strides: Sequence[Index],
+        row_major: tuple[int, ...] | None = None,
+    ) -> Nest:
+        """One more thing that moves with the loops, such as an operand of a fused op."""
+        loops = [replace(loop, strides=(*loop.strides, s)) for loop, s in zip(self.loops, strides)]
+        arrays, offsets = [*self.arrays, array], [*self.offsets, offset]
+        return Nest(self.view, arrays, offsets, loops, [*self.row_major, row_major])
+
+    def narrowed(self, number: int, start: Index, size: Index) -> Nest:
+        """Only a stretch of a loop, which must not be the inner one of two that merge."""
+        loop = self.loops[number]
+        offsets = [at + times(start, stride) for at, stride in zip(self.offsets, loop.strides)]
+        shorter = replace(loop, size=size, start=loop.start + start)
+        return replace(
+            self, offsets=offsets, loops=[shorter if x is loop else x for x in self.loops]
+        )
 
     def buffer(self, operand: int) -> Val:
         array = self.arrays[operand]
@@ -67,32 +94,32 @@ class Nest:
     def unit_loop(self) -> Loop:
         return Loop(UNIT, 1, (0,) * len(self.arrays))
 
-    def walk(self, numbers: Iterable[int], merge: bool = True) -> Walk:
-        """These loops as one. Those of one trip drop out, and neighbours in memory merge."""
+    def walk(
+        self, numbers: Iterable[int], merge: bool = True, operands: Sequence[int] = ()
+    ) -> Walk:
+        """These loops as one. Those of one trip drop out, and neighbours in memory merge.
+
+        If `operands` are given, the walk is good for them alone.
+        """
+        operands = operands or range(len(self.arrays))
         loops: list[Loop] = []
         for loop in (self.loops[number] for number in numbers):
             if known(loop.size, 1):
                 continue
-            if merge and loops and self._adjoin(self.loops[loops[-1].number], loop):
+            if merge and loops and self._adjoin(self.loops[loops[-1].number], loop, operands):
                 loop = Loop(loop.number, times(loops.pop().size, loop.size), loop.strides)
             loops.append(loop)
         return Walk(loops or [self.unit_loop()])
 
-    def _adjoin(self, outer: Loop, inner: Loop) -> bool:
+    def _adjoin(self, outer: Loop, inner: Loop, operands: Sequence[int]) -> bool:
         """Whether one step of `outer` is, in every operand, a whole run of `inner`."""
-        for operand, indexing in enumerate(self.view.maps):
+        for operand in operands:
             match outer.strides[operand], inner.size, inner.strides[operand]:
                 case 0, _, 0:
                     continue
                 case int(step), int(size), int(stride) if step == size * stride:
                     continue
-            axes = indexing.positions
-            if (
-                axes is None
-                or getattr(self.view.operands[operand].type, "layout", None) is not None
-            ):
-                return False
-            if (outer.number, inner.number) not in pairwise(axes):
+            if (outer.number, inner.number) not in pairwise(self.row_major[operand] or ()):
                 return False
         return True
 

@@ -58,6 +58,7 @@ def shared_passes() -> list[tuple[str, Pass]]:
         ("fold-weights", fusion.fold_weights),
         ("fuse-producers", fusion.fuse_producers),
         ("cse", cse),
+        ("place-neighbours", fusion.place_neighbours),
         # To buffers.
         ("free-memrefs", free_memrefs),
         ("bufferize", bufferize),

@@ -11,7 +11,15 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tilewright.cpu.templates import AVX2, AVX512, NEON, PORTABLE, InstructionSet
+from tilewright.cpu.templates import (
+    AVX2,
+    AVX512,
+    DOT_PRODUCTS,
+    NEON,
+    PORTABLE,
+    DotProduct,
+    InstructionSet,
+)
 from tilewright.errors import ArgumentError, UnsupportedError
 
 _KB = 1024
@@ -32,6 +40,16 @@ _FAMILIES = (
     ("aarch64", NEON, 1024, "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 ampere1 cortex-x1"),
     ("aarch64", NEON, 2048, "apple-m1 apple-m2 apple-m3 apple-m4"),
 )
+# The chips that have each feature that a dot product needs, beyond their instruction set's own.
+_SERVERS = "cooperlake znver4 znver5 sapphirerapids emeraldrapids graniterapids diamondrapids"
+_EXTRAS = {
+    "avx512bf16": _SERVERS,
+    "avx512vnni": f"{_SERVERS} cascadelake icelake-client icelake-server rocketlake tigerlake",
+    "avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake pantherlake gracemont "
+    "sierraforest clearwaterforest",
+    "dotprod": "cortex-a55 cortex-a76 cortex-a78 cortex-x1 neoverse-n1 neoverse-n2 neoverse-v1 "
+    "neoverse-v2 ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
+}
 _KNOWN = {name: family[:3] for family in _FAMILIES for name in family[3].split()}
 
 
@@ -42,6 +60,11 @@ class Chip:
     features: str  # for LLVM: what differs from the named chip
     isa: InstructionSet
     l2_bytes: int
+    extras: tuple[str, ...] = ()  # the features that it has, of those that dot products need
+
+    @property
+    def dot_products(self) -> list[DotProduct]:
+        return [dot for feature, dot in DOT_PRODUCTS[self.isa] if feature in self.extras]
 
     @property
     def converts_f16(self) -> bool:
@@ -78,7 +101,8 @@ def named_chip(name: str) -> Chip:
         advice = f"did you mean '{close[0]}'?" if close else f"known chips: {', '.join(_KNOWN)}"
         raise ArgumentError(f"unknown chip '{name}'; {advice}")
     architecture, isa, l2 = _KNOWN[name]
-    return Chip(name, _TRIPLES[architecture], "", isa, l2 * _KB)
+    extras = tuple(feature for feature, names in _EXTRAS.items() if name in names.split())
+    return Chip(name, _TRIPLES[architecture], "", isa, l2 * _KB, (*isa.features, *extras))
 
 
 def runnable_chip(name: str | None) -> Chip:
@@ -90,7 +114,8 @@ def runnable_chip(name: str | None) -> Chip:
         usable = (isa for isa in (AVX512, AVX2) if all(map(features.get, isa.features)))
         isa = NEON if _host_architecture() == "aarch64" else next(usable, PORTABLE)
         l2 = _KNOWN[host][2] if host in _KNOWN else 512
-        return Chip(host, triple, _flags(features), isa, l2 * _KB)
+        extras = tuple(filter(features.get, (*isa.features, *_EXTRAS)))
+        return Chip(host, triple, _flags(features), isa, l2 * _KB, extras)
     assert name is not None
     chip, architecture = named_chip(name), _host_architecture()
     if not chip.triple.startswith(architecture):
@@ -101,9 +126,9 @@ def runnable_chip(name: str | None) -> Chip:
         raise ArgumentError(
             f"code for '{name}' cannot run on this {host}, which lacks {lacking[0]}"
         )
-    return replace(
-        chip, triple=triple, features=_flags({f: on for f, on in features.items() if not on})
-    )
+    absent = _flags({feature: on for feature, on in features.items() if not on})
+    extras = tuple(filter(features.get, chip.extras))
+    return replace(chip, triple=triple, features=absent, extras=extras)
 
 
 def usable_cores() -> int:

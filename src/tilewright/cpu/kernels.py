@@ -1,22 +1,34 @@
-"""Chooses a kernel for each structured op, and puts it in the op's place."""
+"""Chooses a kernel for each group of structured ops, and puts it in their place.
+
+Groups that are alike, as a model's layers are, become calls of one function.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from tilewright.codegen import bodies
-from tilewright.codegen.buffers import top_level
+from tilewright.codegen.fusion.generics import FUSED, origins
 from tilewright.codegen.nest import Nest
 from tilewright.cpu import contraction
 from tilewright.cpu.attention import AttentionKernel
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.loops import LoopKernel, kept_in_register
+from tilewright.cpu.contraction.weights import prepack
+from tilewright.cpu.groups import Group, Member, groups_of
+from tilewright.cpu.loops import LoopKernel
+from tilewright.cpu.rows import emit_rows
 from tilewright.dialects.linalg_ext import attention, is_attention
-from tilewright.dialects.structured import Structured, structured
-from tilewright.ir import Operation, Trait
+from tilewright.dialects.structured import Structured
+from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
+from tilewright.ir.attributes import UNIT, SymbolRef
+from tilewright.ir.types import FunctionType
+from tilewright.transforms.cse import signature
 from tilewright.transforms.decompose import compute
 from tilewright.transforms.emitter import Emitter, Index, Val, product
+
+_FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "index_cast")}
 
 
 def emit_kernels(module: Operation, chip: Chip) -> None:
@@ -25,64 +37,130 @@ def emit_kernels(module: Operation, chip: Chip) -> None:
         if op.name == "memref.copy":
             compute(Emitter.before(op), [op["source"]], op["target"], lambda x, _: x)
             op.erase()
-    # From the last to the first, so that an op absorbs its fill before that becomes a kernel, and
-    # so that an op inside a body is done before the body is copied.
+    functions = _Functions(module, chip)
+    # Inner blocks first, so that an op inside a body is done before the body is copied.
     for op in reversed(list(module.walk())):
-        if op.block is not None and (view := structured(op)):
-            _emit(Emitter.before(op), view, chip)
-            op.erase()
+        for block in (block for region in op.regions for block in region.blocks):
+            alike: dict[Hashable, list[Group]] = defaultdict(list)
+            for group in list(groups_of(block, chip)):
+                group = _with_packed_weights(group, module, chip)
+                alike[_likeness(group)].append(group)
+            for groups in alike.values():
+                functions.emit(groups)
 
 
-def _emit(e: Emitter, view: Structured, chip: Chip) -> None:
+def _with_packed_weights(group: Group, module: Operation, chip: Chip) -> Group:
+    first = group.members[0].view
+    tiled = None if is_attention(first.op) else contraction.match(first, chip)
+    can_pack = tiled and tiled.b.operand not in group.paddings
+    return (
+        replace(group, is_packed=True) if tiled and can_pack and prepack(tiled, module) else group
+    )
+
+
+def _parameters(group: Group) -> list[Value]:
+    return [value for value in group.values() if not value.made_by("arith.constant")]
+
+
+def _likeness(group: Group) -> Hashable:
+    """Equal for groups that get the same code. An op that may fault has its place in its code."""
+    local: dict[Value, Any] = {value: n for n, value in enumerate(_parameters(group))}
+    types = tuple(value.type for value in local)
+    for value in group.values():
+        if op := value.made_by("arith.constant"):
+            local[value] = op.attributes["value"]
+    members = []
+    for member in group.members:
+        op, kept = member.op, member.op.attributes
+        op.attributes = {name: value for name, value in kept.items() if name != FUSED}
+        is_linear = all(map.linear() is not None for map in member.view.maps)
+        place = None if is_linear and all(inner.is_pure for inner in op.body) else op
+        fills = tuple(local.get(value) if value else None for value in member.initial)
+        members.append((signature(op, local), place, fills, member.rows))
+        op.attributes = kept
+    paddings = tuple((n, tuple(p.low), local[p.fill]) for n, p in group.paddings.items())
+    return types, tuple(members), paddings, group.is_packed
+
+
+class _Functions:
+    def __init__(self, module: Operation, chip: Chip):
+        self.module, self.chip = module, chip
+        self.taken = set(symbols.symbol_table(module))
+
+    def emit(self, groups: Sequence[Group]) -> None:
+        name, plan = self._define(groups[0]) if len(groups) > 1 else ("", "")
+        for group in groups:
+            ops = [member.op for member in group.members]
+            e, fused = Emitter.before(ops[-1]), origins(*ops)
+            e.location = ops[0].location
+            work = sum(_work(e, member.view) for member in group.members)
+            with e.region("tilewright.kernel", work, name=fused[0].split()[0], fused=fused):
+                kernel = e.block.op
+                if name:
+                    attributes = {"callee": SymbolRef(name), "tilewright.leaf": UNIT}
+                    e.op("func.call", _parameters(group), (), attributes)
+                else:
+                    plan = _emit(e, group, self.chip)
+            assert kernel is not None
+            kernel.attributes["plan"] = plan
+            for op in ops:
+                op.erase()
+
+    def _define(self, group: Group) -> tuple[str, str]:
+        name = f"kernel{len(self.taken)}"
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        parameters, location = _parameters(group), group.members[0].op.location
+        e = Emitter(Block(value.type for value in parameters), None, location)
+        type = FunctionType(tuple(value.type for value in parameters), ())
+        attributes = {"sym_name": name, "sym_visibility": "private", "function_type": type}
+        Builder(self.module.body, None, location).op("func.func", (), (), attributes, [e.block])
+        mapping: dict[Any, Any] = dict(zip(parameters, e.block.arguments))
+        for value in group.values():
+            if constant := value.made_by("arith.constant"):
+                e.insert(constant.clone(mapping))
+        copy = group.copied(e, mapping)
+        plan = _emit(e, copy, self.chip)
+        e.op("func.return")
+        for member in copy.members:
+            member.op.erase()
+        return name, plan
+
+
+def _work(e: Emitter, view: Structured) -> Index:
+    axes = (each[0] for each in view.loop_axes)
+    sizes = [e.sizes(view.operands[axis.operand])[axis.position] for axis in axes]
+    if is_attention(view.op):
+        found = attention(view.op)
+        scores = product(sizes[d] for d in (*found.batch, *found.queries, *found.keys))
+        return 2 * scores * sum(product(sizes[d] for d in x) for x in (found.head, found.values))
+    count = sum(op.has(Trait.ELEMENTWISE) and op.name not in _FREE for op in view.body)
+    return product([*sizes, count])
+
+
+def _initial(e: Emitter, member: Member) -> list[Val | None]:
+    return [None if value is None else e.val(value) for value in member.initial]
+
+
+def _emit(e: Emitter, group: Group, chip: Chip) -> str:
+    """Gives the kernel's plan, in words."""
+    first, *others = group.members
+    view = first.view
     if is_attention(view.op):
         fused = AttentionKernel(e, attention(view.op), Nest.of(e, view), chip)
-        with _kernel(e, view, fused.plan, fused.work):
-            fused.emit()
-        return
-    initial = [_absorb_fill(e, view, output) for output in range(len(view.outputs))]
-    nest = Nest.of(e, view)
-    operations = sum(op.has(Trait.ELEMENTWISE) and op.name not in _FREE for op in view.body)
-    work = product(loop.size for loop in nest.loops) * operations
+        fused.emit()
+        return fused.plan
     if tiled := contraction.match(view, chip):
-        with _kernel(e, view, tiled.plan, work):
-            tiled.emit(e, nest, initial)
-    else:
-        loops = LoopKernel(e, nest, chip)
-        with _kernel(e, view, loops.plan, work):
-            loops.emit(initial)
-
-
-_FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "index_cast")}
-
-
-@contextmanager
-def _kernel(e: Emitter, view: Structured, plan: str, work: Index) -> Iterator[None]:
-    with e.region("tilewright.kernel", work, name=view.op.name, plan=plan):
-        yield
-
-
-def _absorb_fill(e: Emitter, view: Structured, output: int) -> Val | None:
-    """If the output is a fresh buffer that has only been filled, erase the fill and give its value.
-
-    The kernel then starts from that value, and saves writing and reading the buffer once.
-    """
-    buffer, op = view.outputs[output], view.op
-    alloc = buffer.made_by("memref.alloc")
-    if alloc is None or alloc.block is not op.block or buffer.users[op] > 1:
-        return None
-    if (
-        not kept_in_register(view, output)
-        or bodies.has_effects(view.body)
-        or buffer in op.captures()
-    ):
-        return None
-    users, earlier, cursor = {top_level(user, alloc) for user in buffer.users}, [], op.previous
-    while cursor is not None and cursor is not alloc:
-        earlier += [cursor] if cursor in users and cursor.name != "memref.dim" else []
-        cursor = cursor.previous
-    filler = structured(earlier[0]) if len(earlier) == 1 else None
-    if filler is None or not bodies.is_fill(filler):
-        return None
-    value = bodies.fill_value(e, filler)
-    filler.op.erase()
-    return value
+        follower = others[0].view if others else None
+        (initial,) = _initial(e, first)
+        contraction.emit(
+            contraction.Problem(e, tiled, initial, group.paddings, group.is_packed, follower)
+        )
+        extras = ("padding", group.paddings), ("prepacked", group.is_packed), ("epilogue", others)
+        return ", ".join([tiled.plan, *(name for name, present in extras if present)])
+    if others:
+        return emit_rows(e, group.members, chip)
+    loops = LoopKernel(e, Nest.of(e, view), chip)
+    loops.emit(_initial(e, first))
+    return loops.plan

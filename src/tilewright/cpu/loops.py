@@ -1,9 +1,8 @@
 """The kernel for any structured op: its own loops, one of them vectorised, split over threads.
 
-A loop is *independent* if its trips write different elements of every output. That is read from
-the maps, not from the iterator types, so an op that mislabels a loop is still computed in order.
 Independent loops go outside and are shared among threads; the others stay inside, in their order,
-and an output that they don't move in is kept in a register meanwhile.
+and an output that they don't move in is kept in a register meanwhile. A long reduction to a few
+results is shared among threads too.
 """
 
 from __future__ import annotations
@@ -11,14 +10,23 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from tilewright.codegen import bodies
 from tilewright.codegen.nest import UNIT, Loop, Nest, Walk
+from tilewright.codegen.outputs import (
+    can_reorder,
+    independent_loops,
+    kept_in_register,
+    runs_in_order,
+)
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.launch import threads_for
+from tilewright.cpu.packing import load_strided
 from tilewright.dialects.structured import Reach, Structured, is_array
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import INDEX
+from tilewright.ir.types import INDEX, MemRefType
 from tilewright.transforms.decompose import affine_value
 from tilewright.transforms.emitter import (
     Emitter,
@@ -27,43 +35,47 @@ from tilewright.transforms.emitter import (
     Var,
     ceil_div,
     dot,
+    every,
     known,
     product,
     round_up,
+    times,
 )
 from tilewright.transforms.guards import within
 
 _CHAINS = 4  # accumulators that advance side by side, to hide the latency of each
-_TASK_WORK = 1 << 16  # simple operations in one task
-_WORK_PER_THREAD = 1 << 17
+TASK_WORK = 1 << 16  # simple operations in one task
+WORK_PER_THREAD = 1 << 17
+_FEW_RESULTS = 256
+_SHARES_PER_THREAD = 7
+_UNROLLED = 4  # trips of an inner loop, such as a window's, that are not worth a loop
 _SCATTERED_COST = 4  # of an operand that a vector must gather, against one that it loads
 _MATH_COST = 10  # of a math function, in simple operations
 
 Counters = dict[Loop, Index]
 
 
-def independent_loops(view: Structured) -> set[int]:
-    loops = set(range(view.num_loops))
-    for map in view.output_maps:
-        linear = (index.dims for index in map.results if index.linear(view.num_loops))
-        loops &= {min(dims) for dims in linear if len(dims) == 1}
-    return loops
+@dataclass(frozen=True)
+class _Share:
+    """One of `count` parts of a reduction. Unless it is alone, it writes to `partials`."""
 
-
-def kept_in_register(view: Structured, output: int) -> bool:
-    """Whether the kernel reads and writes each element of this output exactly once."""
-    map = view.output_maps[output]
-    return map.positions is not None and map.dims == independent_loops(view)
+    number: Val
+    count: Index
+    partials: Val
+    results: Index
 
 
 class LoopKernel:
-    def __init__(self, e: Emitter, nest: Nest, chip: Chip):
-        self.e, self.nest = e, nest
+    """`ahead` is a loop and a number of its trips: memory that far on is prefetched."""
+
+    def __init__(self, e: Emitter, nest: Nest, chip: Chip, ahead: tuple[int, Index] | None = None):
+        self.e, self.nest, self.ahead = e, nest, ahead
+        self.share: _Share | None = None
+        self.fixed: dict[int, Val] = {}  # operands that the loops being emitted do not move in
         self.view = view = nest.view
         self.first_output = len(view.inputs)
         self.is_linear = all(map.linear() is not None for map in view.maps)
-        reads_output = not set(view.outputs).isdisjoint(view.op.captures())
-        self.in_order = bodies.has_effects(view.body) or reads_output
+        self.in_order = runs_in_order(view)
         self.registers = [
             kept_in_register(view, i) and not self.in_order for i in range(len(view.outputs))
         ]
@@ -100,7 +112,7 @@ class LoopKernel:
         values = (*view.body.arguments, *(result for op in view.body for result in op.results))
         widest = max((byte_size(v.type) for v in values if v.type != INDEX), default=8)
         lanes = chip.isa.vector_bytes // widest
-        operations = _operation_count(view)
+        operations = operation_count(view)
 
         def cost(loop: Loop) -> float:
             moves = [
@@ -120,40 +132,79 @@ class LoopKernel:
             return total * steps / max(size, 1)
 
         candidates = [loop for loop in self.outer[::-1] if loop.number != UNIT]
-        candidates += self.inner[::-1] if self._can_reorder() else []
+        candidates += self.inner[::-1] if can_reorder(view) else []
         best = min(candidates, key=cost, default=None)
         if best is None or cost(best) > operations + 2 * len(view.operands):
             return None, 1
         return best, lanes
 
-    def _can_reorder(self) -> bool:
-        """Whether the inner loops may run in any order, lanes at a time."""
-        view = self.view
-        return all(
-            (update is not None and update.can_reorder)
-            if held
-            else map.positions is not None and len(map.results) == view.num_loops
-            for map, held, update in zip(view.output_maps, self.registers, self.updates)
-        )
-
     def emit(self, initial: Sequence[Val | None]) -> None:
         e, last, self.initial = self.e, self.last, initial
         rows = Walk(self.outer or [self.nest.unit_loop()])
-        each = e.max(product(loop.size for loop in self.inner), 1) * _operation_count(self.view)
-        if self.in_order or (not self.outer and last.number == UNIT):
+        each = e.max(product(loop.size for loop in self.inner), 1) * operation_count(self.view)
+        count = rows.size * last.size
+        is_long = self._can_share() and every(count <= _FEW_RESULTS, each >= 2 * TASK_WORK)
+        if self.in_order or (not self.outer and last.number == UNIT and is_long is False):
             with e.region("tilewright.outline"):
-                self._rows(rows, 0, 1, 0, last.size)
+                self.emit_alone(initial)
             return
-        for _ in e.when(rows.size * last.size > 0):
+        for _ in e.when(count > 0):
+            threads = threads_for(e, count * each, WORK_PER_THREAD)
+            shares = e.choose(is_long, (threads - 1) * _SHARES_PER_THREAD + 1, 1)
             step = self.lanes * _CHAINS if last is self.vector else 1
-            chunk = e.min(round_up(ceil_div(_TASK_WORK, each), step), last.size)
-            group = ceil_div(_TASK_WORK, chunk * each)
+            chunk = e.min(round_up(ceil_div(TASK_WORK, each), step), last.size)
+            chunk = e.choose(is_long, last.size, chunk)  # so that memory is read in order
+            group = ceil_div(TASK_WORK, chunk * each)
             chunks, groups = ceil_div(last.size, chunk), ceil_div(rows.size, group)
-            threads = threads_for(e, rows.size * last.size * each, _WORK_PER_THREAD)
-            with e.region("tilewright.parallel", chunks * groups, threads, takes=2) as (task, _):
+            with (
+                self._partial_results(shares, count) as partials,
+                e.region("tilewright.parallel", chunks * groups * shares, threads, takes=2) as ids,
+            ):
+                task = ids[0]
+                if partials is not None:
+                    self.share = _Share(task % shares, shares, partials, count)
+                    task //= shares
                 first, start = task // chunks * group, task % chunks * chunk
-                count = e.min(group, rows.size - first)
-                self._rows(rows, first, count, start, e.min(start + chunk, last.size))
+                height = e.min(group, rows.size - first)
+                self._rows(rows, first, height, start, e.min(start + chunk, last.size))
+
+    def emit_alone(self, initial: Sequence[Val | None]) -> None:
+        """All the work, on the thread that gets here."""
+        self.initial, rows = initial, Walk(self.outer or [self.nest.unit_loop()])
+        for _ in self.e.when(rows.size > 0):
+            self._rows(rows, 0, rows.size, 0, self.last.size)
+
+    def _can_share(self) -> bool:
+        """Whether threads can each reduce a part of the outermost inner loop."""
+        is_dense = self.nest.row_major[-1] is not None and self.registers == [True]
+        return bool(self.inner) and is_dense and self.is_linear and can_reorder(self.view)
+
+    @contextmanager
+    def _partial_results(self, shares: Index, count: Index) -> Iterator[Val | None]:
+        """Room for each share's results. They are combined in order afterwards."""
+        e, update, output = self.e, self.updates[0], self.nest.buffer(self.first_output)
+        if known(shares, 1) or update is None:
+            yield None
+            return
+        size = e.choose(shares > 1, shares * count, 0)
+        partials = e.allocate(MemRefType((None,), output.element), [size])
+        yield partials
+        for _ in e.when(shares > 1):
+            with e.loop(0, count) as at:
+                total = e.var(e.load(partials, at))
+                with e.loop(1, shares, 1, [total]) as share:
+                    total.set(e.apply(update.op.name, total, e.load(partials, share * count + at)))
+                e.store(total, output, at)
+        e.op("memref.dealloc", [partials.value])
+
+    def _range(self, loop: Loop) -> tuple[Index, Index]:
+        """The trips of an inner loop that are this task's."""
+        if self.share is None or loop is not self.inner[0]:
+            return 0, loop.size
+        step = self.lanes * _CHAINS if loop is self.vector else 1
+        length = round_up(ceil_div(loop.size, self.share.count), step)
+        start = self.e.min(self.share.number * length, loop.size)
+        return start, self.e.min(start + length, loop.size)
 
     def _rows(self, rows: Walk, first: Index, count: Index, start: Index, stop: Index) -> None:
         e = self.e
@@ -161,6 +212,7 @@ class LoopKernel:
             *fixed, begin = run.counters
             with e.loop(begin, begin + run.length) as counter:
                 counters: Counters = dict(zip(rows.loops, [*fixed, counter]))
+                self._read_fixed(counters)
                 if self.last is self.vector:
                     for points, mask in self._vector_steps(
                         counters, start, stop, _CHAINS if self.inner else 1
@@ -169,6 +221,17 @@ class LoopKernel:
                 else:
                     with e.loop(start, stop) as position:
                         self._elements([{**counters, self.last: position}], None)
+
+    def _read_fixed(self, counters: Counters) -> None:
+        """LLVM cannot tell that stores leave these alone, but then hoists what is made of them."""
+        moving = [self.last, *self.inner]
+        has_work = all(isinstance(loop.size, int) and loop.size > 0 for loop in moving)
+        self.fixed = {}
+        for operand, argument in enumerate(self.view.body.arguments[: self.first_output]):
+            is_still = all(known(loop.strides[operand], 0) for loop in moving)
+            is_there = has_work or self.view.maps[operand].positions is not None
+            if argument.users and is_still and is_there and self.is_linear and not self.in_order:
+                self.fixed[operand] = self._read(operand, counters, None)
 
     def _vector_steps(
         self, counters: Counters, start: Index, stop: Index, chains: int, carry: Sequence[Var] = ()
@@ -199,9 +262,10 @@ class LoopKernel:
             value, operand = self.initial[output], self.first_output + output
             if value is None and bodies.overwrites(self.view, output):
                 value = e.const(0, self.view.elements[operand])
-            return e.var(
-                e.splat(self._read(operand, point, mask) if value is None else value, lanes)
-            )
+            value = e.splat(self._read(operand, point, mask) if value is None else value, lanes)
+            if self.share and (update := self.updates[output]):
+                value = e.select(self.share.number.eq(0), value, update.neutral(value))
+            return e.var(value)
 
         held = [[start(output, point) for output in outputs] for point in points]
         if self.reduces_lanes:
@@ -219,7 +283,12 @@ class LoopKernel:
         if not loops:
             yield {}
             return
-        with self.e.loop(0, loops[0].size, 1, carry) as counter:
+        start, stop = self._range(loops[0])
+        if len(loops) == 1 and isinstance(stop, int) and stop <= _UNROLLED and self.vector:
+            for trip in range(stop):
+                yield {loops[0]: trip}
+            return
+        with self.e.loop(start, stop, 1, carry) as counter:
             for rest in self._inner_loops(loops[1:], carry):
                 yield {loops[0]: counter, **rest}
 
@@ -237,7 +306,7 @@ class LoopKernel:
         carry = _carried(chains)
         for inner in self._inner_loops([loop for loop in self.inner if loop is not vector], carry):
             for points, mask in self._vector_steps(
-                {**point, **inner}, 0, vector.size, _CHAINS, carry
+                {**point, **inner}, *self._range(vector), _CHAINS, carry
             ):
                 for position, variables in zip(points, chains):
                     self._step(position, variables, mask)
@@ -269,11 +338,12 @@ class LoopKernel:
                 )
 
     def _indices(self, point: Counters) -> list[Index]:
-        indices: list[Index] = [0] * self.view.num_loops
+        indices = [loop.start for loop in self.nest.loops]
         for loop, counter in point.items():
             if loop.number != UNIT:
+                index = counter + indices[loop.number]
                 indices[loop.number] = (
-                    counter + self.e.iota(self.lanes) if loop is self.vector else counter
+                    index + self.e.iota(self.lanes) if loop is self.vector else index
                 )
         return indices
 
@@ -294,18 +364,27 @@ class LoopKernel:
         e, value = self.e, self.view.operands[operand]
         if not is_array(value):
             return e.val(value)
+        if operand in self.fixed:
+            return self.fixed[operand]
         buffer, (at, stride) = self.nest.buffer(operand), self._address(operand, point)
         if known(stride, 0):
             return e.load(buffer, at)
-        if known(stride, 1):
-            return e.load(buffer, at, self.lanes, mask)
-        if mask is None:  # no slower than a gather instruction, and much faster on some chips
-            return e.vector([e.load(buffer, at + stride * lane) for lane in range(self.lanes)])
-        return e.gather(buffer, at + e.iota(self.lanes) * stride, mask)
+        self._prefetch(operand, at)
+        return load_strided(e, buffer, at, stride, self.lanes, mask)
+
+    def _prefetch(self, operand: int, at: Index) -> None:
+        if self.ahead and self.vector and self.vector.number != self.ahead[0]:
+            distance = times(self.nest.loops[self.ahead[0]].strides[operand], self.ahead[1])
+            if not known(distance, 0):
+                self.e.prefetch(self.nest.buffer(operand), at + distance)
 
     def _write(self, operand: int, point: Counters, value: Val, mask: Val | None) -> None:
         e, buffer = self.e, self.nest.buffer(operand)
         at, stride = self._address(operand, point)
+        if share := self.share:
+            buffer = e.select(share.count > 1, share.partials, buffer)
+            at += share.number * share.results
+        self._prefetch(operand, at)
         if self.vector not in point:
             e.store(value, buffer, at)
         elif known(stride, 1):
@@ -318,6 +397,6 @@ def _carried(groups: Sequence[Sequence[Var | None]]) -> list[Var]:
     return [variable for group in groups for variable in group if variable is not None]
 
 
-def _operation_count(view: Structured) -> int:
+def operation_count(view: Structured) -> int:
     ops = view.body.without_terminator()
     return 1 + sum(_MATH_COST if op.name.startswith("math.") else 1 for op in ops)

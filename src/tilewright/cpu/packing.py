@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.codegen.nest import Nest, Walk
-from tilewright.ir.types import Type
+from tilewright.ir.dtypes import byte_size
+from tilewright.ir.types import I1, Type, VectorType
 from tilewright.transforms.emitter import Elementwise, Emitter, Index, Val, every, known, times
 
-_TRANSPOSE_LANES = 8  # wider blocks leave too much to the scalar edges
+_TRANSPOSE_LANES = 16
+_SHUFFLE_BYTES = 16  # shuffles within this many are the cheapest on every chip
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,25 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A padded axis. Its index moves as the nest's `operand` does, and must lie below `size`."""
+
+    operand: int
+    offset: Index
+    size: Index
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a matrix reaches outside its buffer, and so holds `fill`."""
+
+    limits: Sequence[Limit]
+    fill: Val
+    rows: Walk  # the matrix's own, but merged only as far as the limits allow
+    columns: Walk
+
+
+@dataclass(frozen=True)
 class Matrix:
     """An operand seen as a matrix, whose rows and columns are each any number of loops.
 
@@ -55,6 +76,7 @@ class Matrix:
     rows: Walk
     columns: Walk
     convert: Elementwise | None = None
+    window: Window | None = None
 
     @staticmethod
     def of(nest: Nest, operand: int, rows: Walk, columns: Walk, element: Type) -> Matrix:
@@ -62,9 +84,23 @@ class Matrix:
         convert = None if buffer.element == element else lambda x: x.to(element)
         return Matrix(buffer, nest.offsets[operand], operand, rows, columns, convert)
 
-    def within(self, batch: Walk, counters: list[Index]) -> Matrix:
+    def within(self, batch: Walk, counters: Sequence[Index]) -> Matrix:
         """The matrix at one position of the loops around it."""
-        return replace(self, offset=self.offset + batch.offset(counters, self.operand))
+        window = self.window
+        if window is not None:
+            limits = (
+                replace(x, offset=x.offset + batch.offset(counters, x.operand))
+                for x in window.limits
+            )
+            window = replace(window, limits=list(limits))
+        return replace(
+            self, offset=self.offset + batch.offset(counters, self.operand), window=window
+        )
+
+    @property
+    def transposed(self) -> Matrix:
+        assert self.window is None
+        return replace(self, rows=self.columns, columns=self.rows)
 
     @property
     def row_stride(self) -> Index:
@@ -169,31 +205,69 @@ class _Mover:
                 self.move(i, columns - lanes, lanes)
 
     def transposing(self, rows: Index, columns: Index, lanes: int) -> None:
-        """In square blocks; the last of each row and column overlaps the one before."""
-        e = self.e
-        for is_large in e.branches(e.min(rows, columns) >= lanes):
+        """In blocks of half a square; the last of each row and column overlaps the one before.
+
+        Joining two halves as they are loaded does the first step of the transposition for free.
+        """
+        e, half = self.e, lanes // 2
+        for is_large in e.branches(every(half > 0, rows >= half, columns >= lanes)):
             if not is_large:
                 self.elements(0, rows, 0, columns)
                 continue
-            with e.loop(0, columns, lanes) as across, e.loop(0, rows, lanes) as down:
-                i, j = e.min(down, rows - lanes), e.min(across, columns - lanes)
-                read = (
-                    e.load(self.source.buffer, self.source.at(i, j + n), lanes)
-                    for n in range(lanes)
-                )
-                for n, vector in enumerate(transpose(e, [self.convert(v) for v in read])):
+            with e.loop(0, columns, lanes) as across, e.loop(0, rows, half) as down:
+                i, j = e.min(down, rows - half), e.min(across, columns - lanes)
+                read = [
+                    e.load(self.source.buffer, self.source.at(i, j + n), half) for n in range(lanes)
+                ]
+                joined = (e.shuffle(a, b, range(lanes)) for a, b in zip(read, read[half:]))
+                for n, vector in enumerate(transpose(e, [self.convert(v) for v in joined])):
                     e.store(vector, self.target.buffer, self.target.at(i + n, j))
 
 
 def transpose(e: Emitter, vectors: list[Val]) -> list[Val]:
-    """Swaps the corners of ever smaller squares, each step one shuffle for each vector."""
-    lanes, half = len(vectors), len(vectors) // 2
-    vectors = list(vectors)
-    while half:
+    """Transposes each square of these vectors, which may be longer than they are many.
+
+    Small squares are done by interleaving, which every chip has an instruction for. The corners of
+    larger ones are then swapped.
+    """
+    count, lanes = len(vectors), vectors[0].lanes or 1
+    small = min(count, _SHUFFLE_BYTES // byte_size(vectors[0].element))
+    zips = [
+        [j - j % small + start + j % small // 2 + j % 2 * lanes for j in range(lanes)]
+        for start in (0, small // 2)
+    ]
+    for _ in range(small.bit_length() - 1):
+        vectors = [
+            e.shuffle(vectors[first + i], vectors[first + i + small // 2], order)
+            for first in range(0, count, small)
+            for i in range(small // 2)
+            for order in zips
+        ]
+    half = small
+    while half < count:
         low = [lanes + j - half if j & half else j for j in range(lanes)]
         high = [lanes + j if j & half else j + half for j in range(lanes)]
-        for i in (i for i in range(lanes) if not i & half):
+        for i in (i for i in range(count) if not i & half):
             a, b = vectors[i], vectors[i + half]
             vectors[i], vectors[i + half] = e.shuffle(a, b, low), e.shuffle(a, b, high)
-        half //= 2
+        half *= 2
     return vectors
+
+
+def load_strided(
+    e: Emitter, buffer: Val, at: Index, stride: Index, lanes: int, mask: Val | None
+) -> Val:
+    """`lanes` elements from `at` on. Nothing is read before the first or after the last."""
+    if known(stride, 1):
+        return e.load(buffer, at, lanes, mask)
+    if known(stride, 2) and lanes > 1:  # two vectors that overlap by one element
+        masks: list[Val | None] = [None, None]
+        if mask is not None:
+            off = e.const(0, VectorType((lanes,), I1))
+            spread = [i // 2 if i % 2 == 0 else lanes for i in range(2 * lanes)]
+            masks = [e.shuffle(mask, off, spread[n : n + lanes]) for n in (0, lanes - 1)]
+        low, high = (e.load(buffer, at + n, lanes, m) for n, m in zip((0, lanes - 1), masks))
+        return e.shuffle(low, high, [2 * i + (2 * i >= lanes) for i in range(lanes)])
+    if mask is None:  # no slower than a gather instruction, and much faster on some chips
+        return e.vector([e.load(buffer, at + times(stride, lane)) for lane in range(lanes)])
+    return e.gather(buffer, e.iota(lanes) * stride + at, mask)

@@ -45,9 +45,83 @@ done:
 
 ; ---- Allocation ----
 ;
-; A buffer is aligned to 64 bytes. The three words before it are the next live buffer of the call,
-; the address of the link that points to this one, and what malloc gave. So all that a call leaves
-; behind, after an error too, can be freed from the frame.
+; A buffer is aligned to 64 bytes. The four words before it are the next live buffer of the call,
+; the address of the link that points to this one, what malloc gave, and how many bytes it has. So
+; all that a call leaves behind, after an error too, can be freed from the frame.
+;
+; Large buffers that have been freed are kept as spares, the newest first. malloc would give them
+; back to the system, and touching fresh pages costs more than most kernels do.
+
+@spares = internal global ptr null
+@spare.bytes = internal global i64 0
+
+; Takes the newest spare of at least %bytes and at most twice that, or gives null.
+define internal ptr @take_spare(i64 %bytes) {
+entry:
+  call void @lock.buffers()
+  br label %look
+look:
+  %link = phi ptr [@spares, %entry], [%next.at, %try]
+  %buffer = load ptr, ptr %link
+  %none = icmp eq ptr %buffer, null
+  br i1 %none, label %done, label %try
+try:
+  %next.at = getelementptr ptr, ptr %buffer, i64 -1
+  %size.at = getelementptr i64, ptr %buffer, i64 -4
+  %size = load i64, ptr %size.at
+  %excess = sub i64 %size, %bytes
+  %fits = icmp ule i64 %excess, %bytes
+  br i1 %fits, label %take, label %look
+take:
+  %next = load ptr, ptr %next.at
+  store ptr %next, ptr %link
+  %held = load i64, ptr @spare.bytes
+  %left = sub i64 %held, %size
+  store i64 %left, ptr @spare.bytes
+  br label %done
+done:
+  store atomic i32 0, ptr @buffers.locked release, align 4
+  ret ptr %buffer
+}
+
+; Adds a spare. If that makes too many, all the older ones go.
+define internal void @keep_spare(ptr %buffer, i64 %size) {
+entry:
+  call void @lock.buffers()
+  %older = load ptr, ptr @spares
+  %held = load i64, ptr @spare.bytes
+  %total = add i64 %held, %size
+  %full = icmp ugt i64 %total, $SPARE_BYTES
+  %kept = select i1 %full, ptr null, ptr %older
+  %dropped = select i1 %full, ptr %older, ptr null
+  %now = select i1 %full, i64 %size, i64 %total
+  %next.at = getelementptr ptr, ptr %buffer, i64 -1
+  store ptr %kept, ptr %next.at
+  store ptr %buffer, ptr @spares
+  store i64 %now, ptr @spare.bytes
+  store atomic i32 0, ptr @buffers.locked release, align 4
+  br label %look
+look:
+  %old = phi ptr [%dropped, %entry], [%following, %drop]
+  %none = icmp eq ptr %old, null
+  br i1 %none, label %done, label %drop
+drop:
+  %following.at = getelementptr ptr, ptr %old, i64 -1
+  %following = load ptr, ptr %following.at
+  %raw.at = getelementptr ptr, ptr %old, i64 -3
+  %raw = load ptr, ptr %raw.at
+  call void @free(ptr %raw)
+  br label %look
+done:
+  ret void
+}
+
+define internal i1 @is_worth_keeping(i64 %bytes) {
+  %large = icmp uge i64 %bytes, 65536
+  %bearable = icmp ule i64 %bytes, $SPARE_BYTES
+  %both = and i1 %large, %bearable
+  ret i1 %both
+}
 
 define ptr @tw_allocate(ptr %frame, i64 %count, i64 %width) {
   %product = call {i64, i1} @llvm.umul.with.overflow.i64(i64 %count, i64 %width)
@@ -55,27 +129,39 @@ define ptr @tw_allocate(ptr %frame, i64 %count, i64 %width) {
   %wrapped = extractvalue {i64, i1} %product, 1
   %negative = icmp slt i64 %bytes, 0
   %absurd = or i1 %wrapped, %negative
-  br i1 %absurd, label %refuse, label %ask
+  br i1 %absurd, label %refuse, label %sort
+sort:
+  %large = call i1 @is_worth_keeping(i64 %bytes)
+  br i1 %large, label %reuse, label %ask
+reuse:
+  %spare = call ptr @take_spare(i64 %bytes)
+  %missed = icmp eq ptr %spare, null
+  br i1 %missed, label %ask, label %link
 ask:
   %padded = add i64 %bytes, 96
   %raw = call ptr @malloc(i64 %padded)
   %none = icmp eq ptr %raw, null
-  br i1 %none, label %refuse, label %link
-link:
+  br i1 %none, label %refuse, label %align
+align:
   %address = ptrtoint ptr %raw to i64
-  %past = add i64 %address, 87
+  %past = add i64 %address, 95
   %aligned = and i64 %past, -64
   %skip = sub i64 %aligned, %address
-  %buffer = getelementptr i8, ptr %raw, i64 %skip
+  %fresh = getelementptr i8, ptr %raw, i64 %skip
+  %raw.at = getelementptr ptr, ptr %fresh, i64 -3
+  %size.at = getelementptr i64, ptr %fresh, i64 -4
+  store ptr %raw, ptr %raw.at
+  store i64 %bytes, ptr %size.at
+  br label %link
+link:
+  %buffer = phi ptr [%fresh, %align], [%spare, %reuse]
   %next.at = getelementptr ptr, ptr %buffer, i64 -1
   %link.at = getelementptr ptr, ptr %buffer, i64 -2
-  %raw.at = getelementptr ptr, ptr %buffer, i64 -3
   %head = getelementptr i64, ptr %frame, i64 $ALLOCATIONS
   call void @lock.buffers()
   %next = load ptr, ptr %head
   store ptr %next, ptr %next.at
   store ptr %head, ptr %link.at
-  store ptr %raw, ptr %raw.at
   store ptr %buffer, ptr %head
   call void @relink(ptr %next, ptr %next.at)
   store atomic i32 0, ptr @buffers.locked release, align 4
@@ -125,6 +211,14 @@ define void @tw_free(ptr %buffer) {
   store ptr %next, ptr %link
   call void @relink(ptr %next, ptr %link)
   store atomic i32 0, ptr @buffers.locked release, align 4
+  %size.at = getelementptr i64, ptr %buffer, i64 -4
+  %size = load i64, ptr %size.at
+  %large = call i1 @is_worth_keeping(i64 %size)
+  br i1 %large, label %keep, label %drop
+keep:
+  call void @keep_spare(ptr %buffer, i64 %size)
+  ret void
+drop:
   call void @free(ptr %raw)
   ret void
 }
@@ -217,6 +311,8 @@ define void @tw_reset_pool() {
   store i64 0, ptr @gate
   store i32 0, ptr @taken
   store i32 0, ptr @buffers.locked
+  store ptr null, ptr @spares  ; a fork may have come while their list was being changed
+  store i64 0, ptr @spare.bytes
   store i64 0, ptr @workers
   store i64 0, ptr @sleepers
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)

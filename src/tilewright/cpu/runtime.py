@@ -18,6 +18,7 @@ _EXPORTS = (
     *("tw_reset_pool", "tw_parallel"),
 )
 _SPIN_NANOSECONDS = 200_000  # long enough to bridge the Python between two calls
+_SPARE_BYTES = 256 << 20  # of freed buffers, kept for later calls
 _PAUSES = {  # the declaration and the call of the hint that a loop is only waiting
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "aarch64": ("declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"),
@@ -38,6 +39,7 @@ def runtime_text(chip: Chip) -> str:
         CLOCK_MONOTONIC=1 if is_linux else time.CLOCK_MONOTONIC,
         SIG_SETMASK=2 if is_linux else int(signal.SIG_SETMASK),
         SPIN_NANOSECONDS=_SPIN_NANOSECONDS,
+        SPARE_BYTES=_SPARE_BYTES,
         DECLARE_PAUSE=declaration,
         PAUSE=pause,
     )

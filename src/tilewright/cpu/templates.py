@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import Type
+from tilewright.ir.types import BF16, F32, I8, I16, I32, Type
 from tilewright.schedule import (
     Schedule,
     SchedulePattern,
@@ -54,6 +54,37 @@ PORTABLE = InstructionSet("portable", 16, 4, 2)
 
 
 @dataclass(frozen=True)
+class DotProduct:
+    """An instruction that adds the products of a group of narrow numbers to each 32-bit lane."""
+
+    instruction: str
+    narrow: Type
+    wide: Type
+    first_is_unsigned: bool = False
+
+    @property
+    def group(self) -> int:
+        return byte_size(self.wide) // byte_size(self.narrow)
+
+
+_BYTES = DotProduct("vpdpbusd", I8, I32, first_is_unsigned=True)
+_HALVES = DotProduct("vpdpwssd", I16, I32)
+
+# For each instruction set, best first, with the feature that each needs.
+DOT_PRODUCTS = {
+    AVX512: (
+        ("avx512bf16", DotProduct("vdpbf16ps", BF16, F32)),
+        ("avx512vnni", _BYTES),
+        ("avx512vnni", _HALVES),
+        ("avx512bw", DotProduct("vpmaddwd", I16, I32)),
+    ),
+    AVX2: (("avxvnni", _BYTES), ("avxvnni", _HALVES), ("avx2", DotProduct("vpmaddwd", I16, I32))),
+    NEON: (("dotprod", DotProduct("sdot", I8, I32)),),
+    PORTABLE: (),
+}
+
+
+@dataclass(frozen=True)
 class Placement:
     """Which of an op's loops the scheduler put on the tile."""
 
@@ -68,6 +99,11 @@ class RegisterTile:
     rows: int
     vectors: int
     lanes: int
+    dot: DotProduct | None = None  # with one, a step of the depth is a group of narrow numbers
+
+    @property
+    def group(self) -> int:
+        return self.dot.group if self.dot else 1
 
     @property
     def columns(self) -> int:
@@ -90,4 +126,6 @@ class RegisterTile:
         return None
 
     def __str__(self) -> str:
-        return f"{self.rows}x{self.columns} {self.element} register tile"
+        return f"{self.rows}x{self.columns} {self.element} register tile" + (
+            f" by {self.dot.instruction}" if self.dot else ""
+        )

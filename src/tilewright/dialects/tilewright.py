@@ -68,3 +68,23 @@ define(
     results="out",
     traits=Trait.PURE | Trait.ELEMENTWISE,
 )
+
+# The same memory, as elements of another type.
+define(
+    "tilewright.retype",
+    "$source attr-dict `:` type($source) `to` type($result)",
+    operands="source:memref",
+    results="result:memref",
+    traits=Trait.PURE,
+)
+
+# One of the chip's dot-product instructions. Each 32-bit lane of `lhs` and of `rhs` holds several
+# narrow numbers, and their products are added to that lane of `acc`.
+define(
+    "tilewright.dot",
+    "$instruction $acc `,` $lhs `,` $rhs attr-dict `:` type($result)",
+    operands="acc=result lhs=result rhs=result",
+    results="result:vector",
+    attributes={"instruction": fields.STRING},
+    traits=Trait.PURE,
+)

@@ -8,6 +8,7 @@ use(%a, %b)
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import Any
 
 from tilewright.ir import Block, Operation, Region, Trait, Value
 
@@ -61,7 +62,7 @@ def _merge_in_block(block: Block, known: _Known) -> list[Hashable]:
     return added
 
 
-def signature(op: Operation, local: dict[Value, int]) -> Hashable:
+def signature(op: Operation, local: dict[Value, Any]) -> Hashable:
     """Equal for ops that compute the same. `local` numbers the values defined inside the op."""
     operands = [local.get(value, value) for value in op.operands]
     bodies = []

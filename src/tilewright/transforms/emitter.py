@@ -19,7 +19,7 @@ from tilewright.dialects.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tilewright.dialects.common import constant_integer
 from tilewright.dialects.linalg_bodies import convert
 from tilewright.ir import Block, Builder, Region, Value
-from tilewright.ir.attributes import DenseArray, DialectAttr, IntegerAttr
+from tilewright.ir.attributes import UNIT, DenseArray, DialectAttr, IntegerAttr
 from tilewright.ir.types import (
     I1,
     INDEX,
@@ -292,6 +292,10 @@ class Emitter(Builder):
             return self.make("arith.select", [condition, a, b], a.type)
         return self.apply("arith.select", condition, a, b)
 
+    def choose(self, condition: Condition, a: Index, b: Index) -> Index:
+        """`select` for sizes, which stay known where they can."""
+        return self.select(condition, a, b) if isinstance(condition, Val) else a if condition else b
+
     def min(self, a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
             return min(a, b)
@@ -381,8 +385,13 @@ class Emitter(Builder):
         mask = self.const(1, shaped_like(value.type, I1)) if mask is None else mask
         self.op("vector.scatter", self.values([buffer, 0, offsets, mask, value]))
 
-    def prefetch(self, buffer: Val, at: Index) -> None:
-        self.op("tilewright.prefetch", self.values([buffer, at]))
+    def prefetch(self, buffer: Val, at: Index, distant: bool = False) -> None:
+        """What is `distant` is needed only later, and is kept out of the first-level cache."""
+        attributes = {"distant": UNIT} if distant else {}
+        self.op("tilewright.prefetch", self.values([buffer, at]), (), attributes)
+
+    def retyped(self, buffer: Val, element: Type) -> Val:
+        return self.make("tilewright.retype", [buffer], MemRefType((None,), element))
 
     def sizes(self, value: Value) -> list[Index]:
         """The sizes of a tensor or a memref."""

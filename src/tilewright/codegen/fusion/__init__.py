@@ -7,7 +7,16 @@ never above the guards that protect it. What comes out is ordinary linalg and at
 from __future__ import annotations
 
 from tilewright.codegen.fusion import attention, constants, operands, producers, reshapes
+from tilewright.codegen.fusion.neighbours import place_neighbours
 from tilewright.ir import Operation, Rewrites
+
+__all__ = [
+    "fold_weights",
+    "fuse_producers",
+    "move_reshapes",
+    "place_neighbours",
+    "recognise_attention",
+]
 
 _TIDYING = Rewrites(reshapes.SIZES, operands.REWRITES, reshapes.UNITS)
 _RESHAPING = Rewrites(reshapes.SIZES, reshapes.SPLITS)
@@ -33,4 +42,5 @@ def recognise_attention(module: Operation) -> None:
 def fuse_producers(module: Operation) -> None:
     """Compute elementwise ops inside their consumers, and turn transposes into access maps."""
     producers.LAYOUTS.apply(module)
-    _MERGING.apply(module)
+    while _MERGING.apply(module):  # one fusion can leave another op the only user of a tensor
+        pass

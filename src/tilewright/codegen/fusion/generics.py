@@ -93,6 +93,8 @@ def size_of(e: Emitter, tensor: Value, axis: int) -> Index:
             break
         if op.name in VIEWS:
             tensor = op.operands[len(op.operands) - len(op.results) + tensor.index]
+        elif op.name == "tensor.insert_slice":
+            tensor = op["dest"]
         elif op.name == "tensor.empty":
             return e.val(op.operands[tensor.shaped.shape[:axis].count(None)])
         elif op.name == "tensor.expand_shape":

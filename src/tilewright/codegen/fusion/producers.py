@@ -146,7 +146,7 @@ def _fused(
 
     outputs = own[len(view.inputs) :]
     made = generics.build(e, [view.op, producer.op], inputs, outputs, view.iterators, body)
-    if not producer.op.is_pure:
+    if producer.op.result.users == {view.op: 1}:
         view.op.set_operands([v for v in view.op.operands if v is not producer.op.result])
         producer.op.erase()
     return made

@@ -113,9 +113,13 @@ def _refine(
         pieces |= {have[0]: want, **{factor: [factor] for factor in want}}
         return True
     if any(not factor.size for factor in (*have, *want)):
-        unsure = [b for a, b in zip(have, want) if not b.size and not _is_size(given[b.axis], a)]
+        if [f.size for f in have] != [f.size for f in want]:
+            return False
+        unsure = [
+            b for a, b in zip(have, want) if b.size is None and not _is_size(given[b.axis], a)
+        ]
         pieces |= {factor: [a] for a, b in zip(have, want) for factor in (a, b)}
-        return [f.size for f in have] == [f.size for f in want] and len(unsure) <= 1
+        return len(unsure) <= 1
     pieces |= {factor: [] for factor in (*have, *want)}
     stacks = [[(f, f.size or 1) for f in reversed(side)] for side in (have, want)]
     while all(stacks):
@@ -260,6 +264,27 @@ def drop_units(e: Emitter, view: Structured) -> Values:
         _expand(e, result, groups[n], generics.sizes_of(e, view.operands[n]))
         for n, result in enumerate(made, len(view.inputs))
     ]
+
+
+@UNITS.on("tensor.insert_slice")
+def insert_without_units(b: Builder, op: Operation) -> Values:
+    e, cut, shape = Emitter.before(op), views.Slice.of(op), op.result.shaped.shape
+    part = op["source"].shaped.shape
+    kept = [axis for axis, size in enumerate(shape) if size != 1 or cut.sizes[axis] != 1]
+    if (
+        len(kept) in (0, len(shape))
+        or len(part) < len(shape)
+        or getattr(op.result.type, "encoding", None)
+    ):
+        return None
+    groups, sizes = _groups_around(kept, len(shape)), generics.sizes_of(e, op["dest"])
+    source = _collapse(e, op["source"], groups, tuple(part[axis] for axis in kept))
+    dest = _remade(e, op["dest"], [sizes[axis] for axis in kept])
+    dest = dest or _collapse(e, op["dest"], groups, tuple(shape[axis] for axis in kept))
+    rest = ([each[axis] for axis in kept] for each in (cut.offsets, cut.sizes, cut.strides))
+    operands, attributes = views.Slice(*rest).encode()
+    inserted = e.op(op.name, [source, dest, *operands], [dest.type], attributes).result
+    return [_expand(e, inserted, groups, sizes)]
 
 
 def _unit_loops(view: Structured, bounds: Shape) -> frozenset[int]:

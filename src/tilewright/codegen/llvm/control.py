@@ -65,8 +65,9 @@ def call(
 
 @translates(*func.CALLS)
 def _call(w: Writer, op: Operation) -> None:
-    here, limit = w.call("ptr", "llvm.stacksave.p0"), w.read("ptr", Slot.STACK_LIMIT)
-    w.require(w.let(f"icmp ugt ptr {here}, {limit}"), op, "the recursion is too deep")
+    if "tilewright.leaf" not in op.attributes:
+        here, limit = w.call("ptr", "llvm.stacksave.p0"), w.read("ptr", Slot.STACK_LIMIT)
+        w.require(w.let(f"icmp ugt ptr {here}, {limit}"), op, "the recursion is too deep")
     call(w, func.callee(op), op.operands, op.results)
 
 

@@ -242,4 +242,10 @@ def _masked_store(w: Writer, op: Operation) -> None:
 @translates("tilewright.prefetch")
 def _prefetch(w: Writer, op: Operation) -> None:
     where = f"ptr {address(w, op['memref'], op.group('indices'))}"
-    w.call("void", "llvm.prefetch.p0", where, "i32 0", "i32 3", "i32 1")  # read, keep, data
+    nearness = 2 if "distant" in op.attributes else 3  # L2 or L1
+    w.call("void", "llvm.prefetch.p0", where, "i32 0", f"i32 {nearness}", "i32 1")  # to read; data
+
+
+@translates("tilewright.retype")
+def _retype(w: Writer, op: Operation) -> None:
+    w.memrefs[op.result] = w.memrefs[op["source"]]

@@ -132,3 +132,26 @@ def _reduction(w: Writer, op: Operation) -> None:
         kind = f"f{kind}"
     name = f"llvm.vector.reduce.{_REDUCTIONS.get(kind, kind)}.{mangled(type)}"
     w[op.result] = w.call(scalar, name, *arguments)
+
+
+# For each dot product: the LLVM type of its narrow numbers, and its intrinsic for each width.
+_DOTS = {
+    "vdpbf16ps": ("bfloat", {512: "x86.avx512bf16.dpbf16ps.512"}),
+    "vpdpbusd": ("i32", {256: "x86.avx512.vpdpbusd.256", 512: "x86.avx512.vpdpbusd.512"}),
+    "vpdpwssd": ("i32", {256: "x86.avx512.vpdpwssd.256", 512: "x86.avx512.vpdpwssd.512"}),
+    "vpmaddwd": ("i16", {256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}),
+    "sdot": ("i8", {128: "aarch64.neon.sdot.v4i32.v16i8"}),
+}
+
+
+@translates("tilewright.dot")
+def _dot(w: Writer, op: Operation) -> None:
+    instruction, bits, total = op.attributes["instruction"], 32 * _lanes(op), w[op["acc"]]
+    element, intrinsics = _DOTS[instruction]
+    type = f"<{bits // int(element.replace('bfloat', 'i16')[1:])} x {element}>"
+    factors = [Typed(type, w.let(f"bitcast {w[value]} to {type}")) for value in op.operands[1:]]
+    if instruction == "vpmaddwd":  # it only multiplies
+        products = w.call(total.type, f"llvm.{intrinsics[bits]}", *factors)
+        w[op.result] = w.let(f"add {total}, {products}")
+    else:
+        w[op.result] = w.call(total.type, f"llvm.{intrinsics[bits]}", total, *factors)

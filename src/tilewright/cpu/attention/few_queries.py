@@ -7,13 +7,15 @@ and values stream through once, along their rows.
 from __future__ import annotations
 
 from tilewright.cpu import microkernel
+from tilewright.cpu.launch import CACHE_LINE
 from tilewright.cpu.microkernel import Rows
 from tilewright.cpu.packing import Matrix, Plane
 from tilewright.cpu.templates import RegisterTile
-from tilewright.ir.types import VectorType
+from tilewright.ir.dtypes import byte_size
+from tilewright.ir.types import I32, VectorType
 from tilewright.transforms.emitter import Emitter, Index, Val, known
 
-_CHAINS = 8  # vectors of one query's output that are summed side by side
+_CHAINS = 4  # vectors of one query's output that are summed side by side
 
 
 def limit(tile: RegisterTile, key: Matrix, value: Matrix) -> int:
@@ -24,7 +26,13 @@ def limit(tile: RegisterTile, key: Matrix, value: Matrix) -> int:
 
 
 def scores(
-    e: Emitter, tile: RegisterTile, k: Rows, key: Index, queries: Plane, count: Index, head: Index
+    e: Emitter,
+    tile: RegisterTile,
+    k: Rows,
+    key: Index,
+    queries: Plane,
+    count: Index,
+    head: Index,
 ) -> Val:
     """One key's score with each of `count` queries, which are the rows of `queries`."""
     lanes, start = tile.lanes, k.start(key)
@@ -32,20 +40,37 @@ def scores(
     result = e.var(zeros)
     with e.loop(0, count, 1, [result]) as query:
         total = e.var(zeros)
-        for first, stop, is_edge in ((0, whole, False), (whole, head, True)):
-            with e.loop(first, stop, lanes, [total]) as d:
-                mask = e.first_lanes(head - d, lanes) if is_edge else None
-                left = e.load(k.buffer, start + d, lanes, mask)
-                right = e.load(queries.buffer, queries.at(query, d), lanes, mask)
-                total.set(e.fma(left, right, total))
-        result.set(e.select(e.iota(lanes).eq(query), e.fold_lanes("arith.addf", total), result))
+
+        def step(d: Index, mask: Val | None) -> None:
+            right = e.load(queries.buffer, queries.at(query, d), lanes, mask)
+            total.set(e.fma(e.load(k.buffer, start + d, lanes, mask), right, total))
+
+        with e.loop(0, whole, lanes, [total]) as d:
+            step(d, None)
+        for _ in e.when(whole < head, [total]):
+            step(whole, e.first_lanes(head - whole, lanes))
+        is_own = e.iota(lanes).to(I32).eq(query.to(I32))
+        result.set(e.select(is_own, e.fold_lanes("arith.addf", total), result))
     return result.frozen()
 
 
+def prefetch(e: Emitter, matrix: Matrix, start: Index, length: Index) -> None:
+    """One row. Asking for keys and values side by side keeps memory busy all the time."""
+    with e.loop(0, length, CACHE_LINE // byte_size(matrix.buffer.element)) as at:
+        e.prefetch(matrix.buffer, start + at, distant=True)
+
+
 def accumulate(
-    e: Emitter, tile: RegisterTile, v: Rows, weights: Plane, keys: Index, output: Plane, size: Index
+    e: Emitter,
+    tile: RegisterTile,
+    v: Rows,
+    weights: Plane,
+    keys: Index,
+    decay: Val,
+    output: Plane,
+    size: Index,
 ) -> None:
-    """Add the weighted values to one query's column of the output, which has `size` rows."""
+    """Add the weighted values to one query's row of the output, which is whole vectors long."""
     lanes = tile.lanes
     column = Rows(weights.buffer, lambda _: weights.offset, weights.row_stride)
     whole = size // (_CHAINS * lanes) * (_CHAINS * lanes)
@@ -57,7 +82,5 @@ def accumulate(
                 e, tile, column, [weights.offset], values, keys, vectors, mask
             )
             for position, total in enumerate(sums):
-                row = n + position * lanes
-                with e.loop(0, e.min(lanes, size - row)) as lane:
-                    at = output.at(row + lane)
-                    e.store(e.load(output.buffer, at) + e.lane(total, lane), output.buffer, at)
+                at = output.at(0, n + position * lanes)
+                e.store(e.fma(e.load(output.buffer, at, lanes), decay, total), output.buffer, at)

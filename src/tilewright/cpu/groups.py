@@ -1,0 +1,293 @@
+"""Decides which structured ops run together as one kernel.
+
+A contraction takes in the padding before it and the elementwise op after it. Other ops that follow
+each other and work on the same rows are run a few rows at a time, so that softmax and layer norm
+pass over memory once. A group runs where its last op stood.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tilewright.affine import Dim, Expr
+from tilewright.codegen import bodies
+from tilewright.codegen.fusion.generics import is_elementwise, is_plain
+from tilewright.codegen.outputs import absorb_fill, independent_loops, runs_in_order
+from tilewright.cpu import contraction
+from tilewright.cpu.chips import Chip
+from tilewright.cpu.contraction.epilogue import loops_in
+from tilewright.cpu.contraction.problem import Padding
+from tilewright.dialects import views
+from tilewright.dialects.linalg_ext import is_attention
+from tilewright.dialects.structured import VIEWS, Structured, is_array, structured
+from tilewright.ir import Block, Operation, Value
+from tilewright.ir.types import MemRefType
+from tilewright.transforms.emitter import Emitter
+
+_VIEWS = tuple(f"memref.{name}" for name in ("subview", "cast", "expand_shape", "collapse_shape"))
+_BOOKKEEPING = ("memref.alloc", "memref.dealloc", "tilewright.require")
+_MIN_ROWS = 16  # with fewer, long rows are better split among the threads
+_CACHED_ELEMENTS = 1 << 16
+_MIN_RUN = 16  # of the depth, for padding to be worth a mask in the packing of a
+
+
+@dataclass(frozen=True)
+class Member:
+    op: Operation
+    initial: tuple[Value | None, ...]  # for each output, the fill that it has absorbed
+    rows: tuple[int, ...] = ()  # its loops that the group shares, outermost first
+
+    @property
+    def view(self) -> Structured:
+        return VIEWS[self.op.name](self.op)
+
+
+@dataclass(frozen=True)
+class Group:
+    members: tuple[Member, ...]
+    paddings: Mapping[int, Padding] = field(default_factory=dict)  # by operand of the first op
+    is_packed: bool = False
+
+    def values(self) -> list[Value]:
+        """What the group needs from outside."""
+        found = [padding.fill for padding in self.paddings.values()]
+        for member in self.members:
+            found += [*member.op.operands, *member.op.captures(), *filter(None, member.initial)]
+        return list(dict.fromkeys(found))
+
+    def copied(self, e: Emitter, mapping: dict[Any, Any]) -> Group:
+        members = (
+            Member(e.insert(m.op.clone(mapping)), tuple(map(mapping.get, m.initial)), m.rows)
+            for m in self.members
+        )
+        paddings = {n: replace(p, fill=mapping[p.fill]) for n, p in self.paddings.items()}
+        return Group(tuple(members), paddings, self.is_packed)
+
+
+def groups_of(block: Block, chip: Chip) -> Iterator[Group]:
+    members: dict[Operation, Member] = {}
+    for op in reversed(list(block)):  # so that an op absorbs its fill before that is a member
+        if op.block is not None and (view := structured(op)):
+            outputs = () if is_attention(op) else range(len(view.outputs))
+            fills = (absorb_fill(Emitter.before(op), view, output) for output in outputs)
+            members[op] = Member(op, tuple(None if x is None else x.value for x in fills))
+    tiled = {
+        op: not is_attention(op) and contraction.match(m.view, chip) for op, m in members.items()
+    }
+    paddings = {op: _absorb_paddings(found) for op, found in tiled.items() if found}
+
+    def following(op: Operation) -> Member | None:
+        for later in _after(op):
+            return None if later not in members or tiled[later] else members[later]
+        return None
+
+    taken: set[Operation] = set()
+    for op, member in reversed(members.items()):
+        if op in taken or op.block is None:
+            continue
+        group = [member]
+        if tiled[op]:
+            follower = following(op)
+            group += [follower] if follower and _can_follow(member.view, follower.view) else []
+        else:
+            while (other := following(group[-1].op)) and (longer := _sharing_rows(group, other)):
+                group = longer
+        taken.update(each.op for each in group)
+        _delay_frees(group[0].op, group[-1].op)
+        yield Group(tuple(group), paddings.get(op, {}))
+
+
+def _after(op: Operation) -> Iterator[Operation]:
+    """The later ops of the block that `op` could not be moved past."""
+    later = op.next
+    while later is not None:
+        is_idle = later.is_pure and not later.regions and later.results
+        if not is_idle and later.name not in _BOOKKEEPING:
+            yield later
+        later = later.next
+
+
+def _delay_frees(first: Operation, last: Operation) -> None:
+    assert last.block is not None
+    for op in last.inserted_since(first) if first is not last else ():
+        if op.name == "memref.dealloc":
+            last.block.insert(op, last.next)
+
+
+def root(buffer: Value) -> Value:
+    while view := buffer.made_by(*_VIEWS):
+        buffer = view.operands[0]
+    return buffer
+
+
+def _may_overlap(a: Value, b: Value) -> bool:
+    """Only a fresh allocation is known to lie apart from anything else."""
+    a, b = root(a), root(b)
+    for fresh, other in ((a, b), (b, a)):
+        if fresh is not other and (alloc := fresh.made_by("memref.alloc")):
+            around = {op.block for op in (alloc, *alloc.ancestors())}
+            if other.made_by("memref.alloc", "memref.get_global") or other.owner in around:
+                return False
+    return True
+
+
+def _arrays(view: Structured) -> list[Value]:
+    return [v for v in (*view.operands, *view.op.captures()) if isinstance(v.type, MemRefType)]
+
+
+# Contractions
+
+
+def _can_follow(producer: Structured, view: Structured) -> bool:
+    if is_attention(view.op) or not is_elementwise(view) or not is_plain(view.body):
+        return False
+    result, target, loops = producer.outputs[0], view.outputs[0], loops_in(producer, view)
+    if (
+        loops is None
+        or bodies.uses_indices(view.body)
+        or any(m.linear() is None for m in view.maps)
+    ):
+        return False
+    lanes = Dim(loops[(producer.maps[-1].positions or ())[-1]])
+    layout = getattr(target.type, "strided", None)
+    if view.maps[-1].results[-1] != lanes or layout is None or layout.strides[-1] != 1:
+        return False
+    if any(_may_overlap(target, value) for value in _arrays(producer) if value is not result):
+        return False
+    return not any(_may_overlap(result, value) for value in _arrays(view) if value is not result)
+
+
+def _absorb_paddings(found: contraction.Contraction) -> dict[int, Padding]:
+    """Reads each padded factor from before its padding, and erases the ops that made that."""
+    view, paddings = found.view, {}
+    depth = view.bounds()[found.placement.depth]
+    for operand in (found.b.operand, *[found.a.operand] * ((depth or _MIN_RUN) >= _MIN_RUN)):
+        if found.a.operand != found.b.operand and (padding := _absorb_padding(view.op, operand)):
+            paddings[operand] = padding
+    return paddings
+
+
+def _absorb_padding(op: Operation, operand: int) -> Padding | None:
+    view = VIEWS[op.name](op)
+    padded = view.operands[operand]
+    users = {
+        user.name: user for user in padded.users if user.name != "memref.dim" or user.result.users
+    }
+    part = users.get("memref.subview")
+    if not padded.made_by("memref.alloc") or part is None or len(part.result.users) != 1:
+        return None
+    copy = structured(next(iter(part.result.users)))
+    fills = [v for user in padded.users if user is not op and (v := structured(user))]
+    if copy is None or len(fills) != 1 or padded.users[op] > 1 or "memref.dim" in users:
+        return None
+    (fill,), others = (
+        fills,
+        [u for u in padded.users if u.name not in ("memref.dim", "memref.dealloc")],
+    )
+    if len(others) != 3 or not bodies.is_fill(fill) or not _is_plain_copy(copy, part.result):
+        return None
+    source = copy.inputs[0]
+    low = _low_padding(views.Slice.of(part), part, view.maps[operand].results)
+    is_next = next(_after(fill.op), None) is copy.op and next(_after(copy.op), None) is op
+    if low is None or not is_next or _may_overlap(source, view.outputs[0]):
+        return None
+    _delay_frees(copy.op, op)
+    padding = Padding(low, bodies.fill_value(Emitter.before(op), fill).value)
+    op.set_operands([source if value is padded else value for value in op.operands])
+    for dead in (copy.op, *part.result.users, *padded.users):
+        dead.erase()
+    assert padded.op is not None
+    padded.op.erase()
+    return padding
+
+
+def _is_plain_copy(view: Structured, target: Value) -> bool:
+    is_direct = view.body.first is view.body.last and all(map.is_identity for map in view.maps)
+    is_input = view.body.terminator.operands == tuple(view.body.arguments[:1])
+    return view.outputs == (target,) and len(view.inputs) == 1 and is_direct and is_input
+
+
+def _low_padding(
+    cut: views.Slice, part: Operation, indices: Sequence[Expr]
+) -> list[int | None] | None:
+    """An axis that gives a loop its size must not be padded."""
+    whole, low = part["source"], list[int | None]()
+    assert whole.op is not None
+    dynamic = iter(whole.op.operands)
+    if part.result.shaped.rank != whole.shaped.rank or set(cut.strides) != {1}:
+        return None
+    for offset, size, extent, index in zip(cut.offsets, cut.sizes, whole.shaped.shape, indices):
+        is_whole = size == (next(dynamic) if extent is None else extent)
+        if not isinstance(offset, int) or (isinstance(index, Dim) and not is_whole):
+            return None
+        low.append(None if is_whole else offset)
+    return low
+
+
+# Rows
+
+
+def _sharing_rows(group: Sequence[Member], other: Member) -> list[Member] | None:
+    """The group with one more op, if some leading loops are still common to all."""
+    if len(group) == 1:
+        group = [replace(group[0], rows=_leading_loops(group[0].view))]
+    view, rows = other.view, _leading_loops(other.view)
+    count, is_related = min(len(rows), len(group[0].rows)), False
+    for member in group if count else ():
+        theirs = member.view
+        for a, a_map in _accesses(theirs):
+            for b, b_map in _accesses(view):
+                if a not in theirs.outputs and b not in view.outputs:
+                    continue
+                if a is b:
+                    is_related = True
+                    count = min(count, _leading(a_map, member.rows), _leading(b_map, rows))
+                elif _may_overlap(a, b):
+                    return None
+    longer = [*group, replace(other, rows=rows)]
+    while count and any(_cuts_across(m.view, m.rows[:count]) for m in longer):
+        count -= 1
+    sizes = [view.bounds()[loop] for loop in rows[:count]]
+    if not is_related or not count:
+        return None
+    if None not in sizes and math.prod(n or 0 for n in sizes) < _MIN_ROWS:
+        counts = (v.shaped.count for m in longer for v in m.op.operands if is_array(v))
+        if any(n is None or n > _CACHED_ELEMENTS for n in counts):
+            return None
+    return [replace(m, rows=m.rows[:count]) for m in longer]
+
+
+def _cuts_across(view: Structured, rows: Sequence[int]) -> bool:
+    """Whether a few rows would be a thin slice through the memory of an operand."""
+    return any(
+        not map.results[-1].dims.isdisjoint(rows) and not map.dims <= set(rows)
+        for map in view.maps
+        if map.results
+    )
+
+
+def _accesses(view: Structured) -> list[tuple[Value, tuple[Expr, ...]]]:
+    """Each array with its indices. One that the body reads freely has none."""
+    walked = [(v, map.results) for v, map in zip(view.operands, view.maps) if is_array(v)]
+    return walked + [(v, ()) for v in view.op.captures() if isinstance(v.type, MemRefType)]
+
+
+def _leading_loops(view: Structured) -> tuple[int, ...]:
+    """The independent loops that walk the first axes of every output."""
+    if is_attention(view.op) or not view.outputs or runs_in_order(view):
+        return ()
+    if any(map.linear() is None for map in view.maps) or not bodies.is_lanewise(view.body):
+        return ()
+    free = independent_loops(view)
+    loops = [i.position if isinstance(i, Dim) else -1 for i in view.output_maps[0].results]
+    count = next((n for n, loop in enumerate(loops) if loop not in free), len(loops))
+    return tuple(loops[: min(count, *(_leading(map.results, loops) for map in view.output_maps))])
+
+
+def _leading(indices: Sequence[Expr], loops: Sequence[int]) -> int:
+    """How many of the first axes these loops walk, in order."""
+    pairs = enumerate(zip(indices, loops))
+    return next((n for n, (i, loop) in pairs if i != Dim(loop)), min(len(indices), len(loops)))
