@@ -98,8 +98,9 @@ define(
 )
 
 
-def _product_shape(lhs: Type, rhs: Type) -> Shape:
-    return shape_of(lhs) + shape_of(rhs)
+def _product_type(lhs: Type, rhs: Type) -> VectorType:
+    scalable = tuple(axis for axis, type in enumerate((lhs, rhs)) if getattr(type, "scalable", ()))
+    return VectorType(shape_of(lhs) + shape_of(rhs), element_of(lhs), scalable)
 
 
 def _parse_product_types(p: Parser, state: OpState) -> None:
@@ -108,7 +109,7 @@ def _parse_product_types(p: Parser, state: OpState) -> None:
     lhs = p.type()
     p.expect(",")
     rhs = p.type()
-    result = VectorType(_product_shape(lhs, rhs), element_of(lhs))
+    result = _product_type(lhs, rhs)
     state.types.update(lhs=[lhs], rhs=[rhs], result=[result])
 
 
@@ -122,7 +123,7 @@ def _verify_outer_product(op: Operation) -> None:
     if lhs.rank != 1:
         raise op.error("expected 1-d vector for operand #1")
     _require_shape(op, rhs, shape_of(rhs)[:1], lhs.element)
-    _require_shape(op, op.result.type, _product_shape(lhs, rhs), lhs.element)
+    common.require_types(op, "a result", op.results, [_product_type(lhs, rhs)])
     verify_kind(op)
 
 

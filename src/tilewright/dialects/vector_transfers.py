@@ -25,14 +25,17 @@ def walked_axes(op: Operation) -> list[int | None]:
     return [index.position if isinstance(index, Dim) else None for index in results]
 
 
-def _mask_shape(map: AffineMap, shape: Shape) -> Shape:
-    pairs = [(i.position, size) for i, size in zip(map.results, shape) if isinstance(i, Dim)]
-    return tuple(size for _, size in sorted(pairs, key=lambda pair: pair[0])) or (1,)
+def _mask_type(map: AffineMap, vector: Type) -> VectorType:
+    shape, scalable = shape_of(vector), getattr(vector, "scalable", ())
+    indices = enumerate(map.results[: len(shape)])
+    order = [n for _, n in sorted((i.position, n) for n, i in indices if isinstance(i, Dim))]
+    sizes = tuple(shape[n] for n in order) or (1,)
+    return VectorType(sizes, I1, tuple(at for at, n in enumerate(order) if n in scalable))
 
 
 def transfer_mask_shape(op: Operation) -> Shape:
     """A mask has the axes that the vector walks, in the array's order."""
-    return _mask_shape(op.attributes["permutation_map"], accessed(op).shaped.shape)
+    return _mask_type(op.attributes["permutation_map"], accessed(op).type).shape
 
 
 def _minor_identity(base: Type, vector: Type) -> AffineMap:
@@ -55,7 +58,7 @@ def _parse_types(p: Parser, state: OpState) -> None:
     attributes.setdefault("in_bounds", (IntegerAttr(0, I1),) * len(map.results))
     state.types["base"] = [base]
     if state.uses.get("mask"):
-        state.types["mask"] = [VectorType(_mask_shape(map, shape_of(vector)), I1)]
+        state.types["mask"] = [_mask_type(map, vector)]
     if is_read:
         state.types["result"] = [vector]
     else:
@@ -85,10 +88,8 @@ def _verify(op: Operation) -> None:
         raise op.error("requires a projected permutation_map, of distinct dimensions or zeros")
     if len(op.attributes["in_bounds"]) != vector.rank:
         raise op.error("expects the in_bounds attr of same rank as permutation_map results")
-    if mask := op.optional("mask"):
-        expected = VectorType(transfer_mask_shape(op), I1)
-        if (mask.shaped.shape, mask.shaped.element) != (expected.shape, I1):
-            raise op.error(f"expects a mask of type '{expected}', but got '{mask.type}'")
+    if masks := op.group("mask"):
+        common.require_types(op, "a mask", masks, [_mask_type(map, vector)])
     if op.name == "vector.transfer_write":
         common.require_types(op, "results", op.results, [base] * isinstance(base, TensorType))
         if len(axes) != vector.rank and base.rank:

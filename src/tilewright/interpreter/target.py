@@ -14,7 +14,7 @@ from tilewright.interpreter.frame import Frame, Run
 from tilewright.interpreter.memory import MemRef, allocate
 from tilewright.ir import Operation, symbols
 from tilewright.ir.dtypes import Array
-from tilewright.ir.types import MemRefType, element_of
+from tilewright.ir.types import MemRefType, Type, element_of
 from tilewright.runtime.executable import Executable, KernelTime
 
 
@@ -47,7 +47,9 @@ class _Function:
         body, run = self.definition.body, Run(self.interpreter.globals, self.interpreter.threads)
         with np.errstate(all="ignore"), symbols.frozen_symbols():
             given = Frame(run).evaluate(body, self._bind(arguments))
-            results = [_fresh(body.terminator, *pair) for pair in enumerate(given)]
+            types = func.function_type(self.definition).results
+            end = self.definition.regions[0].blocks[-1].terminator
+            results = [_fresh(end, *pair) for pair in zip(types, given)]
         if profile is not None:
             profile += run.times.values()
         if run.failures:
@@ -59,8 +61,8 @@ class _Function:
         return [MemRef.over(a) if isinstance(v.type, MemRefType) else a for v, a in pairs]
 
 
-def _fresh(terminator: Operation, position: int, given: Array | MemRef) -> Array:
+def _fresh(terminator: Operation, type: Type, given: Array | MemRef) -> Array:
     source = given.elements(terminator) if isinstance(given, MemRef) else given
-    result = allocate(terminator, source.shape, element_of(terminator.operands[position].type))
+    result = allocate(terminator, source.shape, element_of(type))
     result[...] = source
     return result

@@ -8,6 +8,8 @@ import pytest
 from printed import assert_prints_as_mlir_runner, literal, on_target, shaped
 from programs import assert_same, both_targets
 
+from tilewright.transforms.lowering import large_vectors
+
 SEEDS = range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "1")))
 PROGRAMS = sorted(Path(__file__).parent.glob("*.mlir"))
 
@@ -141,6 +143,17 @@ def test_any_transfer_is_compiled_as_it_is_interpreted(seed, capsys):
     m = Main(seed)
     for _ in range(40):
         transfer(m, for_upstream=False)
+    assert on_target(m.text, "cpu", capsys) == on_target(m.text, "interpreter", capsys) != ""
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_vectors_held_as_tensors(seed, capsys, monkeypatch):
+    monkeypatch.setattr(large_vectors, "_LARGE", 3)
+    m = Main(seed + 1000)
+    for _ in range(4):
+        transfer(m, for_upstream=False)
+        contraction(m)
+        reduction(m)
     assert on_target(m.text, "cpu", capsys) == on_target(m.text, "interpreter", capsys) != ""
 
 

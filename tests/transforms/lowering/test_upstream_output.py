@@ -12,7 +12,8 @@ PROGRAM = """
 func.func @f(%a: !a, %b: tensor<10x12xf32>, %c: !c, %r: !r, %pick: tensor<12xindex>) -> (!c, !r) {
   %p = linalg.matmul ins(%a, %b : !a, tensor<10x12xf32>) outs(%c : !c) -> !c
   %q = linalg.generic {
-    indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i, j)>],
+    indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (j)>,
+                     affine_map<(i, j) -> (i, j)>],
     iterator_types = ["parallel", "parallel"]}
     ins(%r, %pick : !r, tensor<12xindex>) outs(%p : !c) {
   ^bb0(%x: f32, %k: index, %y: f32):
@@ -33,37 +34,47 @@ module attributes {transform.with_named_sequence} {
 OP = "!transform.any_op"
 
 
-def schedule(*steps):
+def match(name):
+    return f'transform.structured.match ops{{["{name}"]}} in %root : ({OP}) -> {OP}'
+
+
+def schedule(*steps, ops=("matmul", "generic", "reduce")):
     """Each step has the sizes for the matmul, and takes the first two for the other ops."""
     lines = []
-    for name, rank in (("matmul", 3), ("generic", 2), ("reduce", 2)):
+    for name in ops:
         handle = f"%{name}"
-        lines += [f'{handle} = transform.structured.match ops{{["linalg.{name}"]}} in %root : ({OP}) -> {OP}']
+        lines += [f"{handle} = {match(f'linalg.{name}')}"]
         for kind, sizes in steps:
-            sizes = [sizes[0], 0] if (kind, name) == ("forall", "reduce") else list(sizes[:rank])
+            sizes = list(sizes[: 3 if name == "matmul" else 2])
+            sizes = [sizes[0], 0] if (kind, name) == ("forall", "reduce") else sizes
             if kind == "vectorize":
-                lines += [f"transform.structured.vectorize {handle} vector_sizes {sizes} {{vectorize_nd_extract}} : {OP}"]
+                lines += [f"transform.structured.vectorize {handle} vector_sizes {sizes}"]
+                lines += [f"{{vectorize_nd_extract}} : {OP}"]
                 continue
             loops = 1 if kind == "forall" else np.count_nonzero(sizes)
-            head = f"{handle}_{kind}, {handle}_{kind}s:{loops} = transform.structured.tile_using_{kind}"
-            lines += [f"{head} {handle} tile_sizes {sizes} : ({OP}) -> ({', '.join([OP] * (loops + 1))})"]
+            lines += [f"{handle}_{kind}, {handle}_{kind}s:{loops} ="]
+            lines += [f"transform.structured.tile_using_{kind} {handle} tile_sizes {sizes}"]
+            lines += [f": ({OP}) -> ({', '.join([OP] * (loops + 1))})"]
             handle += f"_{kind}"
     return "\n".join(lines)
 
 
-WHOLE = f"""%f = transform.structured.match ops{{["func.func"]}} in %root : ({OP}) -> {OP}
-  transform.structured.vectorize_children_and_apply_patterns %f {{vectorize_nd_extract}} : ({OP}) -> {OP}"""
+WHOLE = f"""%f = {match("func.func")}
+  transform.structured.vectorize_children_and_apply_patterns %f {{vectorize_nd_extract}}
+    : ({OP}) -> {OP}"""
 TILED = schedule(("forall", (4, 8, 0)), ("for", (2, 4, 4)))
 MASKED = schedule(("forall", (4, 8, 0)), ("for", (2, 4, 4)), ("vectorize", (2, 4, 4)))
 BUFFERIZE = "one-shot-bufferize=bufferize-function-boundaries"
+AFFINE = "convert-linalg-to-affine-loops affine-loop-tile affine-parallelize"
 CASES = {
     "tiled": ("?", TILED, ""),
     "masked": ("?", MASKED, "canonicalize"),
+    "large": ("?", schedule(("vectorize", (64, 80, 16)), ops=["matmul", "reduce"]), ""),
     "contracted": ("7", WHOLE, ""),
     "masked-buffers": ("?", MASKED, f"lower-vector-mask {BUFFERIZE} scf-forall-to-parallel"),
     "deallocated": ("?", "", f"{BUFFERIZE} ownership-based-buffer-deallocation"),
     "parallel": ("?", "", f"{BUFFERIZE} convert-linalg-to-parallel-loops"),
-    "affine": ("7", "", f"{BUFFERIZE} convert-linalg-to-affine-loops affine-loop-tile affine-parallelize"),
+    "affine": ("7", "", f"{BUFFERIZE} {AFFINE}"),
     "branches": ("?", "", f"{BUFFERIZE} convert-linalg-to-loops convert-scf-to-cf"),
 }
 

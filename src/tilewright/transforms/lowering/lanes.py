@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tilewright.ir import Operation, Value
-from tilewright.ir.attributes import DenseElements
+from tilewright.ir.attributes import DenseElements, DenseResource
 from tilewright.ir.dtypes import Array, dtype_of
-from tilewright.ir.types import Type, VectorType, shape_of
+from tilewright.ir.types import FunctionType, Type, VectorType, shape_of
 from tilewright.transforms.emitter import Emitter, Val
 
 Flattening = Callable[[Emitter, Operation, Val | None], Sequence[Val] | None]
@@ -26,6 +27,28 @@ def on(*names: str) -> Callable[[Flattening], Flattening]:
         return flattening
 
     return add
+
+
+def values_of(op: Operation) -> list[Value]:
+    """Its results, and the arguments of its blocks."""
+    return [*op.results, *(v for r in op.regions for block in r.blocks for v in block.arguments)]
+
+
+def retype(op: Operation, converted: Callable[[Type], Type]) -> None:
+    """Change the types of the op's own values, and with them a signature or a constant's data."""
+    for value in values_of(op):
+        value.type = converted(value.type)
+    if isinstance(type := op.attributes.get("function_type"), FunctionType):
+        sides = (tuple(map(converted, side)) for side in (type.inputs, type.results))
+        op.attributes["function_type"] = FunctionType(*sides)
+    data = op.attributes.get("value")
+    if isinstance(data, DenseElements | DenseResource) and data.type != converted(data.type):
+        new = op.result.shaped
+        op.attributes["value"] = (
+            DenseElements(new, data.data.reshape(shape(op.result)))
+            if isinstance(data, DenseElements)
+            else replace(data, type=new)
+        )
 
 
 def shape(value: Value) -> tuple[int, ...]:

@@ -18,17 +18,18 @@ from tilewright.dialects.vector_compute import masked_op
 from tilewright.dialects.vector_shapes import numbers, printed_text
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value, symbols
-from tilewright.ir.attributes import DenseElements, DenseResource
-from tilewright.ir.types import I1, INDEX, FunctionType, MemRefType, TensorType, Type, VectorType
+from tilewright.ir.types import I1, INDEX, MemRefType, TensorType, Type, VectorType
 from tilewright.text.format import mixed
 from tilewright.transforms.emitter import Emitter, Index, Val, dot
 from tilewright.transforms.guards import within
 from tilewright.transforms.lowering import lanes, vector_compute, vector_memory  # noqa: F401
 from tilewright.transforms.lowering.lanes import FLATTENINGS, numbered, on, shape, take
+from tilewright.transforms.lowering.large_vectors import tensors_for_large_vectors
 from tilewright.transforms.strided import Strided
 
 
 def flatten_vectors(module: Operation) -> None:
+    tensors_for_large_vectors(module)
     ops = list(module.walk())
     for op in ops:
         _require_supported(op)
@@ -41,38 +42,18 @@ def flatten_vectors(module: Operation) -> None:
             if results is not None:
                 op.replace_with([result.value for result in results])
     for op in module.walk():
-        _retype(op)
-
-
-def _values(op: Operation) -> list[Value]:
-    return [*op.results, *(v for r in op.regions for block in r.blocks for v in block.arguments)]
+        lanes.retype(op, _flat)
 
 
 def _require_supported(op: Operation) -> None:
-    for type in (value.type for value in _values(op)):
+    for type in (value.type for value in lanes.values_of(op)):
         if isinstance(type, VectorType) and (type.scalable or type.lanes > MAX_LANES):
-            reason = f"vectors must have a fixed size, of at most {MAX_LANES} elements"
+            reason = f"vectors must have a fixed size, and here at most {MAX_LANES} elements"
             raise op.error(f"with type {type} is not supported: {reason}", UnsupportedError)
 
 
 def _flat(type: Type) -> Type:
     return VectorType((type.lanes,), type.element) if isinstance(type, VectorType) else type
-
-
-def _retype(op: Operation) -> None:
-    for value in _values(op):
-        value.type = _flat(value.type)
-    if isinstance(type := op.attributes.get("function_type"), FunctionType):
-        sides = (tuple(map(_flat, side)) for side in (type.inputs, type.results))
-        op.attributes["function_type"] = FunctionType(*sides)
-    data = op.attributes.get("value")
-    if isinstance(data, DenseElements | DenseResource) and data.type != _flat(data.type):
-        flat = op.result.shaped
-        op.attributes["value"] = (
-            DenseElements(flat, data.data.reshape(-1))
-            if isinstance(data, DenseElements)
-            else replace(data, type=flat)
-        )
 
 
 def _return_tensors(function: Operation) -> None:
