@@ -19,6 +19,9 @@ XDSL_REFUSES = re.compile(
     | "arith\.(extui|cmpf|select)".*vector                     # it takes only scalars
     | "affine\.parallel".*reductions\ =\ \[\d                  # it wants strings
     | "bufferization\.to_buffer".*strided                      # it wants no layout
+    | "linalg\.reduce"\((%\w+,\ ){3}                           # it takes one input
+    | "linalg\.conv_2d_\w+"(?!.*dilations.*strides)            # it wants both written
+    | "tensor\.reshape".*tensor<\* | "vector\.print"\(\)       # it wants a ranked operand
     """,
     re.VERBOSE,
 )
@@ -51,7 +54,7 @@ def generic(text):
 
 
 def test_each_op_of_the_samples():
-    """An op may fail only for a listed reason, or where xDSL refuses mlir-opt's text for it too."""
+    """An op may fail only for a listed reason."""
     passed, failed = set(), {}
     for function in upstream.lone_ops():
         op = function.body.first
@@ -68,7 +71,7 @@ def test_each_op_of_the_samples():
             passed.add(op.name)
         else:
             assert XDSL_CHANGES.search(ours), theirs
-    assert failed == {}
+    assert not failed, "\n".join(map(str, failed.items()))
     assert len(passed) > 200
 
 
