@@ -76,7 +76,7 @@ def _check(path: str, options: Options) -> Iterator[_Outcome]:
         click.echo(f"warning: {source.file} has no public function without arguments", err=True)
     for name in names:
         try:
-            program[name]()
+            running.compiled(program, name)()
         except Error as error:
             yield _Outcome(source.file, name, error)
         else:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from tilewright import files
+from tilewright.cli import progress
 from tilewright.cli.running import read_source
 
 
@@ -44,7 +45,9 @@ def command(
     if len({os.path.realpath(path) for path in (file, output, header)}) < 3:
         raise click.UsageError("the program, the object and the header must be three files")
     prefix = signatures.default_prefix(Path(output).stem) if prefix is None else prefix
-    exported = export(read_source(file), names, prefix, chip)
+    source = read_source(file)
+    with progress.ticking(f"compiling {source.file}"):
+        exported = export(source, names, prefix, chip)
     # Neither file is replaced until both are whole.
     with files.atomic_writer(output) as object_stream:
         object_stream.write(exported.object_code)

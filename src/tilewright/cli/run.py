@@ -108,7 +108,7 @@ def _expected_value(text: str, parameter: Parameter) -> Array | None:
 def _call(entry: running.Entry, arguments: list[Array]) -> list[Array]:
     """A function without results gives its memref arguments, as it has left them."""
     with running.interruptible():
-        given = entry.program[entry.name](*arguments)
+        given = entry.compiled()(*arguments)
     if given is None:
         return [array for array, input in zip(arguments, entry.inputs) if input.is_memref]
     return list(given) if isinstance(given, tuple) else [given]

@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 import click
 
 from tilewright import files
-from tilewright.compiler.program import Program, definition_of, parameters
+from tilewright.cli import progress
+from tilewright.compiler.program import Function, Program, definition_of, parameters
 from tilewright.compiler.source import Source
 from tilewright.compiler.targets import MAX_THREADS, TARGETS, Options
 from tilewright.errors import ArgumentError, Error, Note, Place
@@ -67,10 +68,18 @@ class Entry:
     inputs: list[Parameter]
     results: list[Parameter]
 
+    def compiled(self) -> Function:
+        return compiled(self.program, self.name)
+
     def miscounted(self, has: int, what: str, given: int, option: str) -> ArgumentError:
         times = counted(given, "time")
         message = f"@{self.name} has {counted(has, what)}, but {option} is given {times}"
         return ArgumentError(message, self.place)
+
+
+def compiled(program: Program, name: str) -> Function:
+    with progress.ticking(f"compiling @{name}"):
+        return program[name]
 
 
 @contextmanager

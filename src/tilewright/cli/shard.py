@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -13,8 +12,9 @@ from tilewright.cli import running
 from tilewright.cli.shard_text import report_text
 from tilewright.compiler.distributed_plan import fitted, share_of
 from tilewright.compiler.source import Source
+from tilewright.compiler.written_names import written_name
 from tilewright.dialects import func
-from tilewright.errors import ArgumentError, Error, Place
+from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, Value, symbols
 from tilewright.sharding import costs
 from tilewright.sharding.graph import CONTROL, ops_of
@@ -22,9 +22,6 @@ from tilewright.sharding.local import LocalEmitter
 from tilewright.sharding.partition import log_warnings
 from tilewright.sharding.plan import Plan
 from tilewright.sharding.rules import tensors
-
-_RESULT_NAMES = re.compile(r"((?:%[\w$.\-]+(?::\d+)?\s*,?\s*)+)=\s*$")
-_NAME = re.compile(r"(%[\w$.\-]+)(?::(\d+))?")
 
 
 @click.command("shard")
@@ -45,7 +42,7 @@ def command(file: str, name: str | None, ranks: int | None, as_json: bool) -> No
     source = running.read_source(file)
     try:
         module = source.parse()
-        reports = [_report(source, fitted(module, n, ranks), n) for n in _names(module, name)]
+        reports = [report(source, fitted(module, n, ranks), n) for n in _names(module, name)]
     except Error as error:
         raise source.quoted(error) from None
     if as_json:
@@ -64,7 +61,7 @@ def _names(module: Operation, name: str | None) -> Sequence[str]:
     return chosen
 
 
-def _report(source: Source, module: Operation, name: str) -> dict[str, Any]:
+def report(source: Source, module: Operation, name: str) -> dict[str, Any]:
     values: list[dict[str, Any]] = []
     share = share_of(module, lambda plan: values.extend(_values(source.text.split("\n"), plan)))
     log_warnings(warnings := share.partitioned.warnings)
@@ -102,33 +99,17 @@ def _value(lines: Sequence[str], plan: Plan, value: Value) -> dict[str, Any]:
     origins = fact.origins if fact else ()
     is_annotated = any(value in (op.result, op["src"]) for op in origins) and len(origins) == 1
     origins = origins if is_annotated or sharding.axes else ()
+    unnamed = f"{'result' if value.op else 'argument'} {value.index}"
     return {
-        "name": _written_name(lines, value),
+        "name": written_name(lines, value) or unnamed,
         "op": value.op.name if value.op else None,
         "place": running.place_json(value.location.place),
         "type": str(value.type),
         "local_type": str(sharding.local_type(value.shaped, plan.grid)),
         "sharding": str(sharding),
         "split_axes": [split.axes for split in sharding.dims],
+        "shape": value.shaped.shape,
+        "splits": list(map(asdict, sharding.dims)),
         "origin": "annotation" if is_annotated else "propagation" if origins else "default",
         "annotations": [running.place_json(op.location.place) for op in origins],
     }
-
-
-def _written_name(lines: Sequence[str], value: Value) -> str:
-    """The IR keeps no names, but the text has them at the value's place."""
-    place: Place | None = value.location.place
-    unnamed = f"{'result' if value.op else 'argument'} {value.index}"
-    if place is None or not 0 < place.line <= len(lines):
-        return unnamed
-    line = lines[place.line - 1]
-    if value.op is None:
-        match = _NAME.match(line, place.column - 1)
-        return match[1] if match else unnamed
-    match = _RESULT_NAMES.search(line[max(place.column - 400, 0) : place.column - 1])
-    names = [
-        f"{name}#{number}" if count else name
-        for name, count in _NAME.findall(match[1] if match else "")
-        for number in range(int(count or 1))
-    ]
-    return names[value.index] if value.index < len(names) else unnamed

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 
 from tilewright.codegen.llvm.interface import Interface
 from tilewright.codegen.maths import expand_maths
 from tilewright.codegen.narrow_floats import expand_narrow_floats
-from tilewright.compiler.pipeline import Pass, gpu_passes
+from tilewright.compiler.passes import Pass, run_passes
+from tilewright.compiler.pipeline import gpu_passes
 from tilewright.cpu.chips import Chip
 from tilewright.gpu.binary.outlining import outline_kernels
 from tilewright.gpu.host import translation
 from tilewright.gpu.host.embedding import Embedder, guard_kernels
 from tilewright.gpu.host.sequence import sequence_gpu_ops
-from tilewright.ir import Operation, verify
+from tilewright.ir import Operation
 from tilewright.transforms.extract import extract_function
 
 
@@ -41,8 +41,5 @@ def to_llvm(
     attributes, module = module.attributes, extract_function(module, function)
     module.attributes.update(attributes)
     embed = Embedder(chip, assembles)
-    for _, run in cuda_passes(host, embed):
-        run(module)
-        if os.environ.get("TILEWRIGHT_VERIFY_EACH"):
-            verify(module)
+    run_passes(module, cuda_passes(host, embed))
     return translation.translate(module, host.function_attributes, embed.faults)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,10 +14,11 @@ from tilewright.codegen.llvm.interface import Interface
 from tilewright.codegen.maths import expand_maths
 from tilewright.codegen.narrow_floats import expand_narrow_floats
 from tilewright.codegen.support import check_support
+from tilewright.compiler.passes import Pass, run_passes
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.kernels import emit_kernels
 from tilewright.cpu.sorting import emit_sorts
-from tilewright.ir import Operation, symbols, verify
+from tilewright.ir import Operation, symbols
 from tilewright.sharding.drop import for_one_device
 from tilewright.transforms.canonicalize import canonicalize
 from tilewright.transforms.cse import cse
@@ -31,8 +30,6 @@ from tilewright.transforms.lowering import lift_branches, lower_dialects
 
 if TYPE_CHECKING:
     from tilewright.gpu.kernels.launch import KernelPlan
-
-Pass = Callable[[Operation], None]
 
 
 def shared_passes() -> list[tuple[str, Pass]]:
@@ -89,15 +86,9 @@ def gpu_passes(chip: str, plans: list[KernelPlan] | None = None) -> list[tuple[s
 
 
 def lower(module: Operation, function: str, chip: Chip) -> Operation:
-    """A copy of one function, and of what it uses, after every pass.
-
-    With TILEWRIGHT_VERIFY_EACH set, as it is in the tests, the IR is verified after each.
-    """
+    """A copy of one function, and of what it uses, after every pass."""
     module = extract_function(module, function)
-    for _, run in cpu_passes(chip):
-        run(module)
-        if os.environ.get("TILEWRIGHT_VERIFY_EACH"):
-            verify(module)
+    run_passes(module, cpu_passes(chip))
     return module
 
 

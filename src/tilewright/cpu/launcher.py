@@ -148,10 +148,11 @@ class Launcher:
             raise CheckError(failures)
 
     def _times(self, counters: Array, waits: dict[int, list[float]]) -> Iterator[KernelTime]:
-        for kernel, (launches, ticks, work) in zip(self._interface.kernels, counters.tolist()):
+        for number, kernel in enumerate(self._interface.kernels):
+            launches, ticks, work = counters[number].tolist()
             if launches:
                 yield KernelTime(
-                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work
+                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work, number
                 )
         for number, seconds in waits.items():
             site = self._interface.collectives[number]

@@ -20,6 +20,7 @@ class KernelTime:
     launches: int
     seconds: float
     work: int  # arithmetic operations, a multiply-add being two
+    number: int | None = None  # among the kernels of the compiled function
 
 
 class Executable(Protocol):

@@ -164,10 +164,11 @@ class DeviceLauncher:
 
     def _times(self, call: Call) -> Iterator[KernelTime]:
         assert call.times is not None
-        for kernel, (launches, ticks, work) in zip(self._interface.kernels, call.times.tolist()):
+        for number, kernel in enumerate(self._interface.kernels):
+            launches, ticks, work = call.times[number].tolist()
             if launches:
                 yield KernelTime(
-                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work
+                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work, number
                 )
 
 

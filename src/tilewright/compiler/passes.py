@@ -1,0 +1,48 @@
+"""Running a list of named passes, where a progress line or a report may be watching."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tilewright.ir import Operation, verify
+
+Pass = Callable[[Operation], None]
+
+
+class Watcher:
+    """Is told of each pass. It must leave the IR as it is."""
+
+    def before(self, name: str, position: int, count: int, module: Operation) -> None:
+        pass
+
+    def after(self, name: str, position: int, count: int, module: Operation) -> None:
+        pass
+
+
+_watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """For the passes that this thread runs. Later watchers stand closer to the pass."""
+    token = _watchers.set((*_watchers.get(), watcher))
+    try:
+        yield
+    finally:
+        _watchers.reset(token)
+
+
+def run_passes(module: Operation, passes: Sequence[tuple[str, Pass]]) -> None:
+    """With TILEWRIGHT_VERIFY_EACH set, as it is in the tests, the IR is verified after each."""
+    watchers = _watchers.get()
+    for position, (name, run) in enumerate(passes):
+        for watcher in watchers:
+            watcher.before(name, position, len(passes), module)
+        run(module)
+        for watcher in reversed(watchers):
+            watcher.after(name, position, len(passes), module)
+        if os.environ.get("TILEWRIGHT_VERIFY_EACH"):
+            verify(module)
