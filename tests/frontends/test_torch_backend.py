@@ -153,6 +153,23 @@ def test_a_kv_cache_of_either_kind(programs):
         assert_close((*results, grown), expected)
         assert_close(fixed[:, :, : position + 1], grown)
     assert len(programs) == 3  # for no keys so far, for one, and for any number
+    assert all("memref<1x2x12x8xf32>" in text for text in programs)  # it is never copied
+
+
+def test_slices_are_stored_in_place_only_where_the_old_ones_are_not_read():
+    def function(silent, read, swapped, places, new):
+        silent[places] = new
+        before = read * 2
+        read[places] = new
+        swapped[places] = swapped[places.flip(0)]
+        return before, read + 1
+
+    ours = [*torch.randn(3, 5, 2).unbind(), torch.tensor([-1, 1]), torch.randn(2, 2)]
+    ours, theirs = ([x.clone() for x in ours] for _ in range(2))
+    fast = compiled(function)
+    assert_close((fast(*ours), ours), (function(*theirs), theirs))
+    with pytest.raises(RunError):
+        compiled(lambda x, i: x.index_copy_(0, i, x.new_ones(1)))(torch.ones(3), torch.tensor([3]))
 
 
 def test_numbers_go_in_and_come_out(programs):

@@ -24,7 +24,8 @@ large = pytest.mark.skipif(not ALL_MODELS, reason="TILEWRIGHT_TEST_MODELS is not
 
 
 @pytest.fixture(autouse=True)
-def inference():
+def inference(monkeypatch):
+    monkeypatch.delenv("TILEWRIGHT_VERIFY_EACH")  # on whole models it takes too long
     torch.compiler.reset()
     with torch.no_grad():
         yield

@@ -74,7 +74,7 @@ class Operand:
             raise ArgumentError("a tensor of the compiled graph has no memory")
         described = {
             "version": 3,
-            "data": (address, True),
+            "data": (address, False),
             "typestr": f"V{self.dtype.itemsize}",
             "shape": tuple(shape),
         }

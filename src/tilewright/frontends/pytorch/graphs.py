@@ -133,9 +133,10 @@ def symbol() -> None:
 
 def remove_unused(graph: Graph) -> None:
     for node in reversed(graph.nodes):
-        if node.op in ("call_function", "get_attr") and not node.users and not is_check(node):
+        if node.op in ("call_function", "get_attr") and not node.users and not has_effect(node):
             graph.erase_node(node)
 
 
-def is_check(node: Node) -> bool:
-    return node.target in (aten._assert_async.msg, aten._assert_scalar.default)
+def has_effect(node: Node) -> bool:
+    is_check = node.target in (aten._assert_async.msg, aten._assert_scalar.default)
+    return is_check or bool(node.kwargs.get("in_place"))

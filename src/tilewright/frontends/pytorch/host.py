@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.printers import PythonPrinter
 
 from tilewright.errors import UnsupportedError
-from tilewright.frontends.pytorch import graphs, layouts, rewrites
+from tilewright.frontends.pytorch import graphs, indices, layouts, rewrites
 from tilewright.frontends.pytorch.calls import Operand, Program
 from tilewright.frontends.pytorch.graphs import Editor, GraphModule, Node, aten, is_tensor, value
 from tilewright.frontends.pytorch.lowering import to_linalg
@@ -66,7 +66,7 @@ class _Split:
         for node in graphs.placeholders(self.graph):
             if not node.users:
                 self.graph.erase_node(node)
-        if self.results or any(map(graphs.is_check, self.graph.nodes)):
+        if self.results or any(map(graphs.has_effect, self.graph.nodes)):
             types = [getattr(value(result), "dtype", None) for result in self.results]
             program = Program(to_linalg(self.graph), [o[2] for o in operands], types, settings)
             self.call.target, self.call.args = program.run, tuple(o[1] for o in operands)
@@ -164,8 +164,9 @@ class _Split:
             return self.host.call_function(_evaluate, (formula, *given))
 
     def _give_outputs(self) -> None:
-        output, wanted = self.graph.output_node(), graphs.outputs(self.graph)
         changes = self.graph.find_nodes(op="call_function", target=aten.copy_.default)
+        copied = [change for change in changes if not indices.put_in_place(self.mode, change)]
+        output, wanted = self.graph.output_node(), graphs.outputs(self.graph)
         tensors = {node for node in wanted if is_tensor(node)}
         shared = {base for base, count in Counter(map(base_of, tensors)).items() if count > 1}
 
@@ -187,8 +188,7 @@ class _Split:
             return self._result(Editor(output, self.mode), node)
 
         returned = [on_host(node) for node in wanted]
-        # No input changes until every new value has been computed.
-        updates = [(on_host(change.args[0]), self._new_value(change)) for change in changes]
+        updates = [(on_host(change.args[0]), self._new_value(change)) for change in copied]
         for update in updates:
             self.host.call_function(layouts.overwrite, update)
         self.host.output(returned)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import torch
 
+from tilewright.dialects.bufferization import BORROWS_BUFFER
 from tilewright.frontends.pytorch import graphs, routines
 from tilewright.frontends.pytorch.graphs import Editor, Node, Size, aten, value
 
@@ -51,40 +55,83 @@ def put_from_start(edit: Editor, node: Node) -> Node | None:
     return edit.node(node.target, value(node), target, indices, *rest, **node.kwargs)
 
 
-def put_slices(edit: Editor, node: Node) -> Node | None:
-    """`x[:, :, positions] = new`, as a KV cache is filled, moves whole slices.
-
-    torch-mlir would first build the coordinates of every element.
-    """
+def _axis_of_slices(node: Node) -> int | None:
+    """The axis, if `node` is like `x[:, :, positions] = new`, by which a KV cache is filled."""
     if node.target is not aten.index_put.default or graphs.arguments(node)["accumulate"]:
         return None
-    target, indices, new = node.args[:3]
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    (axis, positions), x = given[0], value(target)
-    if given[1:] or value(positions).dim() != 1 or value(positions).dtype != torch.int64:
+    given = [(axis, value(index)) for axis, index in enumerate(node.args[1]) if index is not None]
+    (axis, positions), x, new = given[0], value(node.args[0]), value(node.args[2])
+    if given[1:] or positions.dim() != 1 or positions.dtype != torch.int64 or new.dtype != x.dtype:
         return None
-    shape = [*x.shape[:axis], value(positions).shape[0], *x.shape[axis + 1 :]]
-    if not graphs.same_sizes(value(new).shape, shape) or value(new).dtype != x.dtype:
-        return None
-    whole, listed = routines.type_of(x), routines.type_of(value(positions))
-    piece = routines.tensor_type([*shape[:axis], 1, *shape[axis + 1 :]], x.dtype)
+    shape = [*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]]
+    return axis if graphs.same_sizes(new.shape, shape) else None
 
-    def slice_at(offset: str) -> str:
+
+def _each_slice(node: Node, axis: int, carried: str, store: str) -> list[str]:
+    """A loop over the positions. `store` is told the `place` and the `type` of each %piece."""
+    x, listed = value(node), routines.type_of(value(node.args[1][axis]))
+    piece = routines.tensor_type([*x.shape[:axis], 1, *x.shape[axis + 1 :]], x.dtype)
+
+    def place(offset: str) -> str:
         offsets, sizes = ["0"] * x.dim(), routines.sizes(x)
         offsets[axis], sizes[axis] = offset, "1"
         return " ".join(f"[{', '.join(part)}]" for part in (offsets, sizes, ["1"] * x.dim()))
 
-    body = [
+    return [
         "%zero = arith.constant 0 : index",
         "%one = arith.constant 1 : index",
         f"%count = tensor.dim %positions, %zero : {listed}",
-        f"%result = scf.for %i = %zero to %count step %one iter_args(%now = %x) -> ({whole}) {{",
+        carried.format(loop="scf.for %i = %zero to %count step %one") + " {",
         f"  %position = tensor.extract %positions[%i] : {listed}",
         "  %at = arith.index_cast %position : i64 to index",
-        f"  %piece = tensor.extract_slice %new{slice_at('%i')}",
-        f"      : {routines.type_of(value(new))} to {piece}",
-        f"  %next = tensor.insert_slice %piece into %now{slice_at('%at')} : {piece} into {whole}",
-        f"  scf.yield %next : {whole}",
+        f"  %piece = tensor.extract_slice %new{place('%i')}",
+        f"      : {routines.type_of(value(node.args[2]))} to {piece}",
+        *(f"  {line}" for line in store.format(place=place("%at"), type=piece).splitlines()),
         "}",
     ]
-    return routines.call(edit, "put", {"x": target, "positions": positions, "new": new}, x, body)
+
+
+def put_slices(edit: Editor, node: Node) -> Node | None:
+    """Whole slices move, where torch-mlir would first build the coordinates of every element."""
+    if (axis := _axis_of_slices(node)) is None:
+        return None
+    whole = routines.type_of(value(node))
+    store = f"%next = tensor.insert_slice %piece into %now{{place}} : {{type}} into {whole}\n"
+    store += f"scf.yield %next : {whole}"
+    body = _each_slice(node, axis, f"%result = {{loop}} iter_args(%now = %x) -> ({whole})", store)
+    operands = {"x": node.args[0], "positions": node.args[1][axis], "new": node.args[2]}
+    return routines.call(edit, "put", operands, value(node), body)
+
+
+def put_in_place(mode: Any, change: Node) -> Node | None:
+    """For a `copy_` to an input that differs from it in some slices: the node that stores those
+    straight into the input, if nothing else reads what it held before.
+    """
+    target, node = change.args[:2]
+    while node.target is aten.clone.default:
+        node = node.args[0]
+    x, axis = value(target), _axis_of_slices(node)
+    if axis is None or not (graphs.is_static(*x.shape, *x.stride()) and x.is_contiguous()):
+        return None
+    old = node.args[0]
+    while old.target is aten.clone.default and len(old.users) == 1:
+        old = old.args[0]
+    if target is node.args[2] or target in node.args[1]:
+        return None
+    if old is not target or len(target.users) != 2 or not x.numel():
+        return None
+    edit, whole = Editor(node, mode), routines.type_of(x)
+    piece = routines.tensor_type([*x.shape[:axis], 1, *x.shape[axis + 1 :]], x.dtype)
+    strides = [int(math.prod(x.shape[i + 1 :])) for i in range(x.dim())]
+    view = f"{routines.as_memref(piece)[:-1]}, strided<{strides}, offset: ?>>"
+    store = f"%view = memref.subview %x{{place}} : {routines.as_memref(whole)} to {view}\n"
+    store += "bufferization.materialize_in_destination %piece in writable %view\n"
+    store += f"    : ({piece}, {view}) -> ()"
+    body = _each_slice(node, axis, "{loop}", store)
+    body += [f"%result = bufferization.to_tensor %x restrict {{{BORROWS_BUFFER}}}"]
+    body += [f"    : {routines.as_memref(whole)} to {whole}"]
+    positions = _from_start(edit, node.args[1][axis], x.shape[axis])
+    operands = {"x": target, "positions": positions, "new": node.args[2]}
+    stored = routines.call(edit, "store", operands, x, body, in_place=True)
+    node.replace_all_uses_with(stored)
+    return stored

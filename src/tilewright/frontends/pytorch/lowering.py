@@ -33,11 +33,19 @@ def to_linalg(graph: Graph) -> str:
     nodes = list(graph.nodes)
     imported, routines = _import(graph, nodes)
     text = _lower(imported, nodes)
+    for position, node in enumerate(graphs.placeholders(graph)):
+        if any(user.kwargs.get("in_place") and user.args[0] is node for user in node.users):
+            text = _with_memref(text, f"%arg{position}")
     for (definition, _), name in routines.items():
         declaration = re.search(rf"func\.func private @{name}\(.*", text)
         if declaration:
             text = text.replace(declaration[0], f"func.func private @{name}{definition}")
     return re.sub(rf'"{_NODE}":(\d+):0', lambda found: _python_line(nodes[int(found[1])]), text)
+
+
+def _with_memref(text: str, argument: str) -> str:
+    """torch-mlir has only tensors. The argument's one use is as the first operand of a call."""
+    return re.sub(rf"({argument}: |call @\w+\({argument}, .*? : \()tensor<", r"\1memref<", text)
 
 
 def _python_line(node: Node) -> str:

@@ -34,6 +34,10 @@ def type_of(tensor: Tensor) -> str:
     return tensor_type(tensor.shape, tensor.dtype)
 
 
+def as_memref(text: str) -> str:
+    return text.replace("tensor<", "memref<", 1)
+
+
 def sizes(result: Tensor) -> list[str]:
     """The sizes of a routine's result, as its body writes them."""
     return [str(int(n)) if is_static(n) else f"%size{i}" for i, n in enumerate(result.shape)]
@@ -44,13 +48,21 @@ def affine_map(loops: Iterable[str], results: Iterable[str]) -> str:
 
 
 def call(
-    edit: Editor, name: str, operands: dict[str, Node], result: Tensor, body: Sequence[str]
+    edit: Editor,
+    name: str,
+    operands: dict[str, Node],
+    result: Tensor,
+    body: Sequence[str],
+    in_place: bool = False,
 ) -> Node:
     """`body` computes %result from the named operands. It has a size %size{axis} for each of
     the result's that is not static, and %empty, a tensor of the result's type.
+
+    With `in_place`, the first operand is a memref. It must be an input that has no other use.
     """
     varying = {axis: size for axis, size in enumerate(result.shape) if not is_static(size)}
     parameters = [f"%{label}: {type_of(value(node))}" for label, node in operands.items()]
+    parameters[:in_place] = map(as_memref, parameters[:in_place])
     parameters += [f"%given{axis}: i64" for axis in varying]
     given = [f"%size{axis}" for axis in varying]
     lines = [
@@ -61,7 +73,9 @@ def call(
         f"return %result : {type_of(result)}\n  }}",
     ]
     arguments = *operands.values(), *varying.values()
-    return edit.node(ROUTINE, result, *arguments, name=name, definition="\n    ".join(lines))
+    return edit.node(
+        ROUTINE, result, *arguments, name=name, definition="\n    ".join(lines), in_place=in_place
+    )
 
 
 def broadcast(tensor: Tensor, result: Tensor, end: int) -> list[str]:
