@@ -44,9 +44,7 @@ def test_a_group_matches_eager(group):
     compare({name: case for name, case in named if THOROUGH or name in cases.OURS}, False, (4, 6))
 
 
-@pytest.mark.parametrize(
-    ("group", "name"), EVERY_CASE if THOROUGH else [("moves", "views"), ("attention", "biased")]
-)
+@pytest.mark.parametrize(("group", "name"), EVERY_CASE if THOROUGH else [("attention", "biased")])
 def test_a_case_matches_eager_at_any_size(group, name):
     compare({name: cases.GROUPS[group][name]}, True, (5, 6), (7, 12))
 

@@ -27,15 +27,15 @@ def compile_captured(
     def forward(graph: GraphModule, _: object) -> Any:
         return make_boxed_func(for_all_sizes(graph, settings))
 
-    with gradients.cut_off(module) as with_refusing_backward:
-        compiled = aot_module_simplified(
-            module,
-            inputs,
-            fw_compiler=forward,
-            bw_compiler=lambda graph, _: make_boxed_func(gradients.refuse_backward),
-            decompositions=decompositions(),
-            keep_inference_input_mutations=True,
-        )
+    with_refusing_backward = gradients.cut_off(module)
+    compiled = aot_module_simplified(
+        module,
+        inputs,
+        fw_compiler=forward,
+        bw_compiler=lambda graph, _: make_boxed_func(gradients.refuse_backward),
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )
     return with_refusing_backward(compiled)
 
 

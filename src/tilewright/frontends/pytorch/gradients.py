@@ -6,8 +6,7 @@ what the caller wants. Such a call runs as inference, and it is `backward()` tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -50,18 +49,16 @@ def _requires_grad(node: Any) -> bool:
     return bool(getattr(getattr(node, "meta", {}).get("example_value"), "requires_grad", False))
 
 
-@contextmanager
-def cut_off(module: GraphModule) -> Iterator[Callable[[Compiled], Compiled]]:
+def cut_off(module: GraphModule) -> Callable[[Compiled], Compiled]:
     """Detaches the graph's inputs, so that nothing is saved for a backward pass.
 
-    Yields what gives the compiled graph's results their `requires_grad` back.
+    Returns what gives the compiled graph's results their `requires_grad` back.
     """
     graph = module.graph
     sources = [i for i, node in enumerate(placeholders(graph)) if _requires_grad(node)]
     tied = [i for i, node in enumerate(outputs(graph)) if _requires_grad(node)]
     if not tied or not torch.is_grad_enabled():
-        yield lambda compiled: compiled
-        return
+        return lambda compiled: compiled
     inputs = placeholders(graph)
     with graph.inserting_after(inputs[-1]):
         for source in sources:
@@ -84,4 +81,4 @@ def cut_off(module: GraphModule) -> Iterator[Callable[[Compiled], Compiled]]:
 
         return run
 
-    yield with_refusing_backward
+    return with_refusing_backward

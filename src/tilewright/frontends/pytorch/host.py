@@ -52,7 +52,7 @@ class _Split:
         ) or torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
         self.operands: list[tuple[Node, Node, Operand]] = []  # in the program, and on the host
         self.results: list[Node] = []
-        self.call = self.host.call_function(print)  # its target and arguments come last
+        self.call = self.host.call_function(Program.run)  # it gets its program and operands last
 
     def compile(self, settings: Settings) -> Callable[..., Any]:
         self._take_constants()

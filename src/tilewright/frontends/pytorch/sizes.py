@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_symbols
 
 from tilewright.frontends.pytorch.graphs import SYMBOLIC, GraphModule, placeholders, value
 from tilewright.frontends.pytorch.host import compile_graph
@@ -55,9 +55,7 @@ class _Specializer:
         return program(*arguments)
 
     def _compile(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        mode = torch._subclasses.FakeTensorMode(
-            allow_non_fake_inputs=True, shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()
-        )
+        mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
         tensors = [i for i, argument in enumerate(arguments) if isinstance(argument, torch.Tensor)]
 
         def run(*given: Any) -> Any:
