@@ -152,21 +152,31 @@ def test_weights_are_converted_on_their_way_to_the_tensor_cores():
     assert function.launched("contraction")[0].named("mma.sync")
 
 
-def test_a_result_that_overwrites_a_factor_waits_for_the_whole_product():
-    function = Emulated("""
-    !m = memref<70x70xf32>
-    func.func @f(%x: !m) -> !m {
+@pytest.mark.parametrize(
+    ("between", "target", "is_absorbed"),
+    [
+        ("", "%a", False),  # the result overwrites a factor
+        ("linalg.fill ins(%zero : f32) outs(%a : !m)", "%p", False),  # so does another op
+        ("%t = memref.alloc() : !m linalg.fill ins(%zero : f32) outs(%t : !m)", "%p", True),
+    ],
+)
+def test_a_product_is_put_off_only_past_ops_that_leave_it_alone(between, target, is_absorbed):
+    function = Emulated(f"""
+    !m = memref<9x9xf32>
+    func.func @f(%x: !m) -> !m {{
       %a = memref.alloc() : !m
       %p = memref.alloc() : !m
       %zero = arith.constant 0.0 : f32
       memref.copy %x, %a : !m to !m
       linalg.fill ins(%zero : f32) outs(%p : !m)
       linalg.matmul ins(%a, %x : !m, !m) outs(%p : !m)
-      linalg.abs ins(%p : !m) outs(%a : !m)
-      return %a : !m
-    }""")
-    x = random_array(np.random.default_rng(7), (70, 70))
+      {between}
+      linalg.abs ins(%p : !m) outs({target} : !m)
+      return {target} : !m
+    }}""")
+    x = random_array(np.random.default_rng(7), (9, 9))
     assert relative_error(function(x), np.abs(product_of(x, x))) < 1e-6
+    assert any(", then" in plan for plan in function.op_plans(x)) == is_absorbed
 
 
 EPILOGUE = f"""

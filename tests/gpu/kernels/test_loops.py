@@ -135,6 +135,19 @@ def test_a_body_that_holds_structured_ops_runs_in_the_hosts_loops():
     np.testing.assert_array_equal(Emulated(text)(x, w), x + 10)
 
 
+def test_masked_accesses_of_the_host_run_on_the_device():
+    function = Emulated("""
+    func.func @f(%x: memref<?xi32>, %n: index) -> vector<4xi32> {
+      %c0 = arith.constant 0 : index
+      %mask = vector.create_mask %n : vector<4xi1>
+      %other = arith.constant dense<-1> : vector<4xi32>
+      %r = vector.maskedload %x[%c0], %mask, %other
+          : memref<?xi32>, vector<4xi1>, vector<4xi32> into vector<4xi32>
+      return %r : vector<4xi32>
+    }""")
+    np.testing.assert_array_equal(function(np.array([7, 8, 9], np.int32), 2), [7, 8, -1, -1])
+
+
 def test_each_row_is_sorted_by_a_thread():
     function = Emulated("""
     func.func @f(%x: tensor<?x?xi32>) -> tensor<?x?xi32> {

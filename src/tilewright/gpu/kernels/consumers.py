@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from tilewright.affine import AffineMap
 from tilewright.codegen import bodies
 from tilewright.codegen.buffers import top_level
+from tilewright.codegen.contractions import reuses_factors
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import Structured, is_array, structured
 from tilewright.ir import Operation, Trait, Value
 from tilewright.transforms.emitter import Emitter, Val
 
 _HARMLESS = ("memref.alloc", "memref.dealloc", "memref.get_global", "tilewright.require")
+_FARTHEST = 200  # ops between the two, so that the search stays linear
 _NO_ACCESS = ("memref.dim", "memref.dealloc")
 
 
@@ -73,13 +75,10 @@ class Consumer:
 
 
 def as_consumer(view: Structured) -> Consumer | None:
-    between, op = [], view.op.previous
-    while op is not None and (op.name in _HARMLESS or op.has(Trait.PURE)):
-        between.append(op)
-        op = op.previous
-    producer = op and structured(op)
-    if not producer or len(producer.outputs) != 1 or not _is_elementwise(view):
+    found = _producer(view.op) if _is_elementwise(view) else None
+    if found is None:
         return None
+    producer, between = found
     sums, output = producer.outputs[0], view.outputs[0]
     maps = {map for value, map in zip(view.operands, view.maps) if value is sums}
     if sums not in view.inputs or len(maps) > 1 or len(maps.pop().results) != view.num_loops:
@@ -88,11 +87,28 @@ def as_consumer(view: Structured) -> Consumer | None:
         return None
     if not all(_has_no_views(buffer, view.op) for buffer in (sums, output)):
         return None
-    later = _ops_after(view.op)
-    is_needed = any(
-        user.name not in _NO_ACCESS and top_level(user, view.op) in later for user in sums.users
-    )
-    return None if is_needed and output is not sums else Consumer(view, producer, between)
+    readers = {*between, *(() if output is sums else _ops_after(view.op))}
+    uses = (top_level(user, view.op) for user in sums.users if user.name not in _NO_ACCESS)
+    return Consumer(view, producer, between) if readers.isdisjoint(uses) else None
+
+
+def _producer(consumer: Operation) -> tuple[Structured, list[Operation]] | None:
+    """The last contraction before an op, if what lies between writes only to fresh buffers."""
+    between: list[Operation] = []
+    written: set[Value] = set()
+    op = consumer.previous
+    while op is not None and len(between) < _FARTHEST:
+        view = structured(op)
+        if view and not is_attention(op) and reuses_factors(view):
+            is_safe = all(buffer.made_by("memref.alloc") in between for buffer in written)
+            return (view, between) if is_safe else None
+        if view and not bodies.has_effects(view.body):
+            written.update(view.outputs)
+        elif op.name not in _HARMLESS and not op.has(Trait.PURE):
+            break
+        between.append(op)
+        op = op.previous
+    return None
 
 
 def _is_elementwise(view: Structured) -> bool:

@@ -14,7 +14,7 @@ from tilewright.gpu.kernels.chips import Chip
 from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
 from tilewright.ir.attributes import UNIT, IntegerAttr, SymbolRef, i32_array
 from tilewright.ir.location import Location
-from tilewright.ir.types import I32, INDEX, FunctionType
+from tilewright.ir.types import I1, I8, I32, INDEX, FunctionType, VectorType
 from tilewright.layout import LinearLayout
 from tilewright.transforms.cse import signature
 from tilewright.transforms.emitter import Emitter, Index, Val, ceil_div
@@ -169,12 +169,16 @@ def _isolate(e: Emitter, body: Block) -> list[Value]:
     ops = [inner for outer in body for inner in outer.walk()]
     blocks = {body, *(block for op in ops for region in op.regions for block in region.blocks)}
     inside: dict[Value, Value] = {}
-    passed, start = [], Builder(body, body.first)
+    passed, start = [], Emitter(body, body.first, e.location)
     for op in ops:
         outer = [value for value in op.operands if value.block not in blocks]
         for value in dict.fromkeys(value for value in outer if value not in inside):
             if value.op is not None and value.op.has(Trait.CONSTANT):
                 inside[value] = start.insert(value.op.clone({})).result
+            elif isinstance(value.type, VectorType) and value.type.element == I1:
+                passed.append(e.val(value).to(I8, unsigned=True).value)  # parameters are bytes
+                wide = start.val(body.add_argument(passed[-1].type, e.location))
+                inside[value] = wide.to(value.type.element).value
             else:
                 inside[value] = body.add_argument(value.type, e.location)
                 passed.append(value)

@@ -4,36 +4,46 @@ from __future__ import annotations
 
 from tilewright.gpu.kernels.launch import Kernels, runs_on_device
 from tilewright.ir import Block, Operation, Value
-from tilewright.ir.types import MemRefType, ShapedType
+from tilewright.ir.types import MemRefType, element_of
 from tilewright.transforms.emitter import Emitter, Index
 
-_LOOPS = ("scf.for", "scf.while")
+# The host can copy an element or a whole vector, but has no masked or scattered access.
+_TAKEN = (
+    "scf.for",
+    "scf.while",
+    *(f"vector.{name}" for name in ("maskedload", "maskedstore", "gather", "scatter")),
+)
 
 
 def can_run_in_one_thread(op: Operation) -> bool:
-    """Whether this is a loop over memory whose results the host can learn afterwards."""
-    if op.name not in _LOOPS or not runs_on_device(op):
+    """Whether this op works through memory, and the host can learn its results afterwards."""
+    if op.name not in _TAKEN or not runs_on_device(op):
         return False
-    uses_memory = any(isinstance(v.type, MemRefType) for inner in op.walk() for v in inner.operands)
-    arrays = [result for result in op.results if isinstance(result.type, ShapedType)]
-    return uses_memory and all(_origin(result) is not None for result in arrays)
+    uses_memory = any(map(_is_buffer, (v for inner in op.walk() for v in inner.operands)))
+    return uses_memory and all(_origin(r) is not None for r in filter(_is_buffer, op.results))
 
 
-def run_in_one_thread(kernels: Kernels, loop: Operation) -> None:
+def run_in_one_thread(kernels: Kernels, op: Operation) -> None:
     e = kernels.e
     boxes = {
-        result: e.allocate(MemRefType((1,), result.type), [1])
-        for result in loop.results
-        if not isinstance(result.type, ShapedType)
+        result: e.allocate(MemRefType((e.val(result).lanes or 1,), element_of(result.type)), [])
+        for result in op.results
+        if not _is_buffer(result)
     }
-    with kernels.launch("serial", "one thread runs the loop", 1, 1):
-        copy = e.insert(loop.clone({}))
+    with kernels.launch("serial", "one thread runs it", 1, 1):
+        copy = e.insert(op.clone({}))
         for result, box in boxes.items():
             e.store(e.val(copy.results[result.index]), box, 0)
-    results = [e.load(boxes[r], 0).value if r in boxes else _origin(r) for r in loop.results]
+    results = [
+        e.load(boxes[r], 0, e.val(r).lanes).value if r in boxes else _origin(r) for r in op.results
+    ]
     for box in boxes.values():
         e.op("memref.dealloc", [box.value])
-    loop.replace_with([result for result in results if result is not None])
+    op.replace_with([result for result in results if result is not None])
+
+
+def _is_buffer(value: Value) -> bool:
+    return isinstance(value.type, MemRefType)
 
 
 def run_tasks(kernels: Kernels, op: Operation) -> None:
