@@ -21,7 +21,8 @@ XDSL_REFUSES = re.compile(
     | "bufferization\.to_buffer".*strided                      # it wants no layout
     | "linalg\.reduce"\((%\w+,\ ){3}                           # it takes one input
     | "linalg\.conv_2d_\w+"(?!.*dilations.*strides)            # it wants both written
-    | "tensor\.reshape".*tensor<\* | "vector\.print"\(\)       # it wants a ranked operand
+    | "tensor\.reshape".*tensor<[*?]                           # it wants static sizes
+    | punctuation                                              # it lacks this one too
     """,
     re.VERBOSE,
 )
