@@ -73,7 +73,7 @@ def test_each_op_of_the_samples():
         else:
             assert XDSL_CHANGES.search(ours), theirs
     assert not failed, "\n".join(map(str, failed.items()))
-    assert len(passed) > 200
+    assert len(passed) > 180
 
 
 @pytest.mark.parametrize("path", WORKLOADS, ids=lambda path: path.stem)

@@ -32,14 +32,14 @@ if TYPE_CHECKING:
     from tilewright.gpu.kernels.launch import KernelPlan
 
 
-def shared_passes() -> list[tuple[str, Pass]]:
+def shared_passes(threaded: bool = False) -> list[tuple[str, Pass]]:
     """What every compiled target does before it makes its own kernels."""
     return [
         # On tensors.
         ("for-one-device", for_one_device),
         ("lift-branches", lift_branches),
         ("inline", partial(inline, default_pipeline="")),
-        ("lower-dialects", partial(lower_dialects, threaded=True)),
+        ("lower-dialects", partial(lower_dialects, threaded=threaded)),
         ("canonicalize", canonicalize),
         ("check-support", check_support),
         ("decompose", decompose),
@@ -65,7 +65,7 @@ def shared_passes() -> list[tuple[str, Pass]]:
 
 def cpu_passes(chip: Chip) -> list[tuple[str, Pass]]:
     return [
-        *shared_passes(),
+        *shared_passes(threaded=True),
         # To loops over vectors.
         ("emit-kernels", partial(emit_kernels, chip=chip)),
         ("pass-destinations", pass_destinations),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tilewright.dialects import common
 from tilewright.dialects.arith import FASTMATH, SCALAR
 from tilewright.dialects.memref import ACCESS_HINTS, layout_of
 from tilewright.dialects.tensor import verify_from_elements
 from tilewright.ir import Operation, Trait, Value
-from tilewright.ir.attributes import DYNAMIC
+from tilewright.ir.attributes import DYNAMIC, DialectAttr
 from tilewright.ir.types import (
     I1,
     INDEX,
@@ -19,6 +21,7 @@ from tilewright.ir.types import (
     shape_of,
 )
 from tilewright.text import fields
+from tilewright.text.attribute_parser import RESPELLINGS
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import RENAMED, OpState, Parser
 
@@ -27,7 +30,22 @@ MAX_LANES = 4096
 
 _INTEGER_KINDS = ("minui", "minsi", "maxui", "maxsi", "and", "or", "xor")
 _FLOAT_KINDS = ("minnumf", "maxnumf", "minimumf", "maximumf")
-KIND = fields.enumeration("vector.kind", ("add", "mul", *_INTEGER_KINDS, *_FLOAT_KINDS))
+_KINDS = fields.enumeration("vector.kind", ("add", "mul", *_INTEGER_KINDS, *_FLOAT_KINDS))
+_OLDER_KINDS = {"maxf": "maxnumf", "minf": "minnumf"}  # before LLVM 18
+_respell_kind = RESPELLINGS["vector.kind"]
+RESPELLINGS["vector.kind"] = lambda body: _respell_kind(_OLDER_KINDS.get(body, body))
+
+
+def _parse_kind(p: Parser) -> DialectAttr:
+    start = p.start
+    if p.token == "<" and (body := p.bracketed_text()) in _OLDER_KINDS:
+        return DialectAttr("vector.kind", _OLDER_KINDS[body])
+    p.seek(start)
+    kind: DialectAttr = _KINDS.parse(p)
+    return kind
+
+
+KIND = replace(_KINDS, parse=_parse_kind)
 _ALIGNMENT = {"alignment": fields.ALIGNMENT}
 
 

@@ -42,8 +42,9 @@ def _merge_in_block(block: Block, known: _Known) -> list[Hashable]:
         if op.is_dead:
             op.erase()
             continue
+        is_apart = op.name == "vector.mask"  # its op means less than the same one outside
         for region in op.regions:
-            _merge_in_region(region, {} if op.may_be_isolated else known)
+            _merge_in_region(region, {} if is_apart or op.may_be_isolated else known)
         if op.is_pure:
             table = known
         elif op.has(Trait.READS):
@@ -80,4 +81,5 @@ def signature(op: Operation, local: dict[Value, Any]) -> Hashable:
         frozenset(op.attributes.items()),
         tuple([result.type for result in op.results]),
         tuple(bodies),
+        op.successors,
     )

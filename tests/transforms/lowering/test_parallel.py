@@ -7,6 +7,8 @@ from programs import both_targets
 import tilewright
 from tilewright import dialects
 from tilewright.errors import RunError
+from tilewright.text import print_ir
+from tilewright.transforms.cse import cse
 from tilewright.transforms.lowering import lower_dialects
 
 ROWS = """
@@ -109,7 +111,9 @@ func.func @f(%m: memref<2x3xf16>, %k: i32, %i: index, %v: vector<2x3xf16>)
   %chosen = vector.extract %v[%i] : vector<3xf16> from vector<2x3xf16>
   %changed = vector.insertelement %x, %chosen[%i : index] : vector<3xf16>
   %new = vector.insert %changed, %all[%i] : vector<3xf16> into vector<2x3xf16>
-  %ones = arith.constant dense<1.0> : vector<2xf16>
+  %start = arith.constant dense<1.0> : vector<2x1xf16>
+  %low = arith.constant dense<0.0> : vector<2xf16>
+  %ones = vector.multi_reduction <maxf>, %start, %low [1] : vector<2x1xf16> to vector<2xf16>
   %sums, %last = vector.scan <add>, %v, %ones {inclusive = false, reduction_dim = 1}
     : vector<2x3xf16>, vector<2xf16>
   return %t, %new, %sums, %last : tensor<2x3xf16>, vector<2x3xf16>, vector<2x3xf16>, vector<2xf16>
@@ -124,3 +128,14 @@ def test_older_spellings_and_vectors_as_arguments_and_results():
         assert before == [[0, 1, 2], [3, 4, 5]] and (m == 5).all()
         assert new == [[5, 20, 30], [3, 4, 5]]
         assert (sums, last) == ([[1, 11, 31], [1, 41, 91]], [31, 91])
+
+
+def test_cse_keeps_a_masked_op_apart_from_its_unmasked_twin():
+    module = dialects.parse("""func.func @f(%v: vector<2xi8>, %k: vector<2xi1>) -> (i8, i8) {
+      %a = vector.reduction <add>, %v : vector<2xi8> into i8
+      %b = vector.mask %k { vector.reduction <add>, %v : vector<2xi8> into i8 } : vector<2xi1> -> i8
+      return %a, %b : i8, i8
+    }""")
+    cse(module)
+    function = tilewright.compile(print_ir(module), target="interpreter")["f"]
+    assert function(np.array([1, 2], np.int8), np.array([False, True])) == (3, 2)
