@@ -11,12 +11,15 @@ from tilewright.ir import Operation
 from tilewright.ir import types as t
 
 _MAX_RANK = 32
+_LAUNCHES = ("gpu.launch_func", "gpu.binary")  # all that the cuda targets have left by now
 
 
 def check_support(module: Operation) -> None:
     """Raise a located error at the first op that the compiler cannot generate code for."""
     seen: set[t.Type] = set()
     for op in module.walk():
+        if op.name.startswith("gpu.") and op.name not in _LAUNCHES:
+            raise op.error('needs the target "cuda" or "cuda-emulator"', UnsupportedError)
         if op.name in func.CALLS and func.is_declaration(callee := func.callee(op)):
             name = callee.attributes["sym_name"]
             raise op.error(f"calls @{name}, which has no body", UnsupportedError)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from dataclasses import replace
 from functools import cache as once
 
 import numpy as np
@@ -15,7 +16,7 @@ from tilewright.cpu.chips import runnable_chip
 from tilewright.dialects import func
 from tilewright.errors import ArgumentError
 from tilewright.gpu.binary import chips
-from tilewright.gpu.device import Device, DeviceArray
+from tilewright.gpu.device import Device, DeviceArray, Module
 from tilewright.gpu.host.calls import IMPORTS
 from tilewright.gpu.host.launcher import DeviceLauncher, Entry
 from tilewright.ir import Operation, symbols
@@ -51,36 +52,32 @@ class CudaTarget:
             chips.generation(chip)
         if is_emulated:
             self._chip = chip or EMULATED_CHIP
-            self._device = emulator(self._chip)
+            self.device = emulator(self._chip)
         else:
             from tilewright.gpu.driver import open_device
 
-            self._device = open_device()
-            self._chip = chip_for(self._device, chip)
-        self._module, self._host = module, runnable_chip(None)
-        self._assembles = not is_emulated
-        facts = (self._host, self._chip, self._assembles)
-        self._key = cache.key(source.text, source.file, repr(facts))
+            self.device = open_device()
+            self._chip = chip_for(self.device, chip)
+        self._module, self._host, self._is_emulated = module, runnable_chip(None), is_emulated
+        self._key = cache.key(source.text, source.file, repr((self._host, self._chip, is_emulated)))
         self._globals: dict[str, DeviceArray] = {}
+        self._modules: dict[bytes, Module] = {}
 
     def executable(self, function: str) -> DeviceLauncher:
         key = cache.key(self._key, function)
         if (entry := cache.load(key)) is None:
             cache.store(key, entry := self._compile(function))
         type = func.function_type(func.functions(self._module)[function])
-        return DeviceLauncher(
-            self._device, _loaded(entry.code), entry.interface, type, self._global
-        )
+        return DeviceLauncher(self, _linked(entry.code), entry.interface, type)
 
     def _compile(self, function: str) -> cache.Entry:
-        from tilewright.compiler.cuda_pipeline import (
-            to_llvm,
-        )  # a cache hit needs none of the passes
+        from tilewright.compiler.cuda_pipeline import to_llvm  # a cache hit needs no passes
 
-        text, interface = to_llvm(self._module, function, self._host, self._chip, self._assembles)
+        assembles = not self._is_emulated
+        text, interface = to_llvm(self._module, function, self._host, self._chip, assembles)
         return cache.Entry(machine.object_code(text, self._host), interface)
 
-    def _global(self, name: str) -> DeviceArray:
+    def global_array(self, name: str) -> DeviceArray:
         """The memory of a `memref.global`, which all the program's functions share."""
         if name not in self._globals:
             attributes = symbols.symbol_table(self._module)[name].attributes
@@ -88,11 +85,54 @@ class CudaTarget:
             array = (
                 np.zeros(type.shape, dtype_of(type.element)) if value is UNIT else array_of(value)
             )
-            self._globals[name] = DeviceArray.from_numpy(self._device, array)
+            self._globals[name] = DeviceArray.from_numpy(self.device, array)
         return self._globals[name]
 
+    def loaded(self, image: bytes) -> Module:
+        if image not in self._modules:
+            self._modules[image] = self.device.load(image)
+        return self._modules[image]
 
-def _loaded(code: bytes) -> Entry:
+    def copy(self, array: DeviceArray) -> DeviceArray:
+        copy = DeviceArray.empty(self.device, array.shape, array.dtype, array.stream)
+        if array.contiguous:
+            self.device.copy(copy.address, array.address, array.nbytes, array.stream)
+            return copy
+        word = min(array.dtype.itemsize, 8)  # a wider element is one more axis
+        words = array.dtype.itemsize // word
+        shape, strides = (*array.shape, words), (*(words * s for s in array.strides), 1)
+        reach = [(size - 1) * stride for size, stride in zip(shape, strides)]
+        below = -sum(each for each in reach if each < 0)
+        span = replace(array, address=array.address - below * word, shape=(1 + sum(map(abs, reach)),))
+        numbers = [np.array(number, np.int64) for number in (below, *strides)]
+        gather = _gather(self._is_emulated, self._chip, len(shape), word)
+        gather.queue([span, replace(copy, shape=shape), *numbers], (), array.stream)
+        return copy
+
+
+@once
+def _gather(is_emulated: bool, chip: str, rank: int, word: int) -> DeviceLauncher:
+    """Takes a flat array, a row-major one to fill, and the offset and the strides to read with."""
+    axes, flat = range(rank), f"memref<?xi{8 * word}>"
+    dense = f"memref<{'?x' * rank}i{8 * word}>"
+    view = f"{dense[:-1]}, strided<[{', '.join('?' * rank)}], offset: ?>>"
+    sizes, strides = (", ".join(f"%{name}{axis}" for axis in axes) for name in ("n", "s"))
+    lines = [
+        f"func.func @gather(%flat: {flat}, %to: {dense}, %at: index",
+        *(f", %s{axis}: index" for axis in axes),
+        ") {",
+        *(f"%c{axis} = arith.constant {axis} : index" for axis in axes),
+        *(f"%n{axis} = memref.dim %to, %c{axis} : {dense}" for axis in axes),
+        f"%view = memref.reinterpret_cast %flat to offset: [%at], sizes: [{sizes}],",
+        f"  strides: [{strides}] : {flat} to {view}",
+        f"linalg.copy ins(%view : {view}) outs(%to : {dense})",
+        "return }",
+    ]
+    source = Source.of("\n".join(lines))
+    return CudaTarget(source, source.parse(), is_emulated, chip).executable("gather")
+
+
+def _linked(code: bytes) -> Entry:
     library = machine.Library(code, [ENTRY], IMPORTS)
     entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(library.addresses[ENTRY])
     entry.library = library  # type: ignore[attr-defined]  # it stays loaded while this lives

@@ -13,7 +13,7 @@ from tilewright.compiler.program import Function
 from tilewright.errors import ArgumentError, Error
 from tilewright.gpu.device import DEFAULT_STREAM, DeviceArray
 from tilewright.gpu.device_dlpack import borrow, on_device
-from tilewright.gpu.host.launcher import DeviceLauncher, owned_copy
+from tilewright.gpu.host.launcher import DeviceLauncher
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import TensorType
 from tilewright.runtime.arguments import Parameter, lent_memrefs
@@ -76,7 +76,7 @@ class CudaFunction(Function):
         memrefs = [array for p, array in zip(self._inputs, arrays) if p.is_memref]
         for i, parameter in enumerate(self._inputs):  # a tensor must not see a memref's stores
             if not parameter.is_memref and any(_overlap(arrays[i], each) for each in memrefs):
-                arrays[i] = owned_copy(arrays[i])
+                arrays[i] = self._executable.copy(arrays[i])
         buffers = [self._out(p, value, stream) for p, value in zip(self._results, given)]
         offered = [
             buffer
@@ -114,7 +114,7 @@ class CudaFunction(Function):
         parameter.require_shape(array.shape)
         replace(parameter, shape=()).adapt(np.zeros((), array.dtype))
         if not parameter.is_memref:
-            return array if array.contiguous else owned_copy(array)
+            return array if array.contiguous else self._executable.copy(array)
         parameter.require_layout(_stand_in(array))
         if not array.contiguous or not array.writable:
             raise parameter.error("is a memref, so on the device must be row-major and writable")

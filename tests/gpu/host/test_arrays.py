@@ -116,9 +116,15 @@ def test_host_and_device_arrays_mix(program, put):
     assert a.numpy().tolist() == (2 * A).tolist()
 
 
-def test_a_strided_device_array_is_read_as_it_lies(program, put):
-    turned = replace(put(A), shape=(5, 3), strides=(1, 5))
-    assert program["add"](turned, A.T).numpy().tolist() == (2 * A.T).tolist()
+@pytest.mark.parametrize("view", [A.T, A[::-1, 1::2], np.broadcast_to(A[1], (2, 5))])
+def test_a_strided_device_array_is_gathered_on_the_device(program, put, device, view, monkeypatch):
+    whole, strides = put(A), tuple(stride // 4 for stride in view.strides)
+    address = whole.address + view.ctypes.data - A.ctypes.data
+    array = replace(whole, address=address, shape=view.shape, strides=strides)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(device), "read", None)
+        result = program["add"](array, array)
+    assert result.numpy().tolist() == (2 * view).tolist()
 
 
 def test_work_is_queued_on_the_stream_that_is_given(program, put, device):

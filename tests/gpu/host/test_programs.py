@@ -256,3 +256,8 @@ def test_threads_cooperate_in_whole_and_in_short_subgroups(x, y):
     for row, wanted in zip(out, expected):
         np.testing.assert_allclose(row, wanted, rtol=1e-6)
     assert wide.tolist() == moved.tolist()
+
+
+def test_the_cpu_target_names_the_targets_that_launch_kernels():
+    with pytest.raises(UnsupportedError, match='needs the target "cuda" or "cuda-emulator"'):
+        tilewright.compile(SAXPY)["main"]

@@ -17,7 +17,8 @@ TOKEN = OpaqueType("gpu.async.token")
 NVVM, ROCDL = "nvvm.target", "rocdl.target"
 FORMATS = ("offload", "assembly", "bin", "fatbin")
 
-DIALECTS.update(("nvvm", "rocdl"))  # their targets are read here, whether or not their ops are
+# The vendors' targets are read here, whether or not their ops are. Data layouts are kept as text.
+DIALECTS.update(("nvvm", "rocdl", "dlti"))
 _spell = Speller().attribute
 
 

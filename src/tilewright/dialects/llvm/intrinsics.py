@@ -7,6 +7,7 @@ from tilewright.ir import Trait
 from tilewright.ir.attributes import DialectAttr
 from tilewright.ir.types import I32
 from tilewright.text import fields
+from tilewright.text.attribute_parser import READERS, AttributeParser
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
 from tilewright.text.printer import ONLY_GENERIC
@@ -111,20 +112,23 @@ for _name in ("store", "scatter"):
     )
 
 
-def _parse_range(p: Parser) -> DialectAttr:
-    if p.kind == "hash":
-        given: DialectAttr = p.attribute()
-        return given
+def _read_range(p: AttributeParser) -> DialectAttr:
+    p.accept("#llvm.constant_range")
     p.expect("<")
-    type, _, low, _, high = p.type(), p.accept(","), p.integer(), p.accept(","), p.integer()
+    type = p.type()
+    p.expect(",")
+    low = p.integer()
+    p.expect(",")
+    high = p.integer()
     p.expect(">")
     return DialectAttr("llvm.constant_range", f"{type}, {low}, {high}")
 
 
+READERS["#llvm.constant_range"] = _read_range
 _RANGE = fields.TextField(
     "#llvm.constant_range<...>",
     lambda value: isinstance(value, DialectAttr) and value.name == "llvm.constant_range",
-    parse=_parse_range,
+    parse=_read_range,
     print=lambda _, value: f"<{value.body}>",
 )
 

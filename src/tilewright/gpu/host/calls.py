@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.codegen.llvm.interface import MAX_SHOWN, Described, Fault, Interface
-from tilewright.errors import Note, RunError
+from tilewright.errors import CheckError, Note, RunError
 from tilewright.gpu.device import Device, DeviceArray, DeviceError, Kernel
 from tilewright.ir.dtypes import Array, dtype_named
 
@@ -72,6 +72,8 @@ class Call:
                 raise
         if self.error is not None:
             raise self.error
+        if self.failures:
+            raise CheckError(self.failures)
 
     def _raise_kernel_fault(self) -> None:
         if self._may_have_failed:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from types import SimpleNamespace
+from typing import Protocol
 
 import numpy as np
 
 from tilewright.codegen.llvm.interface import Destination, Interface, Slot
 from tilewright.errors import CheckError, RunError
-from tilewright.gpu.device import DEFAULT_STREAM, Device, DeviceArray, DeviceError, row_major
+from tilewright.gpu.device import DEFAULT_STREAM, Device, DeviceArray, DeviceError, Module, row_major
 from tilewright.gpu.host.calls import IMPORTS, Call, host_bytes
 from tilewright.ir.dtypes import Array, dtype_of
 from tilewright.ir.types import FunctionType, MemRefType, TensorType, element_of
@@ -27,43 +30,43 @@ def _header(array: DeviceArray) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__={**layout, "shape": array.shape}))
 
 
-def owned_copy(array: DeviceArray) -> DeviceArray:
-    """A row-major copy in new memory."""
-    if not array.contiguous:
-        return DeviceArray.from_numpy(array.device, array.numpy(), array.stream)
-    copy = DeviceArray.empty(array.device, array.shape, array.dtype, array.stream)
-    array.device.copy(copy.address, array.address, array.nbytes, array.stream)
-    return copy
+class Resident(Protocol):
+    """What the functions of one program share on their device."""
+
+    @property
+    def device(self) -> Device: ...
+
+    def global_array(self, name: str) -> DeviceArray: ...
+
+    def loaded(self, image: bytes) -> Module: ...
+
+    def copy(self, array: DeviceArray) -> DeviceArray:
+        """A row-major copy in new memory, queued on the array's stream."""
 
 
 class DeviceLauncher:
     """The Executable of the cuda targets. `entry` is the host's code, linked to `calls.IMPORTS`."""
 
-    def __init__(
-        self,
-        device: Device,
-        entry: Entry,
-        interface: Interface,
-        type: FunctionType,
-        global_array: Callable[[str], DeviceArray],
-    ):
-        self.device = device
+    def __init__(self, resident: Resident, entry: Entry, interface: Interface, type: FunctionType):
+        self.device, self.copy = resident.device, resident.copy
         self._entry, self._interface, self._type = entry, interface, type
         self._globals = [
-            global_array(each) if isinstance(each, str) else DeviceArray.from_numpy(device, each)
+            resident.global_array(each)
+            if isinstance(each, str)
+            else DeviceArray.from_numpy(self.device, each)
             for each in interface.globals
         ]
         self._table = np.array([array.address for array in self._globals], np.uint64)
-        modules, self._kernels = {}, []
+        self._kernels = []
         for site in interface.launches:
             try:
-                if site.image not in modules:
-                    modules[site.image] = device.load(interface.images[site.image])
-                self._kernels.append(modules[site.image].kernel(site.kernel))
+                module = resident.loaded(interface.images[site.image])
+                self._kernels.append(module.kernel(site.kernel))
             except DeviceError as error:
                 error.place = error.place or site.place
                 raise
-        device.synchronize(DEFAULT_STREAM)  # any stream may read the globals
+        if self._globals:
+            self.device.synchronize(DEFAULT_STREAM)  # any stream may read them
 
     def run(
         self,
@@ -71,51 +74,56 @@ class DeviceLauncher:
         destinations: Sequence[Array | None] | None = None,
         profile: list[KernelTime] | None = None,
     ) -> list[Array]:
-        return [result.numpy() for result in self.queue(arguments, (), DEFAULT_STREAM, profile)]
+        with self._called(arguments, (), DEFAULT_STREAM, profile) as results:
+            arrays = [result.numpy() for result in results]
+        self.device.synchronize(DEFAULT_STREAM)  # a function may have no results to wait for
+        return arrays
 
     def queue(
         self,
         arguments: Sequence[Array | DeviceArray],
         offered: Sequence[DeviceArray | None],
         stream: int,
-        profile: list[KernelTime] | None = None,
     ) -> list[DeviceArray]:
-        """As `Executable.run`, on row-major arrays. A scalar or a vector must be the host's."""
+        """As `run`, but it need not wait. Arrays are row-major, and scalars are the host's."""
+        with self._called(arguments, offered, stream, None) as results:
+            return [self.copy(result) if result.owner is None else result for result in results]
+
+    @contextmanager
+    def _called(
+        self,
+        arguments: Sequence[Array | DeviceArray],
+        offered: Sequence[DeviceArray | None],
+        stream: int,
+        profile: list[KernelTime] | None,
+    ) -> Iterator[list[DeviceArray]]:
+        """The results. Those that the code allocated itself have no owner, and last no longer."""
         arrays, spans = self._uploaded(arguments, stream)
-        results = {
+        provided = {
             wanted.result: self._destination(wanted, arrays, offered, stream)
             for wanted in self._interface.destinations
         }
         call = Call(self.device, self._interface, self._kernels, stream, profile is not None)
-        try:
-            with call.running():
-                returned = self._run(call, [*arrays, *results.values()])
-                count = len(self._type.results)
-                return [results.get(i) or next(returned) for i in range(count)]
-        finally:
+        with call.running():
+            returned = self._run(call, [*arrays, *provided.values()])
             if profile is not None:
                 profile += self._times(call)
             for host, copy in spans if not isinstance(call.error, DeviceError) else ():
                 self.device.read(host, copy.address, stream)
+            call.raise_errors()
+            numbers = range(len(self._type.results))
+            yield [provided[n] if n in provided else next(returned) for n in numbers]
 
     def _run(self, call: Call, arrays: Sequence[Array | DeviceArray]) -> Iterator[DeviceArray]:
-        """Gives copies of the results that the code allocated itself."""
         headers = [_header(each) if isinstance(each, DeviceArray) else each for each in arrays]
-        position = Slot.ARGUMENTS + len(headers)
-        frame = (ctypes.c_int64 * (position + sum(d.slots for d in self._interface.returned)))()
+        returned, first = self._interface.returned, Slot.ARGUMENTS + len(headers)
+        starts = list(accumulate((each.slots for each in returned), initial=first))
+        frame = (ctypes.c_int64 * starts[-1])()
         frame[Slot.THREADS], frame[Slot.GLOBALS] = 1, self._table.ctypes.data
         frame[Slot.JUDGE] = IMPORTS["tw_judge"]
-        frame[Slot.ARGUMENTS : position] = list(map(id, headers))
+        frame[Slot.ARGUMENTS : first] = list(map(id, headers))
         self._entry(frame)
-        call.raise_errors()
-        if call.failures:
-            raise CheckError(call.failures)
-        copies = []
-        for described in self._interface.returned:
-            numbers = frame[position : position + described.slots]
-            copies.append(owned_copy(call.array(described, numbers)))
-            position += described.slots
-        return iter(copies)
+        return (call.array(each, frame[a:b]) for each, a, b in zip(returned, starts, starts[1:]))
 
     def _uploaded(
         self, arguments: Sequence[Array | DeviceArray], stream: int
