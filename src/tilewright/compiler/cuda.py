@@ -103,30 +103,34 @@ class CudaTarget:
         shape, strides = (*array.shape, words), (*(words * s for s in array.strides), 1)
         reach = [(size - 1) * stride for size, stride in zip(shape, strides)]
         below = -sum(each for each in reach if each < 0)
-        span = replace(array, address=array.address - below * word, shape=(1 + sum(map(abs, reach)),))
+        span = replace(
+            array, address=array.address - below * word, shape=(1 + sum(map(abs, reach)),)
+        )
         numbers = [np.array(number, np.int64) for number in (below, *strides)]
         gather = _gather(self._is_emulated, self._chip, len(shape), word)
-        gather.queue([span, replace(copy, shape=shape), *numbers], (), array.stream)
+        whole = replace(copy, shape=shape)
+        gather.queue([span, whole, *numbers], [whole], array.stream)
         return copy
 
 
 @once
 def _gather(is_emulated: bool, chip: str, rank: int, word: int) -> DeviceLauncher:
-    """Takes a flat array, a row-major one to fill, and the offset and the strides to read with."""
+    """Takes a flat array, one of the shape to give, and the offset and the strides to read with."""
     axes, flat = range(rank), f"memref<?xi{8 * word}>"
     dense = f"memref<{'?x' * rank}i{8 * word}>"
     view = f"{dense[:-1]}, strided<[{', '.join('?' * rank)}], offset: ?>>"
     sizes, strides = (", ".join(f"%{name}{axis}" for axis in axes) for name in ("n", "s"))
     lines = [
-        f"func.func @gather(%flat: {flat}, %to: {dense}, %at: index",
+        f"func.func @gather(%flat: {flat}, %like: {dense}, %at: index",
         *(f", %s{axis}: index" for axis in axes),
-        ") {",
+        f") -> {dense} {{",
         *(f"%c{axis} = arith.constant {axis} : index" for axis in axes),
-        *(f"%n{axis} = memref.dim %to, %c{axis} : {dense}" for axis in axes),
+        *(f"%n{axis} = memref.dim %like, %c{axis} : {dense}" for axis in axes),
         f"%view = memref.reinterpret_cast %flat to offset: [%at], sizes: [{sizes}],",
         f"  strides: [{strides}] : {flat} to {view}",
+        f"%to = memref.alloc({sizes}) : {dense}",
         f"linalg.copy ins(%view : {view}) outs(%to : {dense})",
-        "return }",
+        f"return %to : {dense} }}",
     ]
     source = Source.of("\n".join(lines))
     return CudaTarget(source, source.parse(), is_emulated, chip).executable("gather")

@@ -38,8 +38,6 @@ def to_llvm(
     module: Operation, function: str, host: Chip, chip: str, assembles: bool
 ) -> tuple[str, Interface]:
     """The host's code. Its interface holds the device's."""
-    attributes, module = module.attributes, extract_function(module, function)
-    module.attributes.update(attributes)
-    embed = Embedder(chip, assembles)
+    module, embed = extract_function(module, function), Embedder(chip, assembles)
     run_passes(module, cuda_passes(host, embed))
     return translation.translate(module, host.function_attributes, embed.faults)

@@ -61,6 +61,13 @@ for _name in ("mbcnt.lo", "mbcnt.hi", "ds_bpermute", "ds_swizzle", "readlane"):
         attributes=_ANNOTATED if _name.startswith("mbcnt") else {},
         custom=OPERAND_TYPES,
     )
+_direct(
+    "fmed3",
+    "$a `,` $b `,` $c attr-dict `:` type($res)",
+    operands="a=res b=res c=res",
+    results="res:float",
+    traits=Trait.PURE,
+)
 _direct("ballot", "$pred attr-dict `:` type($res)", operands="pred:i1", results="res:fixed")
 _direct("readfirstlane", "$a attr-dict `:` type($res)", operands="a=res", results="res:llvm")
 _direct(

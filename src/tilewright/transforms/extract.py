@@ -22,4 +22,4 @@ def extract_function(module: Operation, name: str) -> Operation:
                 pending[-1].attributes["sym_visibility"] = "private"
     while entry.attributes["sym_name"] in reached:
         entry.attributes["sym_name"] += "_entry"
-    return Operation(module.name, regions=[Region(body)], location=module.location)
+    return Operation(module.name, (), (), module.attributes, [Region(body)], (), module.location)

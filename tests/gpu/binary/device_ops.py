@@ -153,6 +153,8 @@ LLVM = [
     %three = llvm.mlir.constant(3 : i32) : i32
     f32 | llvm.intr.powi(%x, %three) : (f32, i32) -> f32
     llvm.intr.assume %c : i1
+    llvm.intr.assume %c ["nonnull"(%q : !llvm.ptr<1>), "cold"()] : i1
+    !llvm.struct<(f32, i8)> | llvm.mlir.constant([1.0 : f32, 2 : i8]) : !llvm.struct<(f32, i8)>
     %byte = llvm.trunc %a : i32 to i8
     "llvm.intr.memcpy"(%q, %s, %three) <{isVolatile = false}> : \\
       (!llvm.ptr<1>, !llvm.ptr<3>, i32) -> ()
@@ -172,9 +174,11 @@ LLVM = [
     """),
 ]
 
-# Upstream's own pass ends its process on most of these for NVIDIA.
+# For NVIDIA, upstream's own pass ends its process on most of these.
 FROM_LIBRARIES = [
     "f32 | llvm.frem %x, %y : f32",
+    "%stack = llvm.intr.stacksave : !llvm.ptr",
+    *(f"llvm.intr.{n} %stack : !llvm.ptr" for n in ("stackrestore", "lifetime.start", "lifetime.end")),
     *_intrinsics("exp exp2 exp10 log log2 log10 sin cos tan asin acos atan", 1, "f32", _F),
     *_intrinsics("sinh cosh tanh", 1, "vector<2xf16>", ["%v"]),
     *_intrinsics("pow atan2", 2, "f64", ["%d", "%d"]),
@@ -273,6 +277,8 @@ ROCDL = [
     i32 | rocdl.ds_swizzle %lane, %zero : (i32, i32) -> i32
     i32 | rocdl.readlane %lane, %b : (i32, i32) -> i32
     i32 | rocdl.readfirstlane %lane : i32
+    f32 | rocdl.fmed3 %x, %y, %x : f32
+    !llvm.struct<(f32, f32)> | llvm.intr.sincos(%x) : (f32) -> !llvm.struct<(f32, f32)>
     i64 | rocdl.ballot %c : i64
     i32 | rocdl.update.dpp %a, %lane with 1, 2, 3, true : i32
     vector<4xf32> | rocdl.mfma.f32.16x16x16f16 %h4, %h4, %f4, %zero, %zero, %zero : \\

@@ -258,6 +258,40 @@ def test_threads_cooperate_in_whole_and_in_short_subgroups(x, y):
     assert wide.tolist() == moved.tolist()
 
 
+UPDATES = """
+func.func @main(%product: memref<f32>, %sum: memref<2xf16>, %most: memref<i32>,
+                %from: memref<2x3xi8>, %to: memref<2x3xi8>) {
+  %c1 = arith.constant 1 : index
+  %c20 = arith.constant 20 : index
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+      threads(%tx, %ty, %tz) in (%sx = %c20, %sy = %c1, %sz = %c1) {
+    %two = arith.constant 2.0 : f32
+    %half = arith.constant 0.5 : f16
+    %t = arith.index_cast %tx : index to i32
+    %0 = memref.atomic_rmw mulf %two, %product[] : (f32, memref<f32>) -> f32
+    %1 = memref.atomic_rmw addf %half, %sum[%c1] : (f16, memref<2xf16>) -> f16
+    %2 = memref.atomic_rmw maxs %t, %most[] : (i32, memref<i32>) -> i32
+    %is_one = arith.cmpi eq, %tx, %c1 : index
+    cf.cond_br %is_one, ^copy, ^end
+  ^copy:
+    memref.copy %from, %to : memref<2x3xi8> to memref<2x3xi8>
+    cf.br ^end
+  ^end:
+    gpu.terminator
+  }
+  return
+}
+"""
+
+
+def test_atomics_branches_and_copies_inside_a_kernel():
+    product, total, most = np.ones((), np.float32), np.ones(2, np.float16), np.zeros((), np.int32)
+    source, target = np.arange(6, dtype=np.int8).reshape(2, 3), np.zeros((2, 3), np.int8)
+    main(UPDATES)(product, total, most, source, target)
+    assert (product, total.tolist(), most) == (2**20, [1, 11], 19)
+    assert target.tolist() == source.tolist()
+
+
 def test_the_cpu_target_names_the_targets_that_launch_kernels():
     with pytest.raises(UnsupportedError, match='needs the target "cuda" or "cuda-emulator"'):
         tilewright.compile(SAXPY)["main"]

@@ -150,6 +150,10 @@ def require_constant(op: Operation, value: object, type: Type) -> None:
     count, element = _leaves(type)
     if isinstance(value, str):
         fits = element == IntegerType(8) and count == len(value.encode("utf-8", "surrogateescape"))
+    elif isinstance(value, tuple) and isinstance(type, lt.Struct):
+        fits = len(value) == len(type.members)
+        for part, member in zip(value, type.members):
+            require_constant(op, part, member)
     elif isinstance(value, IntegerAttr | FloatAttr | DenseElements):
         given = element_of(value.type)
         size = value.type.count if isinstance(value, DenseElements) else None
@@ -159,7 +163,7 @@ def require_constant(op: Operation, value: object, type: Type) -> None:
         else:
             fits &= isinstance(element, IntegerType)
     else:
-        raise op.error("only supports integer, float, string or dense elements attributes")
+        raise op.error("only supports numbers, strings, dense elements, and arrays for structs")
     if not fits:
         raise op.error(f"has a value that does not fit its type '{type}'")
 

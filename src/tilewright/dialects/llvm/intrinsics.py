@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from tilewright.dialects.llvm.instructions import FASTMATH, NO_BUNDLES
-from tilewright.ir import Trait
-from tilewright.ir.attributes import DialectAttr
+from tilewright.ir import Operation, Trait, Value
+from tilewright.ir.core import split
+from tilewright.ir.spelling import quoted
+from tilewright.ir.attributes import DialectAttr, i32_array
 from tilewright.ir.types import I32
 from tilewright.text import fields
 from tilewright.text.attribute_parser import READERS, AttributeParser
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
-from tilewright.text.printer import ONLY_GENERIC
+from tilewright.text.printer import ONLY_GENERIC, Printer
 
 # By their number of operands, which all have the type of the result.
 _ON_FLOATS = {
@@ -68,6 +70,7 @@ for _table, _kind, _more in (
     for _count, _names in _table.items():
         for _name in _names.split():
             _define(_name, ["=res"] * _count, f":{_kind}", _more)
+_define("sincos", [":llvm_floats"], ":llvm", FASTMATH)
 _define("ldexp", ["=res", ":llvm_ints"], ":llvm_floats", FASTMATH)
 _define("powi", ["=res", ":fixed"], ":llvm_floats", FASTMATH)
 for _name in ("fmax", "fmin", "fmaximum", "fminimum"):
@@ -89,8 +92,51 @@ for _name in ("memcpy", "memmove", "memset"):
 ONLY_GENERIC.update(NAMES[_WITH_CUSTOM_FORM:])
 
 define("llvm.intr.trap", "attr-dict")
+define("llvm.intr.stacksave", "attr-dict `:` type($res)", results="res:ptr")
+for _name in ("stackrestore", "lifetime.start", "lifetime.end"):
+    define(f"llvm.intr.{_name}", "$ptr attr-dict `:` type($ptr)", operands="ptr:ptr")
+
+
+def bundles(op: Operation) -> list[tuple[str, tuple[Value, ...]]]:
+    """What an `llvm.intr.assume` says beside its condition, such as a pointer's alignment."""
+    groups = split(op.group("bundled"), op.attributes["op_bundle_sizes"].values)
+    return list(zip(op.attributes.get("op_bundle_tags", ()), groups))
+
+
+def _parse_bundles(p: Parser, state: OpState) -> None:
+    uses, types = state.uses.setdefault("bundled", []), state.types.setdefault("bundled", [])
+
+    def bundle() -> tuple[str, int]:
+        tag, before = p.string(), len(uses)
+        p.expect("(")
+        uses.extend(p.uses())
+        types.extend(p.types() if p.accept(":") else ())
+        p.expect(")")
+        return tag, len(uses) - before
+
+    if p.token == "[" and (found := p.enclosed("[]", bundle)):
+        state.attributes["op_bundle_tags"] = tuple(tag for tag, _ in found)
+        state.attributes["op_bundle_sizes"] = i32_array(size for _, size in found)
+
+
+def _print_bundles(p: Printer, op: Operation) -> str:
+    items = [f"{quoted(tag)}({p.typed_values(values)})" for tag, values in bundles(op)]
+    return f" [{', '.join(items)}]" if items else ""
+
+
+def _verify_bundles(op: Operation) -> None:
+    sizes, tags = op.attributes["op_bundle_sizes"].values, op.attributes.get("op_bundle_tags", ())
+    if len(sizes) != len(tags) or min(sizes, default=0) < 0 or sum(sizes) != len(op.operands) - 1:
+        raise op.error("expects a tag and a size for each operand bundle")
+
+
 define(
-    "llvm.intr.assume", "$cond `:` type($cond) attr-dict", operands="cond:i1", attributes=NO_BUNDLES
+    "llvm.intr.assume",
+    "$cond custom(bundles) `:` type($cond) attr-dict",
+    operands="cond:i1 bundled*:llvm",
+    attributes={**NO_BUNDLES, "op_bundle_tags": fields.array_of(fields.STRING, "strings").maybe()},
+    custom={"bundles": Syntax(_parse_bundles, _print_bundles, ("op_bundle_sizes", "op_bundle_tags"))},
+    verify=_verify_bundles,
 )
 
 _ALIGNED = {"alignment": fields.number(I32)}

@@ -16,7 +16,7 @@ from tilewright.ir import Operation, Value, symbols
 from tilewright.ir.attributes import UNIT, Attribute, DenseResource, IntegerAttr, array_of
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.spelling import quoted
-from tilewright.ir.types import MemRefType, element_of
+from tilewright.ir.types import ComplexType, MemRefType, bit_width, element_of
 
 _GLOBAL_SPACE = 1
 _ALIGNMENT = 16  # of the widest access
@@ -136,3 +136,25 @@ def _load(w: DeviceWriter, op: Operation) -> None:
 def _store(w: DeviceWriter, op: Operation) -> None:
     value, address = op.operands[0], memory.address(w, op.operands[1], op.operands[2:])
     w.do(f"store {memory.to_memory(w, value)}, ptr {address}, align {_alignment(op, value)}")
+
+
+@on_device("memref.generic_atomic_rmw")
+def _exchange(w: DeviceWriter, op: Operation) -> None:
+    """Runs the body on what it last saw, until no other thread has changed that meanwhile."""
+    type, seen = op.result.type, op.body.arguments[0]
+    if isinstance(type, ComplexType) or bit_width(type) not in (8, 16, 32, 64):
+        raise op.error(f"on {type} is not supported in device code", UnsupportedError)
+    bits, place = f"i{bit_width(type)}", f"ptr {memory.address(w, op['memref'], op.group('indices'))}"
+    last, loop, after = f"ptr {w.on_stack(bits)}", w.fresh("loop"), w.fresh("after")
+    first = w.let(f"load atomic {bits}, {place} monotonic, align {byte_size(type)}")
+    w.do(f"store {bits} {first}, {last}")
+    w.do(f"br label %{loop}")
+    w.start(loop)
+    old = w.let(f"load {bits}, {last}")
+    w[seen] = w[op.result] = w.let(f"bitcast {bits} {old} to {llvm_type(type)}")
+    new = w.let(f"bitcast {w[w.body(op.body)[0]]} to {bits}")
+    pair = w.let(f"cmpxchg {place}, {bits} {old}, {bits} {new} acq_rel monotonic")
+    found, is_done = (w.let(f"extractvalue {{{bits}, i1}} {pair}, {i}") for i in (0, 1))
+    w.do(f"store {bits} {found}, {last}")
+    w.do(f"br i1 {is_done}, label %{after}, label %{loop}")
+    w.start(after)

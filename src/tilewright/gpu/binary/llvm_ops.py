@@ -77,6 +77,10 @@ def _listed(w: DeviceWriter, op: Operation) -> str:
 def _constant_text(value: Attribute, type: Type) -> str:
     if isinstance(value, str):
         return f"c{quoted(value)}"
+    if isinstance(value, tuple):
+        assert isinstance(type, lt.Struct)
+        items = ", ".join(f"{spelled(m)} {_constant_text(v, m)}" for v, m in zip(value, type.members))
+        return f"<{{{items}}}>" if type.packed else f"{{{items}}}"
     scalars = [value]
     if isinstance(value, DenseElements):
         scalars = [element_attribute(item, value.type.element) for item in value.data.flat]
@@ -228,7 +232,27 @@ def _remainder(w: DeviceWriter, op: Operation) -> None:
     from_library(w, op, "fmod")
 
 
-@on_device(*intrinsics.NAMES, "llvm.intr.trap", "llvm.intr.assume")
+@on_device("llvm.intr.assume")
+def _assume(w: DeviceWriter, op: Operation) -> None:
+    said = [
+        f"{quoted(tag)}({', '.join(str(w.native(value)) for value in values)})"
+        for tag, values in intrinsics.bundles(op)
+    ]
+    w.invoke("void", "@llvm.assume", w[op["cond"]], hints=f"[{', '.join(said)}]" if said else "")
+
+
+@on_device("llvm.intr.stacksave")
+def _scope(w: DeviceWriter, op: Operation) -> None:
+    """Scopes and lifetimes are dropped, as few chips can give stack memory back."""
+    w[op.result] = "null"
+
+
+on_device(*_names("intr.stackrestore", "intr.lifetime.start", "intr.lifetime.end"))(
+    lambda w, op: None
+)
+
+
+@on_device(*intrinsics.NAMES, "llvm.intr.trap")
 def _intrinsic(w: DeviceWriter, op: Operation) -> None:
     name = op.name.removeprefix("llvm.intr.")
     if name in _IN_LIBRARY:

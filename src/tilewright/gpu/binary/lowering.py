@@ -9,13 +9,15 @@ from tilewright.codegen.narrow_floats import expand_narrow_floats
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import device
 from tilewright.dialects.llvm import types as lt
+from tilewright.dialects.memref_more import ATOMIC_KINDS
 from tilewright.errors import UnsupportedError
-from tilewright.ir import Builder, Operation, Rewrites, Value, symbols
+from tilewright.ir import Block, Builder, Operation, Rewrites, Value, symbols
 from tilewright.ir import types as t
 from tilewright.ir.attributes import UNIT, IntegerAttr, SymbolRef
 from tilewright.transforms.decompose import decompose
 from tilewright.transforms.emitter import Emitter, Index, Val
-from tilewright.transforms.lowering import lower_dialects
+from tilewright.transforms.lowering import lift_branches, lower_dialects
+from tilewright.transforms.lowering.table import nest
 
 _REWRITES = Rewrites()
 _MAX_SUBGROUPS = 32  # 1024 threads, in subgroups of 32
@@ -25,6 +27,7 @@ Combine = Callable[[Val, Val], Val]
 
 
 def lower(module: Operation) -> None:
+    lift_branches(module)
     lower_dialects(module)
     _check_types(module)
     decompose(module)
@@ -70,6 +73,36 @@ def _to_bf16(b: Builder, op: Operation) -> list[Value] | None:
     if types != (t.F32, t.BF16) or "roundingmode" in op.attributes:
         return None
     return [b.value("llvm.fptrunc", op.operands, op.result.type)]
+
+
+@_REWRITES.on("tilewright.prefetch")
+def _prefetch(b: Builder, op: Operation) -> tuple[()]:
+    return ()
+
+
+@_REWRITES.on("memref.copy")
+def _copy(_: Builder, op: Operation) -> tuple[()]:
+    """Each thread that gets here copies it all."""
+    e, source = Emitter.before(op), op["source"]
+    for indices in nest(e, [(0, size, 1) for size in e.sizes(source)], []):
+        element = e.value("memref.load", [source, indices], source.shaped.element)
+        e.op("memref.store", [element, op["target"], indices])
+    return ()
+
+
+@_REWRITES.on("memref.atomic_rmw")
+def _atomic(b: Builder, op: Operation) -> list[Value] | None:
+    """Products and narrow floats have no instruction, and are exchanged in a loop."""
+    kind, type = ATOMIC_KINDS[op.attributes["kind"].value], op.result.type
+    is_narrow = isinstance(type, t.FloatType) and type.width < 32
+    if not is_narrow and kind not in ("mulf", "muli"):
+        return None
+    with b.inside(Block([type])) as body:
+        operands = [body.arguments[0], op["value"]]
+        new = operands[1] if kind == "assign" else b.value(f"arith.{kind}", operands, type)
+        b.op("memref.atomic_yield", [new])
+    place = [op["memref"], op.group("indices")]
+    return [b.op("memref.generic_atomic_rmw", place, [type], bodies=[body]).result]
 
 
 # Reductions among threads

@@ -8,23 +8,26 @@ from typing import Any
 from tilewright.dialects import common
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import device, host, modules
+from tilewright.gpu.binary.passes import option_attribute
 from tilewright.ir import Block, Builder, Operation, Region, Value, symbols
 from tilewright.ir.attributes import UNIT, SymbolRef, i32_array
 from tilewright.ir.types import INDEX, FunctionType
 
 
-def outline_kernels(root: Operation) -> None:
+def outline_kernels(root: Operation, *, data_layout_str: str = "") -> None:
     """Move the body of each gpu.launch into a gpu.module, and launch it with gpu.launch_func."""
+    layout = {"dlti.dl_spec": option_attribute(data_layout_str)} if data_layout_str else {}
     for holder in [op for op in root.walk() if op.name == "builtin.module"]:
         for function in list(holder.body):
             is_host = function.name not in ("builtin.module", "gpu.module")
             after = Builder.after(function)
             for launch in (op for op in function.walk() if is_host and op.name == "gpu.launch"):
-                _outline(launch, function.attributes.get("sym_name", "launch"), after)
+                module = _outline(launch, function.attributes.get("sym_name", "launch"), after)
+                module.attributes.update(layout)
                 holder.attributes[modules.CONTAINER] = UNIT
 
 
-def _outline(launch: Operation, around: str, after: Builder) -> None:
+def _outline(launch: Operation, around: str, after: Builder) -> Operation:
     holder = after.block.op
     assert holder is not None
     name = launch.attributes.get("function", SymbolRef(f"{around}_kernel")).name
@@ -51,6 +54,7 @@ def _outline(launch: Operation, around: str, after: Builder) -> None:
         is_async=common.types_of(launch.results) == [g.TOKEN],
     )
     launch.replace_with(call.results)
+    return module
 
 
 def _kernel(launch: Operation, name: str, passed: list[Value]) -> Operation:

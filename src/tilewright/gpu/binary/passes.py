@@ -40,13 +40,18 @@ def _words(text: str) -> list[str]:
         raise ArgumentError(f"cannot read the options '{text}': {error}") from None
 
 
-def _handler(text: str) -> g.SelectObject:
+def option_attribute(text: str) -> Attribute:
     try:
-        parser = AttributeParser(text, "handler")
-        handler = parser.attribute()
+        parser = AttributeParser(text, "option")
+        attribute = parser.attribute()
+        parser.take("end", "the end of the option")
     except Error as error:
-        raise ArgumentError(f"cannot read the handler '{text}': {error.message}") from None
-    if not isinstance(handler, g.SelectObject) or parser.kind != "end":
+        raise ArgumentError(f"cannot read the attribute '{text}': {error.message}") from None
+    return attribute
+
+
+def _handler(text: str) -> g.SelectObject:
+    if not isinstance(handler := option_attribute(text), g.SelectObject):
         raise ArgumentError(f"the handler must be a #gpu.select_object, not '{text}'")
     return handler
 

@@ -13,8 +13,15 @@ from typing import Protocol
 import numpy as np
 
 from tilewright.codegen.llvm.interface import Destination, Interface, Slot
-from tilewright.errors import CheckError, RunError
-from tilewright.gpu.device import DEFAULT_STREAM, Device, DeviceArray, DeviceError, Module, row_major
+from tilewright.errors import RunError
+from tilewright.gpu.device import (
+    DEFAULT_STREAM,
+    Device,
+    DeviceArray,
+    DeviceError,
+    Module,
+    row_major,
+)
 from tilewright.gpu.host.calls import IMPORTS, Call, host_bytes
 from tilewright.ir.dtypes import Array, dtype_of
 from tilewright.ir.types import FunctionType, MemRefType, TensorType, element_of
