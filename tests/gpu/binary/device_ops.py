@@ -153,7 +153,8 @@ LLVM = [
     %three = llvm.mlir.constant(3 : i32) : i32
     f32 | llvm.intr.powi(%x, %three) : (f32, i32) -> f32
     llvm.intr.assume %c : i1
-    llvm.intr.assume %c ["nonnull"(%q : !llvm.ptr<1>), "cold"()] : i1
+    %true = llvm.mlir.constant(true) : i1
+    llvm.intr.assume %true ["nonnull"(%q : !llvm.ptr<1>), "cold"()] : i1
     !llvm.struct<(f32, i8)> | llvm.mlir.constant([1.0 : f32, 2 : i8]) : !llvm.struct<(f32, i8)>
     %byte = llvm.trunc %a : i32 to i8
     "llvm.intr.memcpy"(%q, %s, %three) <{isVolatile = false}> : \\
@@ -178,7 +179,10 @@ LLVM = [
 FROM_LIBRARIES = [
     "f32 | llvm.frem %x, %y : f32",
     "%stack = llvm.intr.stacksave : !llvm.ptr",
-    *(f"llvm.intr.{n} %stack : !llvm.ptr" for n in ("stackrestore", "lifetime.start", "lifetime.end")),
+    *(
+        f"llvm.intr.{n} %stack : !llvm.ptr"
+        for n in ("stackrestore", "lifetime.start", "lifetime.end")
+    ),
     *_intrinsics("exp exp2 exp10 log log2 log10 sin cos tan asin acos atan", 1, "f32", _F),
     *_intrinsics("sinh cosh tanh", 1, "vector<2xf16>", ["%v"]),
     *_intrinsics("pow atan2", 2, "f64", ["%d", "%d"]),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tilewright.dialects.llvm.instructions import FASTMATH, NO_BUNDLES
 from tilewright.ir import Operation, Trait, Value
+from tilewright.ir.attributes import DialectAttr, i32_array
 from tilewright.ir.core import split
 from tilewright.ir.spelling import quoted
-from tilewright.ir.attributes import DialectAttr, i32_array
 from tilewright.ir.types import I32
 from tilewright.text import fields
 from tilewright.text.attribute_parser import READERS, AttributeParser
@@ -135,7 +135,9 @@ define(
     "$cond custom(bundles) `:` type($cond) attr-dict",
     operands="cond:i1 bundled*:llvm",
     attributes={**NO_BUNDLES, "op_bundle_tags": fields.array_of(fields.STRING, "strings").maybe()},
-    custom={"bundles": Syntax(_parse_bundles, _print_bundles, ("op_bundle_sizes", "op_bundle_tags"))},
+    custom={
+        "bundles": Syntax(_parse_bundles, _print_bundles, ("op_bundle_sizes", "op_bundle_tags"))
+    },
     verify=_verify_bundles,
 )
 

@@ -144,7 +144,10 @@ def _exchange(w: DeviceWriter, op: Operation) -> None:
     type, seen = op.result.type, op.body.arguments[0]
     if isinstance(type, ComplexType) or bit_width(type) not in (8, 16, 32, 64):
         raise op.error(f"on {type} is not supported in device code", UnsupportedError)
-    bits, place = f"i{bit_width(type)}", f"ptr {memory.address(w, op['memref'], op.group('indices'))}"
+    bits, place = (
+        f"i{bit_width(type)}",
+        f"ptr {memory.address(w, op['memref'], op.group('indices'))}",
+    )
     last, loop, after = f"ptr {w.on_stack(bits)}", w.fresh("loop"), w.fresh("after")
     first = w.let(f"load atomic {bits}, {place} monotonic, align {byte_size(type)}")
     w.do(f"store {bits} {first}, {last}")

@@ -79,7 +79,9 @@ def _constant_text(value: Attribute, type: Type) -> str:
         return f"c{quoted(value)}"
     if isinstance(value, tuple):
         assert isinstance(type, lt.Struct)
-        items = ", ".join(f"{spelled(m)} {_constant_text(v, m)}" for v, m in zip(value, type.members))
+        items = ", ".join(
+            f"{spelled(m)} {_constant_text(v, m)}" for v, m in zip(value, type.members)
+        )
         return f"<{{{items}}}>" if type.packed else f"{{{items}}}"
     scalars = [value]
     if isinstance(value, DenseElements):

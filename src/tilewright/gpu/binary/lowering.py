@@ -101,7 +101,7 @@ def _atomic(b: Builder, op: Operation) -> list[Value] | None:
         operands = [body.arguments[0], op["value"]]
         new = operands[1] if kind == "assign" else b.value(f"arith.{kind}", operands, type)
         b.op("memref.atomic_yield", [new])
-    place = [op["memref"], op.group("indices")]
+    place = [op.group("memref"), op.group("indices")]
     return [b.op("memref.generic_atomic_rmw", place, [type], bodies=[body]).result]
 
 
