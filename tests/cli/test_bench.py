@@ -2,8 +2,7 @@ import json
 
 import pytest
 from cli.commands import EXAMPLES, tilewright
-
-from tilewright.compiler.targets import TARGETS
+from targets import TARGETS
 
 MATMUL = [EXAMPLES / "matmul.mlir", "--input=8x20xf32", "--input=20x30xf32=1"]
 STATIC = """!t = tensor<5xi32>

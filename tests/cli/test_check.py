@@ -4,8 +4,7 @@ import signal
 import outside
 import pytest
 from cli.commands import EXAMPLES, start, tilewright
-
-from tilewright.compiler.targets import TARGETS
+from targets import TARGETS
 
 CHECKS = EXAMPLES / "checks.mlir"
 MIXED = """func.func private @elsewhere()
@@ -31,7 +30,10 @@ func.func @endless() {
   return
 }"""
 
-pytestmark = pytest.mark.parametrize("target", [f"--target={target}" for target in TARGETS])
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    return f"--target={request.param}"
 
 
 def test_passing(target):

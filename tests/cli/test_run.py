@@ -4,8 +4,7 @@ import os
 import numpy as np
 import pytest
 from cli.commands import EXAMPLES, start, tilewright
-
-from tilewright.compiler.targets import TARGETS
+from targets import TARGETS
 
 MATMUL = EXAMPLES / "matmul.mlir"
 INPUTS = ["--input", "2x3xf32=1 2 3 4 5 6", "--input=3x2xf32=1"]

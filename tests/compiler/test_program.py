@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import outside
 import pytest
+from targets import TARGETS
 
 import tilewright
-from tilewright.compiler.targets import TARGETS
 
 TEXT = """!t = tensor<?x?xf32>
 func.func @add(%a: !t, %b: !t) -> !t {
