@@ -1,14 +1,28 @@
 """The emulator against Triton's PTX: it gives NumPy's answers, and catches faults planted there."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from gpu import ptx
 from gpu import triton_cases as cases
+from programs import relative_error
 
-from tilewright.gpu.emulator import Emulator
+from tilewright.gpu.emulator import Emulator, KernelFault, Kind
 
 CHIPS = ["sm_80", "sm_90a"]
 MULTIPLY = {"sm_80": "mma.sync", "sm_90a": "wgmma.mma_async"}
 SIZES = 80, 144, 176  # no tile divides them
+
+
+@pytest.fixture(params=ptx.DEVICES)
+def open_chip(request):
+    def opened(chip):
+        ptx.require_chip(device := ptx.open_device(request.param, chip), chip)
+        return device
+
+    return opened
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -23,19 +37,19 @@ SIZES = 80, 144, 176  # no tile divides them
         ("i8", (64, 32, 64), (False, True), 4),
     ],
 )
-def test_matmul(chip, type, tile, flips, warps):
-    device = Emulator(chip)
+def test_matmul(open_chip, chip, type, tile, flips, warps):
+    device = open_chip(chip)
     kernel = cases.matmul(chip, type, tile, flips, warps=warps)
     result, expected = cases.run_matmul(device, kernel, SIZES, type, tile, flips)
     # Triton multiplies f32 as tf32.
     np.testing.assert_allclose(result, expected, atol={"i8": 0, "fp32": 0.08}.get(type, 2e-5))
-    assert device.reports[-1].main_loop.named(MULTIPLY[chip]).executions > 0
+    assert MULTIPLY[chip] in kernel.ptx
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-def test_matmul_of_odd_sizes_with_no_promise_of_alignment(chip):
+def test_matmul_of_odd_sizes_with_no_promise_of_alignment(open_chip, chip):
     kernel = cases.matmul(chip, multiples="")
-    result, expected = cases.run_matmul(Emulator(chip), kernel, (67, 45, 71))
+    result, expected = cases.run_matmul(open_chip(chip), kernel, (67, 45, 71))
     np.testing.assert_allclose(result, expected, atol=2e-5)
 
 
@@ -43,12 +57,99 @@ def test_matmul_of_odd_sizes_with_no_promise_of_alignment(chip):
 @pytest.mark.parametrize(
     ("head", "tile", "causal", "warps"), [(64, (64, 32), False, 4), (32, (128, 64), True, 8)]
 )
-def test_attention(chip, head, tile, causal, warps):
-    device = Emulator(chip)
+def test_attention(open_chip, chip, head, tile, causal, warps):
+    device = open_chip(chip)
     kernel = cases.attention(chip, head, tile, causal, warps)
     result, expected = cases.run_attention(device, kernel, (2, 150, 171), head, tile, causal)
     np.testing.assert_allclose(result, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_triton_s_main_loop_has_no_bank_conflicts(chip):
+    cases.run_attention(device := Emulator(chip), cases.attention(chip), (1, 64, 128))
     loop = device.reports[-1].main_loop
     assert loop.named(MULTIPLY[chip]).executions > 0
     assert loop.shared_transactions > 0
-    assert loop.bank_conflicts == 0  # which is what Triton's swizzles are for
+    assert loop.bank_conflicts == 0
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_reductions_scans_sorts_and_atomics(open_chip, chip):
+    kernel = cases.compiled("rows", chip, "*fp32 *fp32 *fp32 *fp32 *i32 *i32 *fp32 i32", (256,))
+    x = np.random.default_rng(0).uniform(-7, 7, (5, 203)).astype(np.float32)
+    outputs = [x * 0] * 3 + [np.zeros(5, np.int32), np.zeros(8, np.int32), np.zeros(1, np.float32)]
+    _, softmax, sums, ordered, best, counts, total = kernel.run(
+        open_chip(chip), [5], x, *outputs, np.int32(203)
+    )
+    shares = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(softmax, shares / shares.sum(axis=1, keepdims=True), rtol=1e-5)
+    np.testing.assert_allclose(sums, x.cumsum(axis=1, dtype=np.float64), atol=1e-4)
+    np.testing.assert_allclose(total, x.sum(dtype=np.float64), atol=1e-3)
+    np.testing.assert_array_equal(ordered, np.sort(x)[:, ::-1])
+    np.testing.assert_array_equal(best, x.argmax(axis=1))
+    np.testing.assert_array_equal(counts, np.bincount(abs(x).astype(int).ravel(), minlength=8))
+
+
+def test_blocks_take_turns_at_a_spin_lock(open_chip):
+    kernel = cases.compiled("locked_sum", "sm_80", "*i32 *i32 *i32", (256,))
+    x = np.arange(9 * 256, dtype=np.int32).reshape(9, 256)
+    _, total, _ = kernel.run(open_chip("sm_80"), [9], x, x[0] * 0, np.zeros(1, np.int32))
+    np.testing.assert_array_equal(total, x.sum(axis=0))
+
+
+KERNELS = {
+    "matmul": (cases.matmul, cases.run_matmul, SIZES),
+    "attention": (cases.attention, cases.run_attention, (1, 70, 171)),
+}
+
+
+def planted(name, chip, pattern, replacement, count=0, **options):
+    """The error of a kernel whose PTX has been tampered with."""
+    build, run, sizes = KERNELS[name]
+    kernel = build(chip)
+    damaged, changes = re.subn(pattern, replacement, kernel.ptx, count=count)
+    assert changes
+    result, expected = run(Emulator(chip, **options), replace(kernel, ptx=damaged), sizes)
+    return relative_error(result, expected)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    ("chip", "pattern", "replacement", "kind"),
+    [
+        *((chip, r"cp\.async\.wait_group[^;]*;", "", Kind.IN_FLIGHT) for chip in CHIPS),
+        *((chip, r"(cp\.async\.wait_group\s+)\d", r"\g<1>7", Kind.IN_FLIGHT) for chip in CHIPS),
+        ("sm_90a", r"wgmma\.wait_group[^;]*;", "", Kind.IN_FLIGHT),
+        ("sm_90a", r"wgmma\.commit_group[^;]*;", "", Kind.IN_FLIGHT),
+        ("sm_90a", r"wgmma\.fence[^;]*;", "", Kind.MISSING_FENCE),
+        ("sm_90a", r"fence\.proxy[^;]*;", "", Kind.MISSING_FENCE),
+    ],
+)
+def test_a_missing_wait_or_fence_is_caught(name, chip, pattern, replacement, kind):
+    with pytest.raises(KernelFault) as caught:
+        planted(name, chip, pattern, replacement, count=1)
+    assert caught.value.kind == kind
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_dropped_barrier_is_caught_though_lockstep_hides_it(name, chip):
+    assert planted(name, chip, r"bar\.sync[^;]*;", "", count=1, check_races=False) < 1e-3
+    with pytest.raises(KernelFault, match="with no barrier in between") as caught:
+        planted(name, chip, r"bar\.sync[^;]*;", "", count=1)
+    assert caught.value.kind == Kind.RACE
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_wrong_swizzle_spoils_the_result(name, chip):
+    """The copies now turn one more bit of the row into the column than their readers undo."""
+    copy = r"(cp\.async\.cg\.shared\.global \[ )(%r\d+)( [^;]*;)"
+    swizzle = r"shr.u32 at, \2, 4; and.b32 at, at, 16; xor.b32 at, at, \2;"
+    assert planted(name, chip, copy, rf"{{ .reg .b32 at; {swizzle} \1at\3 }}") > 0.1
+
+
+def test_a_descriptor_with_the_wrong_swizzle_spoils_the_result():
+    multiply = r"(wgmma\.mma_async\S+ \{[^}]*\}, )(%rd\d+)([^;]*;)"
+    unswizzled = r"{ .reg .b64 d; or.b64 d, \2, 0xC000000000000000; \1d\3 }"
+    assert planted("matmul", "sm_90a", multiply, unswizzled) > 0.1
