@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/base.installed
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,10 @@ lint: .venv/dev.installed
 
 bench: .venv/bench.installed
 	$(BIN)/python benchmarks/compare.py
+
+# For a machine with an NVIDIA GPU. The benchmark runs even if a test fails.
+gpu: .venv/dev.installed .venv/torch.installed
+	$(BIN)/python -m pytest -q -m gpu; tested=$$?; $(BIN)/python benchmarks/gpu.py && exit $$tested
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tilewright needs Python 3.11 or later: make PYTHON=python3.11 ...")'

@@ -63,7 +63,9 @@ class Matmul:
     def expected(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return a.double() @ b.double()
 
-    def engines(self, setting: Setting, a: torch.Tensor, b: torch.Tensor) -> dict[str, Callable[[], Call]]:
+    def engines(
+        self, setting: Setting, a: torch.Tensor, b: torch.Tensor
+    ) -> dict[str, Callable[[], Call]]:
         """Every engine sums in f32 and stores f32, and none uses tf32."""
 
         def out() -> torch.Tensor:
@@ -169,7 +171,11 @@ ROWS = {
         Matmul(4096, 4096, 4096, "f16"),
         Matmul(4000, 3000, 5000, "bf16"),
         Matmul(4096, 4096, 4096, "f32"),
-        *(Attention(2048 // size * 4, 4096, size, causal) for size in (64, 128) for causal in (False, True)),
+        *(
+            Attention(2048 // size * 4, 4096, size, causal)
+            for size in (64, 128)
+            for causal in (False, True)
+        ),
         Attention(64, 3001, 64, True),
     )
 }

@@ -1,4 +1,4 @@
-"""Triton's side of the GPU benchmark: a matmul and a flash attention, each tuned over some tiles."""
+"""Triton's side of the GPU benchmark: a matmul and a flash attention, both autotuned."""
 
 import triton
 import triton.language as tl
@@ -75,7 +75,13 @@ MATMUL_TILES = [  # with warps and stages
     (128, 256, 64, 8, 3),
     (128, 256, 64, 8, 4),
 ]
-ATTENTION_TILES = [(64, 64, 4, 3), (128, 32, 4, 3), (128, 64, 4, 3), (128, 64, 8, 3), (128, 128, 8, 3)]
+ATTENTION_TILES = [
+    (64, 64, 4, 3),
+    (128, 32, 4, 3),
+    (128, 64, 4, 3),
+    (128, 64, 8, 3),
+    (128, 128, 8, 3),
+]
 _matmul = _tuned(matmul, ("BM", "BN", "BK"), MATMUL_TILES, ["m", "n", "k"])
 _attention = _tuned(attention, ("BM", "BN"), ATTENTION_TILES, ["length", "D", "CAUSAL"])
 

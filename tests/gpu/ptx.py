@@ -64,7 +64,18 @@ def assemble(text, target):
     tools.assemble_ptx(text.encode(), target, ["-O0"])
 
 
-def run(device, body, x=None, y=None, threads=32, blocks=1, shared=4096, target="sm_80", assembles=True, **more):
+def run(
+    device,
+    body,
+    x=None,
+    y=None,
+    threads=32,
+    blocks=1,
+    shared=4096,
+    target="sm_80",
+    assembles=True,
+    **more,
+):
     """Gives y afterwards. Both arrays have a row for each thread; by default, of one word."""
     count = threads * blocks
     x = np.arange(count, dtype=np.uint32) if x is None else x

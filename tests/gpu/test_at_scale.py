@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import outside
 import pytest
+from gpu import ptx
 from programs import random_array, relative_error, softmax_attention
 
 import tilewright
-from gpu import ptx
 
 WORKLOADS = outside.ROOT / "benchmarks/workloads"
 REPEATS = 5
@@ -22,7 +22,9 @@ def sizes(small, *large):
         for chip in ("sm_80", "sm_90a")
         for size in large
     ]
-    return pytest.mark.parametrize("target, chip, size", [("cuda-emulator", "sm_80", small), *on_gpu])
+    return pytest.mark.parametrize(
+        "target, chip, size", [("cuda-emulator", "sm_80", small), *on_gpu]
+    )
 
 
 def result_of(text, name, target, chip, *arguments):
@@ -47,7 +49,9 @@ def test_matmul(target, chip, size, type):
     assert np.abs(result - expected).max() < 1e-3 * k**0.5
 
 
-@sizes((1, 9, 20, 64), (4, 4096, 4096, 64), (3, 2049, 3001, 128), (70000, 2, 5, 64), (8, 1, 9999, 64))
+@sizes(
+    (1, 9, 20, 64), (4, 4096, 4096, 64), (3, 2049, 3001, 128), (70000, 2, 5, 64), (8, 1, 9999, 64)
+)
 @pytest.mark.parametrize("name", ["attention", "causal_attention"])
 def test_attention(target, chip, size, name):
     (heads, queries, keys, width), random = size, np.random.default_rng(0)

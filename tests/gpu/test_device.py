@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 import outside
 import pytest
-
 from gpu import ptx
+
 from tilewright.gpu.device import DeviceArray, DeviceError
 from tilewright.gpu.device_dlpack import borrow, on_device
 from tilewright.runtime.dlpack import to_numpy
@@ -30,7 +30,9 @@ class Foreign:
 
     def __init__(self, array, old=False):
         self.__dlpack_device__ = array.__dlpack_device__
-        self.__dlpack__ = (lambda stream: array.__dlpack__(stream=stream)) if old else array.__dlpack__
+        self.__dlpack__ = (
+            (lambda stream: array.__dlpack__(stream=stream)) if old else array.__dlpack__
+        )
 
 
 def incremented(device, x, stream):

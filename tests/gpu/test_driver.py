@@ -8,8 +8,8 @@ from pathlib import Path
 
 import outside
 import pytest
-
 from gpu import fake_driver
+
 from tilewright.gpu.device import DeviceError
 from tilewright.gpu.driver import open_device
 from tilewright.gpu.driver_calls import Driver
@@ -31,7 +31,9 @@ def test_without_a_driver_or_a_gpu_the_error_points_to_the_emulator():
         "except DeviceError as error: print(error)"
     )
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=hidden)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=hidden
+    )
     assert re.search("no NVIDIA driver was found|CUDA_ERROR_NO_DEVICE", done.stdout), done.stderr
     assert 'target="cuda-emulator" needs no GPU' in done.stdout
 

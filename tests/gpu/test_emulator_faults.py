@@ -3,9 +3,10 @@
 import random
 
 import numpy as np
+import outside
 import pytest
-
 from gpu import ptx
+
 from tilewright.errors import Error, ParseError, UnsupportedError
 from tilewright.gpu.device import DeviceError
 from tilewright.gpu.emulator import Emulator, KernelFault, Kind
@@ -24,12 +25,22 @@ READ = "ld.shared.u32 %r2, [%mine];"
         (Kind.RACE, 0, "ld.shared", WRITE + READ_ACROSS),
         (Kind.RACE, 0, "ld.shared", WRITE + "bar.warp.sync -1;" + READ_ACROSS),
         (Kind.RACE, 0, "ld.shared", WRITE + READ_BESIDE),
-        (Kind.RACE, 0, "st.shared.u8", WRITE + "bar.sync 0;" + READ_ACROSS + "st.shared.u8 [%mine+3], 1;"),
+        (
+            Kind.RACE,
+            0,
+            "st.shared.u8",
+            WRITE + "bar.sync 0;" + READ_ACROSS + "st.shared.u8 [%mine+3], 1;",
+        ),
         (Kind.RACE, 0, "st.shared", "st.shared.u32 [%s], %t;"),
         (Kind.RACE, 0, "ld.shared", COPY + "cp.async.wait_all;" + READ_ACROSS),
         (Kind.RACE, 0, "atom", WRITE + "atom.shared.add.u32 %r1, [%s+132], 1;"),
         (Kind.RACE, 1, "ld.global", "st.global.u32 [%out], %t; ld.global.u32 %r1, [%y];"),
-        (Kind.RACE, 1, "st.global", "ld.global.u32 %r1, [%y+4]; ld.global.u32 %r1, [%out]; st.global.u32 [%out], %t;"),
+        (
+            Kind.RACE,
+            1,
+            "st.global",
+            "ld.global.u32 %r1, [%y+4]; ld.global.u32 %r1, [%out]; st.global.u32 [%out], %t;",
+        ),
         (Kind.UNWRITTEN, 60, "ld.shared", WRITE + "bar.sync 0; ld.shared.u32 %r1, [%mine+16];"),
         (Kind.UNWRITTEN, 0, "ld.shared", "st.shared.u16 [%mine], 1;" + READ),
         (Kind.IN_FLIGHT, 0, "ld.shared", COPY + COMMIT + "bar.sync 0;" + READ),
@@ -40,18 +51,41 @@ READ = "ld.shared.u32 %r2, [%mine];"
         (Kind.OUT_OF_BOUNDS, 0, "st.global", "st.global.u32 [%out+-4], 0;"),
         (Kind.OUT_OF_BOUNDS, 0, "ld.global", "mov.u64 %d1, 0; ld.global.u32 %r1, [%d1];"),
         (Kind.OUT_OF_BOUNDS, 24, "st.shared", "st.shared.u32 [%mine+4000], 0;"),
-        (Kind.OUT_OF_BOUNDS, 8, "st.shared", ".shared .b32 few[8]; mov.u32 %r1, few; mad.lo.u32 %r1, %t, 4, %r1; st.shared.u32 [%r1], %t;"),
+        (
+            Kind.OUT_OF_BOUNDS,
+            8,
+            "st.shared",
+            ".shared .b32 few[8]; mov.u32 %r1, few;"
+            "mad.lo.u32 %r1, %t, 4, %r1; st.shared.u32 [%r1], %t;",
+        ),
         (Kind.OUT_OF_BOUNDS, 0, "st.local", ".local .b32 few[2]; st.local.u32 [few+8], 0;"),
-        (Kind.MISALIGNED, 1, "ld.global", "setp.lt.u32 %p1, %t, 9; @%p1 ld.global.v2.u32 {%r1, %r2}, [%in];"),
+        (
+            Kind.MISALIGNED,
+            1,
+            "ld.global",
+            "setp.lt.u32 %p1, %t, 9; @%p1 ld.global.v2.u32 {%r1, %r2}, [%in];",
+        ),
         (Kind.MISALIGNED, 0, "st.shared", "st.shared.u32 [%mine+2], 0;"),
         (Kind.DIVERGENCE, 16, "shfl", "shfl.sync.idx.b32 %r1, %t, 0, 31, 0xFFFF;"),
-        (Kind.DIVERGENCE, 32, "ldmatrix", "setp.gt.u32 %p1, %t, 40; @%p1 exit; ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r1}, [%s];"),
+        (
+            Kind.DIVERGENCE,
+            32,
+            "ldmatrix",
+            "setp.gt.u32 %p1, %t, 40; @%p1 exit;"
+            "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r1}, [%s];",
+        ),
         (Kind.DEADLOCK, 0, "bar.sync", "shr.u32 %r1, %t, 5; bar.sync %r1;"),
         (Kind.DEADLOCK, 0, "bar.sync", "bar.sync 1, 96;"),
-        (Kind.DEADLOCK, 0, "ld.volatile", "spin: ld.volatile.global.u32 %r1, [%y]; setp.eq.u32 %p1, %r1, 0; @%p1 bra spin;"),
+        (
+            Kind.DEADLOCK,
+            0,
+            "ld.volatile",
+            "spin: ld.volatile.global.u32 %r1, [%y]; setp.eq.u32 %p1, %r1, 0; @%p1 bra spin;",
+        ),
         (Kind.TRAP, 7, "trap", "setp.eq.u32 %p1, %t, 7; @%p1 trap;"),
+        (Kind.INVALID, 63, "cp.async", "cp.async.ca.shared.global [%mine], [%in], 4, %t;"),
     ],
-)  # fmt: skip
+)
 def test_a_fault_names_its_line_and_its_thread(kind, thread, line, body):
     fault = ptx.fault(body.replace(";", "; "), threads=64)
     assert fault.kind == kind
@@ -157,7 +191,9 @@ def test_damaged_ptx_gives_only_our_errors():
     text, chance, refused = ptx.text_of(HANDOVER.format(**MBARRIERS)), random.Random(0), 0
     for _ in range(200):
         at = chance.randrange(len(text))
-        damaged = text[:at] + chance.choice(["", *"{}[];,.%0:("]) + text[at + chance.randint(0, 6) :]
+        damaged = (
+            text[:at] + chance.choice(["", *"{}[];,.%0:("]) + text[at + chance.randint(0, 6) :]
+        )
         try:
             Emulator().load(damaged)
         except Error:
@@ -221,7 +257,8 @@ def test_global_sectors_are_counted(stride, offset, lanes, sectors, ideal):
 def test_the_main_loop_is_the_busiest():
     body = """mov.u32 %r1, 0; mad.lo.u32 %r5, %t, 8, %s; st.shared.u32 [%r5], 0;
         outer: mov.u32 %r2, 0; ld.shared.u32 %r3, [%r5];
-        inner: ld.global.u32 %r3, [%in]; add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 7; @%p1 bra inner;
+        inner: ld.global.u32 %r3, [%in]; add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 7;
+        @%p1 bra inner;
         add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 3; @%p1 bra outer;"""
     ptx.run(device := Emulator(), body)
     report = device.reports[-1]
@@ -230,3 +267,21 @@ def test_the_main_loop_is_the_busiest():
     ]
     assert (report.bank_conflicts, report.main_loop.bank_conflicts) == (4, 0)
     assert str(report).splitlines()[-1].split()[1:] == ["21", "0", "0", "84", "84", "ld.global.u32"]
+
+
+def test_the_manual_s_example_runs():
+    page = (outside.ROOT / "docs/gpu-emulator.md").read_text()
+    exec(page.split("```python\n")[1].split("```")[0], names := {})
+    assert names["stores"].executions == 1
+    assert all(f"`{kind}`" in page for kind in Kind)
+
+
+def test_a_failed_assertion_shows_its_text():
+    declarations = """.extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c,
+        .param .b64 d, .param .b64 e); .global .b8 text[3] = {110, 111, 0};"""
+    body = """mov.u64 %d1, text; setp.ne.u32 %p1, %t, 5; @%p1 ret;
+        .param .b64 a; .param .b64 b; .param .b32 c; .param .b64 d; .param .b64 e;
+        st.param.b64 [a], %d1; st.param.b64 [b], %d1; st.param.b32 [c], 12;
+        call __assertfail, (a, b, c, d, e);"""
+    message = ptx.fault(body, declarations=declarations).message
+    assert message.endswith("thread (5, 0, 0) of block (0, 0, 0) fails the assertion at no:12: no")

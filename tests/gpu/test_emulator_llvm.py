@@ -54,7 +54,8 @@ def module_text(cases, declarations=""):
     functions, calls = [], []
     for n, case in enumerate(cases):
         t, r, body = case.operand, case.result, case.body.replace(";", "\n")
-        functions.append(f"define internal {r} @f{n}({t} %a, {t} %b, {t} %c) {{\nentry:\n{body}\nret {r} %r\n}}")  # fmt: skip
+        head = f"define internal {r} @f{n}({t} %a, {t} %b, {t} %c)"
+        functions += [head, "{", "entry:", body, f"ret {r} %r", "}"]
         for k, x in enumerate("abc"):
             row = 3 * list(DTYPES).index(t) + k
             calls.append(f"%p{x}{n} = getelementptr [{THREADS} x i64], ptr %in, i32 {row}, i32 %i")
@@ -222,13 +223,15 @@ CONTROL = """
     }"""
 CONTROL_CASES = [
     Case("i32", "i32", "%n = and i32 %a, 7; %r = call i32 @fibonacci(i32 %n)"),
-    Case("i32", "i32", "%n = and i32 %a, 3; %p = getelementptr i32, ptr @table, i32 %n; %r = load i32, ptr %p"),
-    Case("i64", "i64", """%m = alloca [4 x i64], align 8; store [4 x i64] [i64 1, i64 2, i64 3, i64 4], ptr %m
+    Case("i32", "i32", """%n = and i32 %a, 3; %p = getelementptr i32, ptr @table, i32 %n
+        %r = load i32, ptr %p"""),
+    Case("i64", "i64", """%m = alloca [4 x i64], align 8
+        store [4 x i64] [i64 1, i64 2, i64 3, i64 4], ptr %m
         %i = and i64 %a, 3; %p = getelementptr i64, ptr %m, i64 %i; %v = bitcast i64 %c to <4 x i16>
         %k = trunc i64 %b to i8; %s = call {i8, i64} @poke(ptr %p, <4 x i16> %v, i8 %k)
         %j = and i64 %b, 3; %q = getelementptr i64, ptr %m, i64 %j; %x = load i64, ptr %q
-        %k2 = extractvalue {i8, i64} %s, 0; %y = sext i8 %k2 to i64; %z = extractvalue {i8, i64} %s, 1
-        %u = add i64 %x, %y; %r = mul i64 %u, %z"""),
+        %k2 = extractvalue {i8, i64} %s, 0; %y = sext i8 %k2 to i64
+        %z = extractvalue {i8, i64} %s, 1; %u = add i64 %x, %y; %r = mul i64 %u, %z"""),
     Case("i32", "i32", """%first = and i32 %a, 63; br label %loop
         loop:; %n = phi i32 [%first, %entry], [%half, %even], [%more, %odd]
         %k = phi i32 [0, %entry], [%k1, %even], [%k1, %odd]; %k1 = add i32 %k, 1
@@ -272,12 +275,20 @@ def short_float_cases(t):
         "fdiv": np.divide,
     }.items():
         yield Case(t, t, f"%r = {op} {t} %a, %b", lambda a, b, c, f=f: f(a, b))
-        packed = f"%u = insertelement {pair} zeroinitializer, {t} %a, i32 0; %x = insertelement {pair} %u, {t} %b, i32 1; %y = shufflevector {pair} %x, {pair} poison, <2 x i32> <i32 1, i32 0>; %v = {op} {pair} %x, %y; %w = bitcast {pair} %v to i32; %z = call i32 asm \"mov.b32 $0, $1 /**/\\3B\", \"=r,r\"(i32 %w); %h = lshr i32 %z, 16; %s = trunc i32 %h to i16; %r = bitcast i16 %s to {t}"  # fmt: skip # noqa: E501
+        # The inline move keeps LLVM from seeing that one half of the pair is unused.
+        packed = f"""%u = insertelement {pair} zeroinitializer, {t} %a, i32 0
+            %x = insertelement {pair} %u, {t} %b, i32 1
+            %y = shufflevector {pair} %x, {pair} poison, <2 x i32> <i32 1, i32 0>
+            %v = {op} {pair} %x, %y; %w = bitcast {pair} %v to i32
+            %z = call i32 asm "mov.b32 $0, $1\\3B", "=r,r"(i32 %w)
+            %h = lshr i32 %z, 16; %s = trunc i32 %h to i16; %r = bitcast i16 %s to {t}"""
         yield Case(t, t, packed, lambda a, b, c, f=f: f(b, a))
     for name, f in {"sqrt": np.sqrt, "fabs": np.abs, "floor": np.floor, "rint": np.rint}.items():
         yield Case(t, t, call(f"llvm.{name}.{suffix}", t, 1), lambda a, b, c, f=f: f(a))
     yield Case(t, t, f"%r = fneg {t} %a", lambda a, b, c: -a)
-    yield Case(t, "i32", f"%p = fcmp ult {t} %a, %b; %r = zext i1 %p to i32", lambda a, b, c: ~(a >= b))  # fmt: skip
+    yield Case(
+        t, "i32", f"%p = fcmp ult {t} %a, %b; %r = zext i1 %p to i32", lambda a, b, c: ~(a >= b)
+    )
     yield Case(t, "double", f"%r = fpext {t} %a to double", lambda a, b, c: a)
     yield Case("float", t, f"%r = fptrunc float %a to {t}", lambda a, b, c: a)
     yield Case("i16", t, f"%r = sitofp i16 %a to {t}", lambda a, b, c: a)

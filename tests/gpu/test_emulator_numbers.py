@@ -7,7 +7,6 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-
 from gpu import ptx
 
 MODES = ["rn", "rz", "rm", "rp"]
@@ -24,7 +23,9 @@ def run_each(device, instructions, x, result, target="sm_80"):
     kinds = {2: "%h", 4: "%r", 8: "%d"}
     source, sink = x.itemsize, np.dtype(result).itemsize
     names = {name: f"{kinds[source]}{i + 1}" for i, name in enumerate("abc"[: x.shape[1]])}
-    body = [f"ld.global.b{8 * source} {r}, [%in+{i * source}];" for i, r in enumerate(names.values())]
+    body = [
+        f"ld.global.b{8 * source} {r}, [%in+{i * source}];" for i, r in enumerate(names.values())
+    ]
     for i, text in enumerate(instructions):
         body.append(text.format(d=f"{kinds[sink]}4", **names) + ";")
         body.append(f"st.global.b{8 * sink} [%out+{i * sink}], {kinds[sink]}4;")

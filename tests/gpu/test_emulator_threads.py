@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from gpu import ptx
+
 from tilewright.gpu.device import DeviceArray
 
 LANES = np.arange(32)
@@ -150,7 +150,8 @@ def test_copies_complete_on_an_mbarrier(device, target, count, copy):
 def test_a_copy_fills_with_zeros_and_reads_no_further_than_it_is_told(device):
     body = """mad.lo.u32 %r1, %t, 16, %s; min.u32 %r2, %t, 16; setp.eq.u32 %p1, %t, 0;
         selp.b64 %d1, 0, %in, %p1; cp.async.cg.shared.global [%r1], [%d1], 16, %r2;
-        cp.async.wait_all; ld.shared.v2.b64 {%d2, %d3}, [%r1]; st.global.v2.b64 [%out], {%d2, %d3};"""
+        cp.async.wait_all; ld.shared.v2.b64 {%d2, %d3}, [%r1];
+        st.global.v2.b64 [%out], {%d2, %d3};"""
     x = np.random.default_rng(0).integers(1, 256, (32, 16), np.uint8)
     result = ptx.run(device, body, x, np.zeros_like(x))
     np.testing.assert_array_equal(result, np.where(np.arange(16) < LANES[:, None], x, 0))

@@ -23,6 +23,8 @@ Gate = Callable[[Wave, Lanes], Lanes]  # which of these threads may go on
 Start = Callable[[Wave, int], Array]  # a slot's first value, given where the call's locals are
 Definition = Callable[["Op"], Step]
 D = TypeVar("D", bound=Definition)
+T = TypeVar("T")
+_SINK = s.Name("_")
 
 # By name, and by whether the last type is a float where that matters.
 DEFINITIONS: dict[tuple[str, bool | None], Definition] = {}
@@ -51,6 +53,9 @@ class Slots:
     locals: dict[s.Variable, int] = field(default_factory=dict)
     local_size: int = 0
     symbols: set[s.Variable] = field(default_factory=set)
+    # Closures are made once for each operand, with the registers that they use.
+    readers: dict[Hashable, tuple[Reader, int | None]] = field(default_factory=dict)
+    writers: dict[Hashable, tuple[Writer, int | None]] = field(default_factory=dict)
 
     def slot(self, key: Hashable, start: Start) -> int:
         if key not in self.index:
@@ -159,26 +164,47 @@ class Op:
 
     def source(self, operand: s.Operand, type: Scalar, wider: bool = False) -> Reader:
         """`wider` allows a larger register, whose low bits are read, as ld, st and cvt do."""
-        dtype, raw = type.dtype, type.raw.dtype
+        return self._once(self._reader, self.slots.readers, self.reads, (operand, type, wider))
+
+    def target(self, operand: s.Operand, type: Scalar, wider: bool = False) -> Writer:
+        return self._once(self._writer, self.slots.writers, self.writes, (operand, type, wider))
+
+    def _once(
+        self,
+        make: Callable[[s.Operand, Scalar, bool], tuple[T, int | None]],
+        made: dict[Hashable, tuple[T, int | None]],
+        used: list[int],
+        request: tuple[s.Operand, Scalar, bool],
+    ) -> T:
+        operand, type, wider = request
         if isinstance(operand, tuple) and len(operand) == 1:
             operand = operand[0]
+        key = self.statement.scope, request
+        if (found := made.get(key)) is None:
+            found = made[key] = make(operand, type, wider)
+        if found[1] is not None:
+            used.append(found[1])
+        return found[0]
+
+    def _reader(self, operand: s.Operand, type: Scalar, wider: bool) -> tuple[Reader, int | None]:
+        dtype, raw, register = type.dtype, type.raw.dtype, None
         if (slot := self._fixed(operand, type)) is None:
             slot, held = self._register(operand, type, wider)
-            self.reads.append(slot)
+            register = slot
             if held.size > type.size:
-                return lambda wave: wave.registers[slot].astype(raw).view(dtype)
+                return lambda wave: wave.registers[slot].astype(raw).view(dtype), register
             if isinstance(operand, s.Name) and operand.negated:
-                return lambda wave: ~wave.registers[slot]
+                return lambda wave: ~wave.registers[slot], register
             if isinstance(operand, s.Name) and operand.offset:
                 raise Refusal("adds to a register outside an address")
         if dtype == raw:
-            return lambda wave: wave.registers[slot]
-        return lambda wave: wave.registers[slot].view(dtype)
+            return lambda wave: wave.registers[slot], register
+        return lambda wave: wave.registers[slot].view(dtype), register
 
     def _fixed(self, operand: s.Operand, type: Scalar) -> int | None:
         """The slot of an operand that does not change during a call."""
         value: Callable[[Wave, int], Array | int]
-        if isinstance(operand, int | float | s.FloatBits):
+        if isinstance(operand, int | s.FloatBits):
             bits = literal(operand, type)
             key: Hashable = bits
             value = lambda wave, base: bits  # noqa: E731
@@ -203,25 +229,22 @@ class Op:
         self.slots.symbols.add(symbol)
         return lambda wave, base: wave.launch.addresses[symbol] + offset
 
-    def target(self, operand: s.Operand, type: Scalar, wider: bool = False) -> Writer:
-        if isinstance(operand, tuple) and len(operand) == 1:
-            operand = operand[0]
-        if operand == s.Name("_"):
-            return lambda wave, lanes, value: None
+    def _writer(self, operand: s.Operand, type: Scalar, wider: bool) -> tuple[Writer, int | None]:
+        if operand == _SINK:
+            return lambda wave, lanes, value: None, None
         slot, held = self._register(operand, type, wider)
-        self.writes.append(slot)
         raw = held.dtype
 
         def write(wave: Wave, lanes: Lanes, value: Array) -> None:
-            registers, value = wave.registers, value.view(raw)
-            registers[slot] = (
-                np.where(lanes.mask, value, registers[slot]) if lanes.partial else value
-            )
+            value = value.view(raw)
+            if lanes.partial:
+                value = np.where(lanes.mask, value, wave.registers[slot])
+            wave.registers[slot] = value
 
         if held.size == type.size:
-            return write
+            return write, slot
         narrow = type.dtype if type.signed else type.raw.dtype
-        return lambda wave, lanes, value: write(wave, lanes, value.view(narrow).astype(raw))
+        return lambda wave, lanes, value: write(wave, lanes, value.view(narrow).astype(raw)), slot
 
     def sources(self, operand: s.Operand, type: Scalar, length: int) -> list[Reader]:
         return [self.source(part, type) for part in self.vector(operand, length)]
@@ -261,16 +284,17 @@ def nothing(wave: Wave, lanes: Lanes) -> None:
     """The step of an instruction that only affects timing."""
 
 
-def literal(operand: int | float | s.FloatBits, type: Scalar) -> int:
+def literal(value: int | s.FloatBits, type: Scalar) -> int:
     """The bits that a constant has as a value of this type."""
-    if isinstance(operand, s.FloatBits):
-        if operand.size == type.size:
-            return operand.bits
-        operand = float(np.array(operand.bits, f"u{operand.size}").view(f"f{operand.size}"))
-    if type is PRED:
-        return int(bool(operand))
-    if isinstance(operand, int) and type.name not in ("f32", "f64"):
-        return operand & (1 << type.bits) - 1
-    if type.name not in ("f32", "f64"):
+    is_long_float = type.name in ("f32", "f64")
+    if isinstance(value, int) and not is_long_float:
+        return int(value != 0) if type is PRED else value & (1 << type.bits) - 1
+    if isinstance(value, s.FloatBits) and value.size == type.size:
+        return value.bits
+    if not is_long_float:
         raise Refusal(f"cannot take a float constant as .{type.name}")
-    return int(np.array(operand, type.dtype).view(type.raw.dtype))
+    if isinstance(value, s.FloatBits):
+        number = np.array(value.bits, f"u{value.size}").view(f"f{value.size}")
+    else:
+        number = np.array(value, np.float64)
+    return int(number.astype(type.dtype).view(type.raw.dtype))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import struct
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -46,8 +49,25 @@ def _texts(image: bytes | str) -> list[str]:
     return [text.decode(errors="replace") for text in found]
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=4)
 def _decoded(image: bytes | str, chip: str) -> tuple[s.Source, dict[str, Routine]]:
+    with _uncollected():
+        return _decode(image, chip)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Decoding makes many closures and no garbage. Looking for some would double its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _decode(image: bytes | str, chip: str) -> tuple[s.Source, dict[str, Routine]]:
     sources = [parse(text) for text in _texts(image)]
     fitting = [source for source in sources if runs_on(source.target, chip)]
     if not fitting:
@@ -82,7 +102,7 @@ class Module:
             heap.view(self.addresses[variable], len(data))[:] = data
 
     def _value(self, variable: s.Variable, value: s.Operand) -> int:
-        if isinstance(value, int | float | s.FloatBits):
+        if isinstance(value, int | s.FloatBits):
             return literal(value, variable.type)
         if isinstance(value, s.Name):
             other = self.source.scope.variable(value.text)

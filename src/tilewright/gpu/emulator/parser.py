@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from functools import lru_cache
 from math import prod
 
@@ -194,7 +195,7 @@ def _operand(text: str) -> s.Operand:
     elif re.fullmatch(r"0[fF][\da-fA-F]{8}|0[dD][\da-fA-F]{16}", text):
         return s.FloatBits(int(text[2:], 16), len(text) // 2 - 1)
     elif re.fullmatch(r"-?\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)", text):
-        return float(text)
+        return s.FloatBits(int.from_bytes(struct.pack("<d", float(text)), "little"), 8)
     elif re.fullmatch(r"-?\d\w*", text):
         return _integer(text)
     raise ValueError(f"cannot read the operand {text!r}")

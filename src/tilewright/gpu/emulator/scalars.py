@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -11,7 +12,7 @@ import numpy as np
 WARP = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scalar:
     """A type. One that packs two numbers in a register, such as f16x2, has a `count` of 2."""
 
@@ -19,28 +20,28 @@ class Scalar:
     dtype: np.dtype[Any]
     count: int = 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.dtype.itemsize * self.count
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return 8 * self.size
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.name.startswith(("f", "bf", "tf", "e"))
 
-    @property
+    @cached_property
     def signed(self) -> bool:
         return self.name[0] == "s"
 
-    @property
+    @cached_property
     def raw(self) -> Scalar:
         """The untyped bits of the same width."""
         return self if self.name == "pred" else TYPES[f"b{self.bits}"]
 
-    @property
+    @cached_property
     def doubled(self) -> Scalar:
         return TYPES[f"{self.name[0]}{2 * self.bits}"]
 

@@ -29,7 +29,7 @@ class Name:
 
 @dataclass(frozen=True)
 class FloatBits:
-    """A literal such as 0f3F800000."""
+    """A literal such as 0f3F800000. A decimal one has eight bytes."""
 
     bits: int
     size: int
@@ -41,7 +41,7 @@ class Address:
 
 
 # A tuple stands for `{a, b}`, `(a, b)` or `a|b`.
-Operand = Name | int | float | FloatBits | Address | tuple["Operand", ...]
+Operand = Name | int | FloatBits | Address | tuple["Operand", ...]
 
 
 @dataclass(frozen=True, eq=False)
