@@ -15,7 +15,7 @@ from tilewright.dialects import func
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, symbols
 from tilewright.ir.dtypes import Array
-from tilewright.runtime.arguments import Parameter, lent_memrefs
+from tilewright.runtime.arguments import Parameter, lent_memrefs, ready_test
 from tilewright.runtime.executable import Executable, KernelTime
 
 
@@ -127,6 +127,8 @@ class Function:
         self._inputs, self._results = inputs, results
         self._local: Function | None = None  # the same on shards; on one device those are whole
         self._has_memrefs = any(input.is_memref for input in self._inputs)
+        is_plain = type(self) is Function and not self._has_memrefs
+        self._fits = ready_test(inputs) if is_plain else None
 
     def __call__(self, *arguments: Any, out: Any = None, local: bool = False) -> Any:
         """Gives one NumPy array, a tuple of several, or None.
@@ -134,7 +136,13 @@ class Function:
         `out` is an array to hold the result, or a tuple with an array or None for each result.
         With `local`, the arguments and the results are this rank's shards, and not whole arrays.
         """
-        results = (self._local or self if local else self)._run(arguments, out, None)
+        if out is None and not local and self._fits and self._fits(arguments):
+            try:
+                results = self._executable.run(arguments)
+            except Error as error:
+                raise self._source.quoted(error) from None
+        else:
+            results = (self._local or self if local else self)._run(arguments, out, None)
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _run(self, arguments: Sequence[Any], out: Any, times: list[KernelTime] | None) -> list[Any]:

@@ -16,7 +16,6 @@ from tilewright.codegen.llvm.interface import (
     MAX_SHOWN,
     Collective,
     Described,
-    Destination,
     Interface,
     Slot,
 )
@@ -71,7 +70,19 @@ class Launcher:
         profile: list[KernelTime] | None = None,
     ) -> list[Array]:
         interface = self._interface
-        results = [self._destination(d, arguments, destinations) for d in interface.destinations]
+        results = []
+        for wanted in interface.destinations:  # loops, since each comprehension is a call
+            shape = []
+            for size in wanted.sizes:
+                shape.append(size[0] if len(size) == 1 else arguments[size[0]].shape[size[1]])
+            array = destinations[wanted.result] if destinations else None
+            if array is None or list(array.shape) != shape or not array.flags.carray:
+                try:
+                    array = np.empty(shape, self._result_dtypes[wanted.result])
+                except (MemoryError, ValueError):
+                    message = f"cannot allocate a result of shape {shape}: out of memory"
+                    raise RunError(message, wanted.place) from None
+            results.append(array)
         frame_type, fill = self._frame or self._frame_layout(len(arguments) + len(results))
         frame = frame_type()
         fill(frame, 0, *self._head, *map(id, arguments), *map(id, results))
@@ -95,22 +106,6 @@ class Launcher:
         fill = struct.Struct(f"{len(self._head)}Q{unset}x{arrays}Q").pack_into
         self._frame = ctypes.c_int64 * (Slot.ARGUMENTS + arrays + returned), fill
         return self._frame
-
-    def _destination(
-        self,
-        wanted: Destination,
-        arguments: Sequence[Array],
-        offered: Sequence[Array | None] | None,
-    ) -> Array:
-        shape = tuple([s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes])
-        array = None if offered is None else offered[wanted.result]
-        if array is not None and array.shape == shape and array.flags.carray:
-            return array
-        try:
-            return np.empty(shape, self._result_dtypes[wanted.result])
-        except (MemoryError, ValueError):
-            message = f"cannot allocate a result of shape {list(shape)}: out of memory"
-            raise RunError(message, wanted.place) from None
 
     def _fault(self, frame: Any) -> RunError:
         fault = self._interface.faults[frame[Slot.FAULT] - 1]

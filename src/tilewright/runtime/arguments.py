@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -166,3 +166,28 @@ def lent_memrefs(
             if not original.flags.writeable:
                 raise parameter.error("is read-only, but the program stores to it")
             original[...] = copy.view(original.dtype.newbyteorder("="))
+
+
+_ROW_MAJOR_AND_ALIGNED = 0x101  # in NumPy's flags
+
+
+def ready_test(inputs: Sequence[Parameter]) -> Callable[[Sequence[Any]], bool]:
+    """A quick test that arguments need no adapting. On tiny arrays, adapting is most of a call."""
+    wanted = [
+        (p.dtype, len(p.shape), [(axis, n) for axis, n in enumerate(p.shape) if n is not None])
+        for p in inputs
+    ]
+    ndarray, count = np.ndarray, len(inputs)
+
+    def are_ready(arguments: Sequence[Any]) -> bool:
+        for value, (dtype, rank, sizes) in zip(arguments, wanted):
+            if type(value) is not ndarray or value.dtype is not dtype or value.ndim != rank:
+                return False
+            if ~value.flags.num & _ROW_MAJOR_AND_ALIGNED:
+                return False
+            for axis, size in sizes:
+                if value.shape[axis] != size:
+                    return False
+        return len(arguments) == count
+
+    return are_ready
