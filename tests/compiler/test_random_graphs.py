@@ -1,0 +1,22 @@
+"""Random programs of several ops: compiled, interpreted, and run by mlir-runner."""
+
+import os
+
+import pytest
+from chips import CHIPS, compiled
+from guarded import call_guarded
+from programs import assert_same
+from random_graphs import Graph
+
+import tilewright
+
+SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "70"))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_random_program_agrees_with_the_interpreter_and_stays_inside_its_arrays(seed):
+    text, arrays = Graph(seed).build()
+    expected = tilewright.compile(text, target="interpreter")["f"](*arrays)
+    chip = CHIPS[seed // 2 % len(CHIPS)] if seed % 2 else "host"
+    for actual in call_guarded(compiled(text, chip=chip, threads=3), arrays, expected):
+        assert_same(actual, expected, 2e-4)

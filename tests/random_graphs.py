@@ -1,0 +1,321 @@
+"""Random programs of several ops on tensors, with random maps, types and dynamic sizes."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+from programs import affine_maps, random_array, tensor
+
+SIZES = [1, 1, 2, 3, 4, 6, 7, 16, 17, 32, 49, 65, 130]
+MAX_ELEMENTS = 60_000
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple
+    static: tuple
+    element: str
+
+    @property
+    def type(self):
+        return tensor(self.static, self.element)
+
+    @property
+    def typed(self):
+        return f"{self.name} : {self.type}"
+
+
+class Graph:
+    """Each method adds an op or a few, mostly on the newest tensor, and gives the result."""
+
+    def __init__(self, seed, dynamic=None, narrow=True):
+        self.r, self.rng = random.Random(seed), np.random.default_rng(seed)
+        self.dynamic = self.r.choice([0, 0, 0.3, 1]) if dynamic is None else dynamic
+        self.element = self.r.choice(["f32", "f32", "f32", "f64", "i32"])
+        self.is_float, self.narrow = self.element[0] == "f", narrow
+        self.lines, self.arguments, self.arrays, self.pool = [], [], [], []
+
+    def build(self):
+        r, steps = self.r, [self.elementwise] * 4 + [self.contract, self.reshape, self.reduce] * 2
+        steps += [self.transpose, self.convolve, self.slice, self.pad, self.concat, self.normalise]
+        steps += [self.softmax, self.attend, self.attend] * self.is_float
+        self.pool.append(self.input(self.sizes(r.randint(1, 4))))
+        for _ in range(r.randint(2, 7)):
+            x = self.pool[-1] if r.random() < 0.8 else r.choice(self.pool)
+            if (made := r.choice(steps)(x)) and math.prod(made.shape) <= 4 * MAX_ELEMENTS:
+                self.pool.append(made)
+        results = [self.pool[-1], *r.sample(self.pool, r.random() < 0.3)]
+        types = ", ".join(x.type for x in results)
+        signature = ", ".join(x.typed for x in self.arguments)
+        body = "\n  ".join([*self.lines, f"return {', '.join(x.name for x in results)} : {types}"])
+        return f"func.func @f({signature}) -> ({types}) {{\n  {body}\n}}\n", self.arrays
+
+    # Pieces
+
+    def let(self, text):
+        self.lines.append(f"%v{len(self.lines)} = {text}")
+        return f"%v{len(self.lines) - 1}"
+
+    def sizes(self, count, room=MAX_ELEMENTS):
+        while math.prod(sizes := [self.r.choice(SIZES) for _ in range(count)]) > max(room, 1):
+            pass
+        return sizes
+
+    def hidden(self, shape):
+        return tuple(None if self.r.random() < self.dynamic else n for n in shape)
+
+    def number(self, value, element=None):
+        element = element or self.element
+        if value == -math.inf:
+            value = "0xFF800000" if element == "f32" else "0xFFF0000000000000"
+        elif element[0] == "f":
+            value = f"{value:.6e}"
+        return self.let(f"arith.constant {value} : {element}")
+
+    def input(self, shape, element=None):
+        """An argument, a narrower one that is widened, or a constant."""
+        r, wide = self.r, element or self.element
+        narrower = {"f32": ["bf16", "f16"], "f64": ["f32"], "i32": ["i8", "i8", "i16"]}.get(wide)
+        element = r.choice(narrower) if narrower and self.narrow and r.random() < 0.3 else wide
+        array = random_array(self.rng, shape, element)
+        if r.random() < 0.15 and self.pool and element in ("f32", "i32"):
+            text = f'arith.constant dense<"0x{array.tobytes().hex()}"> : {tensor(shape, element)}'
+            x = Tensor(self.let(text), tuple(shape), tuple(shape), element)
+        else:
+            x = Tensor(f"%a{len(self.arguments)}", tuple(shape), self.hidden(shape), element)
+            self.arguments.append(x)
+            self.arrays.append(array)
+        if element == wide:
+            return x
+        cast = "extf" if self.is_float else r.choice(["extsi", "extsi", "extui"][: 2 + (element == "i8")])
+        name = self.let(f"arith.{cast} {x.typed} to {tensor(x.static, wide)}")
+        return Tensor(name, x.shape, x.static, wide)
+
+    def dim(self, x, axis):
+        return self.let(f"tensor.dim {x.name}, {self.number(axis, 'index')} : {x.type}")
+
+    def blank(self, axes, fill=None, element=None):
+        """A tensor with the sizes of these `(tensor, axis)` pairs."""
+        element = element or self.element
+        static = tuple(x.static[axis] for x, axis in axes)
+        sizes = ", ".join(self.dim(x, axis) for x, axis in axes if x.static[axis] is None)
+        type = tensor(static, element)
+        name = self.let(f"tensor.empty({sizes}) : {type}")
+        if fill is not None:
+            value = self.number(fill, element)
+            name = self.let(f"linalg.fill ins({value} : {element}) outs({name} : {type}) -> {type}")
+        return Tensor(name, tuple(x.shape[axis] for x, axis in axes), static, element)
+
+    def generic(self, inputs, result, body, fill=None, element=None):
+        """Operands come with their indices, as lists of loop names. `body` makes `%y`."""
+        loops = sorted({loop for _, indices in inputs for loop in indices})
+        self.r.shuffle(loops)
+        axes = [next((x, at.index(loop)) for x, at in inputs if loop in at) for loop in result]
+        out = self.blank(axes, fill, element)
+        maps = affine_maps(loops, *(", ".join(at) for at in (*(at for _, at in inputs), result)))
+        kinds = ", ".join('"parallel"' if loop in result else '"reduction"' for loop in loops)
+        arguments = ", ".join(f"%x{n}: {x.element}" for n, (x, _) in enumerate(inputs))
+        body = body.replace("T", self.element)
+        for number, loop in enumerate(loops):
+            body = body.replace(f"<{loop}>", f"linalg.index {number} : index")
+        name = self.let(
+            f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}"
+            f" ins({', '.join(x.name for x, _ in inputs)} : {', '.join(x.type for x, _ in inputs)})"
+            f" outs({out.typed}) {{ ^bb0({arguments}, %old: {out.element}): {body}"
+            f" linalg.yield %y : {out.element} }} -> {out.type}"
+        )
+        return Tensor(name, out.shape, out.static, out.element)
+
+    def arith(self, name):
+        names = {"max": ("maximumf", "maxsi"), "min": ("minimumf", "minsi")}
+        return "arith." + names.get(name, (f"{name}f", f"{name}i"))[not self.is_float]
+
+    def loops(self, x):
+        return list("abcdefgh"[: len(x.shape)])
+
+    def shuffled(self, items):
+        return self.r.sample(items, len(items)) if self.r.random() < 0.4 else list(items)
+
+    def binary(self, name, x, at, y, y_at):
+        return self.generic([(x, at), (y, y_at)], at, f"%y = {self.arith(name)} %x0, %x1 : T")
+
+    def product(self, x, at, y, y_at, result, fill=0):
+        body = f"%p = {self.arith('mul')} %x0, %x1 : T %y = {self.arith('add')} %old, %p : T"
+        return self.generic([(x, at), (y, y_at)], result, body, fill)
+
+    def fold(self, name, x, at, kept, start):
+        return self.generic([(x, at)], kept, f"%y = {self.arith(name)} %x0, %old : T", start)
+
+    # Steps
+
+    def elementwise(self, x):
+        r, at = self.r, self.loops(x)
+        twins = [y for y in self.pool if y.shape == x.shape]
+        if r.random() < 0.4:
+            y, y_at = r.choice(twins), at
+        else:
+            y_at = self.shuffled([loop for loop in at if r.random() < 0.6])
+            y = self.input([x.shape[at.index(loop)] for loop in y_at])
+        body = f"%t = {self.arith(r.choice(['add', 'sub', 'mul', 'max', 'min']))} %x0, %x1 : T "
+        if at and r.random() < 0.2:
+            body += f"%i = <{r.choice(at)}> %w = arith.index_cast %i : index to i32 "
+            body += "%u = arith.sitofp %w : i32 to T " if self.is_float else ""
+            body += f"%y = {self.arith('add')} %t, {'%u' if self.is_float else '%w'} : T"
+        elif self.is_float and r.random() < 0.3:
+            body += "%y = math.tanh %t : T"
+        else:
+            body += f"%y = {self.arith('add')} %t, %x0 : T"
+        return self.generic([(x, at), (y, y_at)], self.shuffled(at), body)
+
+    def transpose(self, x):
+        order = self.r.sample(range(len(x.shape)), len(x.shape))
+        out = self.blank([(x, axis) for axis in order])
+        name = self.let(f"linalg.transpose ins({x.typed}) outs({out.typed}) permutation = {order}")
+        return Tensor(name, out.shape, out.static, x.element)
+
+    def reduce(self, x):
+        at = self.loops(x)
+        kept = self.shuffled([loop for loop in at if self.r.random() < 0.6])
+        return self.fold(self.r.choice(["add", "add", "max"]), x, at, kept, self.r.choice([0, 2]))
+
+    def normalise(self, x):
+        at = self.loops(x)
+        kept = at[: self.r.randint(0, len(at))]
+        centred = self.binary("sub", x, at, self.fold("max", x, at, kept, 0), kept)
+        return self.binary("add", centred, at, self.fold("min", centred, at, kept, 0), kept)
+
+    def contract(self, x):
+        r, at = self.r, self.loops(x)
+        if not at:
+            return None
+        depth = at[-r.randint(1, min(2, len(at))) :] if r.random() < 0.7 else [r.choice(at)]
+        batch = [loop for loop in at if loop not in depth and r.random() < 0.25]
+        size = dict(zip(at, x.shape))
+        taken = max(math.prod(size[loop] for loop in batch + depth), math.prod(x.shape) // 16)
+        columns = list("mn"[: r.choice([0, 1, 1, 1, 2])])
+        size |= zip(columns, self.sizes(len(columns), MAX_ELEMENTS // taken))
+        w_at = self.shuffled(r.choice([batch + depth + columns, batch + columns + depth]))
+        result = self.shuffled([loop for loop in at if loop not in depth] + columns)
+        w = self.input([size[loop] for loop in w_at])
+        return self.product(x, at, w, w_at, result, r.choice([0, 0, 1]))
+
+    def convolve(self, x):
+        r = self.r
+        if len(x.shape) != 4:
+            x = self.input([r.choice([1, 2]), *r.choices([3, 7, 9, 16, 20, 33], k=3)])
+        layout = r.choice(["nchw_fchw", "nhwc_hwcf", "nhwc_fhwc"])
+        spatial, channel = ((2, 3), 1) if layout == "nchw_fchw" else ((1, 2), 3)
+        margins = [r.choice([0, 1, 1, 2]) * (axis in spatial) for axis in range(4)]
+        x = self.pad(x, margins, margins) if any(margins) else x
+        stride, dilation = r.choice([1, 1, 2, 3]), r.choice([1, 1, 2])
+        window = [r.randint(1, min(3, (x.shape[axis] - 1) // dilation + 1)) for axis in spatial]
+        h, w = ((x.shape[a] - (n - 1) * dilation - 1) // stride + 1 for a, n in zip(spatial, window))
+        size = dict(n=x.shape[0], c=x.shape[channel], f=r.choice([1, 5, 16, 70]))
+        weights = self.input([(size | dict(zip("hw", window)))[d] for d in layout[5:]])
+        shape = tuple((size | dict(h=h, w=w, c=size["f"]))[d] for d in layout[:4])
+        like = Tensor("", shape, shape, self.element)
+        out = self.blank([(like, axis) for axis in range(4)], 0)
+        steps = f"dilations = dense<{dilation}> : tensor<2xi64>, strides = dense<{stride}> : tensor<2xi64>"
+        name = self.let(
+            f"linalg.conv_2d_{layout} {{{steps}}} ins({x.name}, {weights.name} : {x.type},"
+            f" {weights.type}) outs({out.typed}) -> {out.type}"
+        )
+        return Tensor(name, shape, shape, self.element)
+
+    def reshape(self, x):
+        r, rank = self.r, len(x.shape)
+        if not rank:
+            return None
+        axis = r.randrange(rank)
+        if rank > 1 and (rank > 3 or r.random() < 0.5):
+            axis, before, after = min(axis, rank - 2), x.shape, x.static
+            pair = after[axis : axis + 2]
+            shape = (*before[:axis], before[axis] * before[axis + 1], *before[axis + 2 :])
+            static = (*after[:axis], None if None in pair else math.prod(pair), *after[axis + 2 :])
+            op, extra = "collapse", ""
+        else:
+            inner = r.choice([n for n in range(1, x.shape[axis] + 1) if x.shape[axis] % n == 0])
+            outer, sizes = x.shape[axis] // inner, [self.dim(x, n) for n in range(rank)]
+            sizes[axis] = self.let(f"arith.divui {sizes[axis]}, {self.number(inner, 'index')} : index")
+            shape = (*x.shape[:axis], outer, inner, *x.shape[axis + 1 :])
+            static = (*x.static[:axis], x.static[axis] and outer, inner, *x.static[axis + 1 :])
+            sizes.insert(axis + 1, inner)
+            given = ", ".join(str(size if n is None else n) for size, n in zip(sizes, static))
+            op, extra = "expand", f"output_shape [{given}]"
+        count = max(rank, len(shape))
+        groups = [[n, n + 1] if n == axis else [n] for n in range(count) if n != axis + 1]
+        type = tensor(static, x.element)
+        name = self.let(f"tensor.{op}_shape {x.name} {groups} {extra} : {x.type} into {type}")
+        return Tensor(name, shape, static, x.element)
+
+    def slice(self, x):
+        r = self.r
+        strides = [r.choice([1, 1, 2]) for _ in x.shape]
+        offsets = [r.choice([0, r.randrange(n)]) for n in x.shape]
+        shape = tuple((n - 1 - at) // step + 1 for n, at, step in zip(x.shape, offsets, strides))
+        cut = f"{offsets} {list(shape)} {strides} : {x.type} to {tensor(shape, x.element)}"
+        return Tensor(self.let(f"tensor.extract_slice {x.name}{cut}"), shape, shape, x.element)
+
+    def pad(self, x, low=None, high=None):
+        if not x.shape:
+            return None
+        low, high = (given or [self.r.choice([0, 0, 1, 3]) for _ in x.shape] for given in (low, high))
+        shape = tuple(map(sum, zip(x.shape, low, high)))
+        static = tuple(n and size for n, size in zip(x.static, shape))
+        counters = ", ".join(f"%i{axis}: index" for axis in range(len(shape)))
+        value = self.number(self.r.choice([0, 0, 3]))
+        name = self.let(
+            f"tensor.pad {x.name} low{low} high{high} {{ ^bb0({counters}):"
+            f" tensor.yield {value} : {x.element} }} : {x.type} to {tensor(static, x.element)}"
+        )
+        return Tensor(name, shape, static, x.element)
+
+    def concat(self, x):
+        if not x.shape:
+            return None
+        axis = self.r.randrange(len(x.shape))
+        y = self.r.choice([y for y in self.pool if (y.shape, y.static) == (x.shape, x.static)])
+        shape = tuple(n * (1 + (i == axis)) for i, n in enumerate(x.shape))
+        static = tuple(n and size for n, size in zip(x.static, shape))
+        types = f"({x.type}, {y.type}) -> {tensor(static, x.element)}"
+        name = self.let(f"tensor.concat dim({axis}) {x.name}, {y.name} : {types}")
+        return Tensor(name, shape, static, x.element)
+
+    def softmax(self, x, axis=None):
+        """Of values that are bounded first, since it would magnify their rounding errors."""
+        if not x.shape:
+            return None
+        at, axis = self.loops(x), self.r.randrange(len(x.shape)) if axis is None else axis
+        if x in self.pool:
+            x = self.generic([(x, at)], at, "%y = math.tanh %x0 : T")
+        kept = at[:axis] + at[axis + 1 :]
+        shifted = self.binary("sub", x, at, self.fold("max", x, at, kept, -math.inf), kept)
+        powers = self.generic([(shifted, at)], at, "%y = math.exp %x0 : T")
+        return self.binary("div", powers, at, self.fold("add", powers, at, kept, 0), kept)
+
+    def attend(self, x):
+        r, at = self.r, self.loops(x)
+        if len(at) < 2 or math.prod(x.shape) > 5000:
+            return None
+        x = self.generic([(x, at)], at, "%y = math.tanh %x0 : T")
+        *rows, head = at
+        batch = [loop for loop in rows[:-1] if r.random() < 0.8]
+        size = dict(zip(at, x.shape)) | dict(zip("kv", self.sizes(2, 3000)))
+        k_at, v_at = self.shuffled([*batch, "k", head]), self.shuffled([*batch, "k", "v"])
+        k, v = (self.input([size[loop] for loop in each]) for each in (k_at, v_at))
+        s_at = [*rows, "k"]
+        s = self.product(x, at, k, k_at, s_at)
+        s = self.generic([(s, s_at)], s_at, f"%y = arith.mulf %x0, {self.number(0.3)} : T")
+        if (kind := r.choice(["plain", "added", "causal", "capped"])) == "added":
+            m_at = self.shuffled([loop for loop in s_at if r.random() < 0.7])
+            s = self.binary("add", s, s_at, self.input([size[loop] for loop in m_at]), m_at)
+        elif kind == "causal":
+            hidden = self.number(r.choice([-math.inf, -1e9]))
+            body = f"%q = <{rows[-1]}> %k = <k> %c = arith.cmpi ule, %k, %q : index"
+            s = self.generic([(s, s_at)], s_at, f"{body} %y = arith.select %c, %x0, {hidden} : T")
+        elif kind == "capped":
+            s = self.generic([(s, s_at)], s_at, "%y = math.tanh %x0 : T")
+        p = self.softmax(s, len(rows))
+        return self.product(p, s_at, v, v_at, self.shuffled([*rows, "v"]))
