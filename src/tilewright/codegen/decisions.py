@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilewright.affine import AffineMap
-from tilewright.dialects.structured import Structured, is_array
-from tilewright.ir import Block, Value
-from tilewright.schedule import Schedule
+from tilewright.dialects.structured import Structured
+from tilewright.ir import Block, Operation, Value
+from tilewright.schedule import Schedule, Template
 from tilewright.transforms.emitter import Condition, Emitter
 
 CHOSEN, REJECTED = "chosen", "rejected"
@@ -33,6 +33,8 @@ class Decision:
     options: Sequence[Option]
     unit: str = ""  # of the options' costs
     loops: Sequence[Sequence[int]] = ()  # of the op, for each loop of the options' schedules
+    template: Template | None = None
+    op: Operation | None = None  # by default the kernel's first
 
 
 @dataclass(frozen=True)
@@ -48,22 +50,21 @@ class Fork:
 
 @dataclass(frozen=True)
 class Member:
-    """One op of a kernel. The op itself is erased once its code is made."""
+    """One op of a kernel. It loses its operands when it is erased, once its code is made."""
 
-    name: str
+    op: Operation
     iterators: Sequence[str]
     maps: Sequence[AffineMap]
     operands: Sequence[Value]
+    outputs: Sequence[Value]
     operand_names: Sequence[str]
-    loop_names: Sequence[str]
-    outputs: int
-    reads: Sequence[Value]  # the arrays whose elements it uses
 
 
 @dataclass
 class Record:
     members: list[Member] = field(default_factory=list)
     entries: list[Decision | Fork] = field(default_factory=list)
+    subject: Operation | None = None
 
 
 @dataclass
@@ -113,22 +114,18 @@ def made_of(block: Block, views: Iterable[Structured]) -> None:
 
 def _member(view: Structured) -> Member:
     names = [view.operand_name(n) for n in range(len(view.operands))]
-    reads = [value for value in view.inputs if is_array(value)]
-    return Member(
-        view.op.name,
-        view.iterators,
-        view.maps,
-        view.operands,
-        names,
-        view.loop_names,
-        len(view.outputs),
-        reads,
-    )
+    return Member(view.op, view.iterators, view.maps, view.operands, view.outputs, names)
+
+
+def about(op: Operation) -> None:
+    """The decisions that follow are about this op. It may turn out to be no part of the kernel."""
+    if current := _current():
+        current.subject = op
 
 
 def record(decision: Decision) -> None:
     if current := _current():
-        current.entries.append(decision)
+        current.entries.append(replace(decision, op=current.subject))
 
 
 def first_of(question: str, obstacles: Mapping[str, str | None]) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tilewright.codegen import bodies
 from tilewright.codegen.buffers import top_level
+from tilewright.codegen.fusion.generics import stand_for
 from tilewright.dialects.structured import Structured, structured
 from tilewright.transforms.emitter import Emitter, Val
 
@@ -60,5 +61,6 @@ def absorb_fill(e: Emitter, view: Structured, output: int) -> Val | None:
     if filler is None or not bodies.is_fill(filler):
         return None
     value = bodies.fill_value(e, filler)
+    stand_for(op, [op, filler.op])
     filler.op.erase()
     return value

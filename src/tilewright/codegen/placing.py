@@ -34,7 +34,9 @@ def first_schedule(
     found = next(scheduler_backtrack(template, schedule, 1, checks, remainders=True), None)
     if loops and decisions.are_kept():
         options = list(_options(template, schedule, checks, roles, loops))
-        decisions.record(Decision("Which loops form the instruction?", options, loops=loops))
+        decisions.record(
+            Decision("Which loops form the instruction?", options, "", loops, template)
+        )
     return found
 
 

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilewright.codegen import decisions
 from tilewright.codegen.fusion.generics import FUSED, origins
 from tilewright.codegen.nest import Nest
 from tilewright.cpu import contraction
@@ -143,10 +144,12 @@ def _initial(e: Emitter, member: Member) -> list[Val | None]:
     return [None if value is None else e.val(value) for value in member.initial]
 
 
+@decisions.one_kernel()
 def _emit(e: Emitter, group: Group, chip: Chip) -> str:
     """Gives the kernel's plan, in words."""
     first, *others = group.members
     view = first.view
+    decisions.made_of(e.block, (member.view for member in group.members))
     if is_attention(view.op):
         fused = AttentionKernel(e, attention(view.op), Nest.of(e, view), chip)
         fused.emit()

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tilewright.codegen import bodies
+from tilewright.codegen import bodies, decisions
 from tilewright.codegen.nest import UNIT, Loop, Nest, Walk
 from tilewright.codegen.outputs import (
     can_reorder,
@@ -51,6 +51,7 @@ _SHARES_PER_THREAD = 7
 _UNROLLED = 4  # trips of an inner loop, such as a window's, that are not worth a loop
 _SCATTERED_COST = 4  # of an operand that a vector must gather, against one that it loads
 _MATH_COST = 10  # of a math function, in simple operations
+_QUESTION, _UNIT = "Which loop takes the lanes?", "simple operations for each element"
 
 Counters = dict[Loop, Index]
 
@@ -107,7 +108,9 @@ class LoopKernel:
     def _choose_vector(self, chip: Chip) -> tuple[Loop | None, int]:
         """The loop whose vectors cost least for each useful lane, if any beats scalar code."""
         view = self.view
-        if not self.is_linear or self.in_order or not bodies.is_lanewise(view.body):
+        decisions.about(view.op)
+        if obstacle := self._against_vectors():
+            decisions.first_of(_QUESTION, {"any loop": obstacle, "scalar code": None})
             return None, 1
         values = (*view.body.arguments, *(result for op in view.body for result in op.results))
         widest = max((byte_size(v.type) for v in values if v.type != INDEX), default=8)
@@ -133,10 +136,19 @@ class LoopKernel:
 
         candidates = [loop for loop in self.outer[::-1] if loop.number != UNIT]
         candidates += self.inner[::-1] if can_reorder(view) else []
-        best = min(candidates, key=cost, default=None)
-        if best is None or cost(best) > operations + 2 * len(view.operands):
-            return None, 1
-        return best, lanes
+        costs: dict[Loop | None, float] = {loop: cost(loop) for loop in candidates}
+        costs[None] = operations + 2 * len(view.operands)
+        best = min(costs, key=costs.__getitem__)
+        names = {loop: f"d{loop.number}" if loop else "scalar code" for loop in costs}
+        decisions.cheapest(_QUESTION, {names[x]: c for x, c in costs.items()}, names[best], _UNIT)
+        return best, lanes if best else 1
+
+    def _against_vectors(self) -> str | None:
+        if not self.is_linear:
+            return "an index divides or takes a remainder"
+        if self.in_order:
+            return "its trips must run in order"
+        return None if bodies.is_lanewise(self.view.body) else "its body has no form on vectors"
 
     def emit(self, initial: Sequence[Val | None]) -> None:
         e, last, self.initial = self.e, self.last, initial

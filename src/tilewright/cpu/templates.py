@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tilewright.codegen.placing import first_schedule
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import BF16, F32, I8, I16, I32, Type
 from tilewright.schedule import (
@@ -20,7 +21,6 @@ from tilewright.schedule import (
     TemplatePattern,
     is_contiguous,
     is_pure_output_stationary,
-    scheduler_backtrack,
 )
 
 Matrix = Sequence[Sequence[int]]
@@ -114,16 +114,23 @@ class RegisterTile:
         bounds = (self.rows, self.columns, None)
         return Template(TemplatePattern(bounds, access) for access in _ACCESSES)
 
-    def place(self, bounds: Sequence[int | None], accesses: Sequence[Matrix]) -> Placement | None:
+    def place(
+        self,
+        bounds: Sequence[int | None],
+        accesses: Sequence[Matrix],
+        loops: Sequence[Sequence[int]] = (),
+    ) -> Placement | None:
         """The first schedule of `out += a * b` that keeps partial sums in registers.
 
         The search prefers earlier loops. Bounds may be unknown, and need not divide the tile.
+        For reports, `loops` has the op's own loops that each of these stands for.
         """
         schedule = Schedule(SchedulePattern(bounds, access) for access in accesses)
         checks = (is_pure_output_stationary, partial(is_contiguous, operand=-1, loop=_LANE_LOOP))
-        for found in scheduler_backtrack(self.template, schedule, 1, checks, remainders=True):
-            return Placement(*(loop.origin or 0 for loop in found.loops[-3:]))
-        return None
+        found = first_schedule(self.template, schedule, checks, ("rows", "lanes", "depth"), loops)
+        return (
+            None if found is None else Placement(*(loop.origin or 0 for loop in found.loops[-3:]))
+        )
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns} {self.element} register tile" + (

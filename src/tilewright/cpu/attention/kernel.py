@@ -18,7 +18,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tilewright.codegen import bodies
+from tilewright.codegen import bodies, decisions
 from tilewright.codegen.nest import UNIT, Nest, Walk
 from tilewright.codegen.scores import LOG2_E, loop_ranges, mask_bias
 from tilewright.codegen.visibility import hides_all, shows_all
@@ -93,8 +93,8 @@ class AttentionKernel:
             (_SCORES, self.head, ("key", "query", "mask")),
             (_OUTPUTS, self.values, ("value", "scores", "output")),
         )
-        for accesses, third, roles in halves:
-            placed = self.tile.place([None] * 3, accesses)
+        for (accesses, third, roles), own in zip(halves, (self.op.head, self.op.values)):
+            placed = self.tile.place([None] * 3, accesses, (self.op.queries, self.op.keys, own))
             assert placed is not None
             walks = (self.queries, self.keys, third)
             row, lane, depth = walks[placed.row], walks[placed.lane], walks[placed.depth]
@@ -133,6 +133,8 @@ class AttentionKernel:
         }
         few = few_queries.limit(tile, matrices["key"], matrices["value"])
         self.has_few = few > 0 and self.queries.size <= few
+        ways = "the head", "the queries", f"at most {tile.lanes // 2} queries, and row-major keys"
+        decisions.fork(self.e, self.has_few, "What takes the lanes?", *ways)
         scratch, scores = Scratch(tile.element), self.block_keys * tile.columns
         parts = {
             "state": scratch.reserve(state.size),

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tilewright.codegen import decisions
 from tilewright.cpu import microkernel
 from tilewright.cpu.contraction import panels, thin
 from tilewright.cpu.contraction.problem import Problem
@@ -89,6 +90,9 @@ class Kernel:
         can_stream = microkernel.reads_in_place(p.b) and known(p.b.column_stride, 1)
         is_flat = len(p.b.rows.loops) == 1 and not p.is_packed
         self.streams: Condition = every(can_stream and is_flat, p.m <= 2 * p.tile.rows)
+        rule = f"at most {2 * p.tile.rows} rows, and a plain row-major factor"
+        ways = "in place", "from packed panels"
+        decisions.fork(p.e, self.streams, "How is the second factor read?", *ways, rule)
         # A few columns beyond the last whole vector are dot products.
         spare = p.n % p.tile.lanes
         is_static = isinstance(p.n, int) and self.streams is False and not p.tile.dot

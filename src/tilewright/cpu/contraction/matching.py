@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tilewright.codegen import decisions
 from tilewright.codegen.contractions import Factor, factors
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.templates import DotProduct, Placement, RegisterTile
@@ -50,14 +51,30 @@ class Contraction:
 
 def match(view: Structured, chip: Chip) -> Contraction | None:
     found = factors(view)
-    if found is None or (element := view.elements[-1]) not in (F32, F64, I8, I16, I32, I64):
+    if found is None:
+        return None
+    if (element := view.elements[-1]) not in (F32, F64, I8, I16, I32, I64):
+        _refuse(f"it has no sums of {element}")
         return None
     tile = chip.isa.tile(element)
     for a, b in (found, found[::-1]):
         if placement := _place(view, tile, (a.operand, b.operand, -1)):
-            dots = (dot for dot in chip.dot_products if dot.wide == element and _takes(dot, a, b))
-            return Contraction(view, a, b, replace(tile, dot=next(dots, None)), placement, chip)
+            dots = [dot for dot in chip.dot_products if dot.wide == element]
+            return Contraction(view, a, b, replace(tile, dot=_dot(dots, a, b)), placement, chip)
+    _refuse("no loops fit it, with either factor first")
     return None
+
+
+def _refuse(why: str) -> None:
+    decisions.first_of("Which kernel?", {"the register tile": why, "plain loops": None})
+
+
+def _dot(dots: Sequence[DotProduct], a: Factor, b: Factor) -> DotProduct | None:
+    unfit = {d: None if _takes(d, a, b) else f"a factor may not fit {d.narrow}" for d in dots}
+    if dots:
+        named = {dot.instruction: why for dot, why in unfit.items()}
+        decisions.first_of("Which instruction?", {**named, "multiply and add": None})
+    return next((dot for dot in dots if not unfit[dot]), None)
 
 
 def memory_order(view: Structured, operand: int) -> list[int]:
@@ -84,8 +101,9 @@ def _place(view: Structured, tile: RegisterTile, operands: Sequence[int]) -> Pla
         accesses.append(unit_axis * has_unit + [row for row in matrix if any(row)])
     if not all(accesses):
         return None
+    loops = [*([d] for d in order), []]
     order.append(view.num_loops)
-    found = tile.place([(*bounds, 1)[d] for d in order], accesses)
+    found = tile.place([(*bounds, 1)[d] for d in order], accesses, loops)
     if found is None or order[found.lane] != view.maps[-1].positions[-1]:
         return None
     return Placement(order[found.row], order[found.lane], order[found.depth])

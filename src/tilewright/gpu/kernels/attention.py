@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 
-from tilewright.codegen import bodies
+from tilewright.codegen import bodies, decisions
 from tilewright.codegen.nest import Nest
 from tilewright.dialects.linalg_ext import Attention
 from tilewright.errors import UnsupportedError
@@ -45,10 +45,10 @@ class AttentionKernel:
         self.kernels, self.e, self.op, self.nest = kernels, kernels.e, op, nest
         elements, chip = {element_of(op.operands[role].type) for role in _FACTORS}, kernels.chip
         self.element: Type = op.compute_type
-        self.instruction = templates.FMA
-        if chip.has_mma and op.compute_type == F32 and elements in ({F16}, {BF16}):
+        is_narrow = op.compute_type == F32 and elements in ({F16}, {BF16})
+        self.instruction = templates.best_instruction(chip, is_narrow)
+        if self.instruction is not templates.FMA:
             (self.element,) = elements
-            self.instruction = templates.WGMMA if chip.has_wgmma else templates.MMA
 
     @property
     def plan(self) -> str:
@@ -75,6 +75,9 @@ class AttentionKernel:
         e, p = self.e, self._problem(copies.CHUNK)
         for _ in e.when(every(p.batch.size > 0, p.queries.size > 0)):
             fits = self.instruction is not templates.FMA and p.head.size <= _HEAD_TILES[0]
+            if self.instruction is not templates.FMA:
+                ways = "tensor cores", "fma", f"a head size of at most {_HEAD_TILES[0]}"
+                decisions.fork(e, fits, "Does the head fit a tile?", *ways)
             for on_tensor_cores in e.branches(fits):
                 if on_tensor_cores:
                     self._on_tensor_cores(p)

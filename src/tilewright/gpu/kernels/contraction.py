@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from tilewright.codegen import decisions
 from tilewright.codegen.contractions import Factor, factors
 from tilewright.codegen.nest import Nest
 from tilewright.dialects.structured import Structured
@@ -55,10 +56,12 @@ def match(view: Structured, chip: Chip) -> Contraction | None:
     found = factors(view)
     if found is None or view.elements[-1] not in _SUMS:
         return None
-    instruction, element = templates.FMA, _SUMS[view.elements[-1]]
-    if chip.has_mma and element == F32 and (narrow := _before_widening(found)):
+    decisions.about(view.op)
+    element = _SUMS[view.elements[-1]]
+    narrow = _before_widening(found) if element == F32 else None
+    instruction = templates.best_instruction(chip, narrow is not None)
+    if narrow and instruction is not templates.FMA:
         found, element = narrow, narrow[0].value.type
-        instruction = templates.WGMMA if chip.has_wgmma else templates.MMA
     last = {d for index in view.maps[-1].results[-1:] for d in index.dims}
     # Stores are coalesced if the columns are what the result lies along.
     a, b = sorted(found, key=lambda factor: bool(last & view.maps[factor.operand].dims))
@@ -128,6 +131,9 @@ class ContractionKernel:
             self.columns.size > small.shape[1],
             count * 4 >= chip.multiprocessors * 3,
         )
+        rule = f"a result with such a tile for 3 in 4 of {chip.multiprocessors} multiprocessors"
+        if large != small:
+            decisions.fork(self.e, pays, "Which tiling?", str(large), str(small), rule)
         return (large if holds else small for holds in self.e.branches(pays))
 
     def _tiles(self, tiling: Tiling, dim: int) -> Index:

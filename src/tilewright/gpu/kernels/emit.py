@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from tilewright.codegen import decisions
+from tilewright.codegen.fusion.generics import origins
 from tilewright.codegen.nest import Nest
 from tilewright.codegen.outputs import absorb_fill, can_reorder, runs_in_order
 from tilewright.dialects import func
@@ -36,6 +38,7 @@ def emit_kernels(module: Operation, chip: Chip, plans: list[KernelPlan] | None =
     device = DeviceModule(module, chip)
     for function in func.functions(module).values():
         _convert(device, list(function.children()))
+    decisions.launched(device.plans)
     if plans is not None:
         plans += (device.plans[op] for op in module.walk() if op in device.plans)
 
@@ -59,6 +62,7 @@ def _convert(device: DeviceModule, ops: list[Operation]) -> None:
             _convert(device, list(op.children()))
 
 
+@decisions.one_kernel()
 def _structured(kernels: Kernels, view: Structured) -> None:
     if is_attention(view.op):
         _attention(kernels, view)
@@ -83,7 +87,7 @@ def _attention(kernels: Kernels, view: Structured) -> None:
     scores, head, values = (
         nest.walk(loops).size for loops in (op.batch + op.queries + op.keys, op.head, op.values)
     )
-    with _timed(kernels, fused.plan, 2 * scores * (head + values)):
+    with _timed(kernels, fused.plan, 2 * scores * (head + values), [view]):
         fused.emit()
 
 
@@ -91,7 +95,7 @@ def _contraction(kernels: Kernels, op: Contraction, consumer: Consumer | None) -
     initial = absorb_fill(kernels.e, op.view, 0)
     nest = Nest.of(kernels.e, consumer.joint if consumer else op.view)
     plan = f"{op.plan}, then {consumer.view.op.name}" if consumer else op.plan
-    with _timed(kernels, plan, _work(nest)):
+    with _timed(kernels, plan, _work(nest), [op.view, *([consumer.view] if consumer else [])]):
         ContractionKernel(kernels, op, nest).emit(initial, consumer)
 
 
@@ -101,7 +105,7 @@ def _loops(kernels: Kernels, view: Structured) -> None:
     elements = Elements(e, Nest.of(e, view), initial, runs_in_order(view))
     reduces = elements.inner and can_reorder(view)
     kernel = (ReductionKernel if reduces else PointwiseKernel)(kernels, elements)
-    with _timed(kernels, kernel.plan, _work(elements.nest)):
+    with _timed(kernels, kernel.plan, _work(elements.nest), [view]):
         kernel.emit()
 
 
@@ -114,8 +118,10 @@ _FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunc
 
 
 @contextmanager
-def _timed(kernels: Kernels, plan: str, work: Index) -> Iterator[None]:
-    with kernels.e.region("tilewright.kernel", work, name=kernels.op, plan=plan):
+def _timed(kernels: Kernels, plan: str, work: Index, views: list[Structured]) -> Iterator[None]:
+    fused = origins(*(view.op for view in views))
+    with kernels.e.region("tilewright.kernel", work, name=kernels.op, plan=plan, fused=fused):
+        decisions.made_of(kernels.e.block, views)
         yield
 
 

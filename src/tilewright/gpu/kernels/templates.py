@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tilewright.codegen import decisions
+from tilewright.codegen.placing import first_schedule
 from tilewright.dialects.structured import Structured
+from tilewright.gpu.kernels.chips import Chip
 from tilewright.schedule import (
     Schedule,
     SchedulePattern,
     Template,
     TemplatePattern,
     is_pure_output_stationary,
-    scheduler_backtrack,
 )
 
 _ACCESSES = ([[1, 0, 0], [0, 0, 1]], [[0, 0, 1], [0, 1, 0]], [[1, 0, 0], [0, 1, 0]])
@@ -57,12 +59,25 @@ class Instruction:
         if not all(accesses) or len(order) < len(self.bounds):
             return None
         schedule = Schedule(SchedulePattern([bounds[d] for d in order], rows) for rows in accesses)
-        checks = (is_pure_output_stationary,)
-        for found in scheduler_backtrack(self.template, schedule, 1, checks, remainders=True):
-            return Placement(*(order[loop.origin or 0] for loop in found.loops[-3:]))
-        return None
+        checks, roles = (is_pure_output_stationary,), ("rows", "columns", "depth")
+        found = first_schedule(self.template, schedule, checks, roles, [[d] for d in order])
+        if found is None:
+            return None
+        return Placement(*(order[loop.origin or 0] for loop in found.loops[-3:]))
 
 
 MMA = Instruction("mma.sync", (16, 8, 16))
 WGMMA = Instruction("wgmma", (64, 8, 16))
 FMA = Instruction("fma", (4, 4, None))
+
+
+def best_instruction(chip: Chip, is_narrow: bool) -> Instruction:
+    """`is_narrow` says that both factors are f16, or both bf16, and that the sums are f32."""
+    types = None if is_narrow else "it needs factors of f16 or of bf16, and sums of f32"
+    obstacles = {
+        WGMMA: types if chip.has_wgmma else "only sm_90a has it",
+        MMA: types if chip.has_mma else "it needs sm_80 or later",
+        FMA: None,
+    }
+    decisions.first_of("Which instruction?", {each.name: why for each, why in obstacles.items()})
+    return next(each for each, why in obstacles.items() if why is None)
