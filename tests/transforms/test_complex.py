@@ -152,3 +152,27 @@ def test_bitcasts_keep_the_real_part_low():
     z = np.array(1.5 - 2j, np.complex64)
     for target in both_targets(text):
         assert target(z, z.view(np.int64)) == (z.view(np.float64), z)
+
+
+def test_complex_elements_move_through_tensor_ops():
+    text = """!z = complex<f64>
+    func.func @f(%a: tensor<2x2x!z>, %s: !z, %c: i1) -> tensor<8x!z> {
+      %ones = arith.constant dense<(1.0, -1.0)> : tensor<2x2x!z>
+      %table = arith.constant dense<[[(1.0, 2.0), (3.0, 4.0)], [(5.0, 6.0), (7.0, 8.0)]]>
+        : tensor<2x2x!z>
+      %e = tensor.splat %s : tensor<2x2x!z>
+      %t = linalg.transpose ins(%table : tensor<2x2x!z>) outs(%e : tensor<2x2x!z>)
+        permutation = [1, 0]
+      %p = linalg.matmul ins(%a, %t : tensor<2x2x!z>, tensor<2x2x!z>) outs(%ones : tensor<2x2x!z>)
+        -> tensor<2x2x!z>
+      %n = complex.conj %s : !z
+      %l = tensor.from_elements %s, %n, %n, %s : tensor<2x2x!z>
+      %chosen = arith.select %c, %l, %e : tensor<2x2x!z>
+      %both = tensor.concat dim(1) %p, %chosen : (tensor<2x2x!z>, tensor<2x2x!z>) -> tensor<2x4x!z>
+      %r = tensor.collapse_shape %both [[0, 1]] : tensor<2x4x!z> into tensor<8x!z>
+      return %r : tensor<8x!z>
+    }"""
+    a, table = np.array([[1j, 2], [3, -1j]]), np.array([[1 + 2j, 3 + 4j], [5 + 6j, 7 + 8j]])
+    expected = np.hstack([a @ table.T + 1 - 1j, [[2j, -2j], [-2j, 2j]]]).ravel()
+    for target in both_targets(text):
+        np.testing.assert_array_equal(target(a, 2j, True), expected)

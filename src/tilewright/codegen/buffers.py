@@ -51,7 +51,7 @@ def takes_buffer(op: Operation) -> bool:
     if alloc is None or alloc.block is not op.block:
         return False
     users, later = {top_level(user, alloc) for user in _alias_users(alloc.result)}, op.next
-    while later is not None and (later not in users or later.name == "memref.dealloc"):
+    while later is not None and later not in users:
         later = later.next
     return later is None and getattr(alloc.result.type, "layout", None) is None
 

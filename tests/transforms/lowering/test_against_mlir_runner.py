@@ -205,3 +205,25 @@ def test_random_control_flow(seed):
         for x in range(8):
             tensor = rng.integers(100, size=4, dtype=np.int32)
             assert_same(compiled(x, tensor), interpreted(x, tensor))
+
+
+def test_long_chains_and_deep_nests_of_blocks(capsys):
+    """More than the lifted form may nest: a ladder of 60 tests, and then 12 loops."""
+    lines = ["%x = index.constant 47", "%one = index.constant 1", "cf.br ^t0"]
+    for n in range(60):
+        lines += [
+            f"^t{n}: %k{n} = index.constant {n} %is{n} = index.cmp eq(%x, %k{n})",
+            f"cf.cond_br %is{n}, ^h0(%k{n} : index), ^t{n + 1}",
+        ]
+    lines += ["^t60: cf.br ^h0(%one : index)"]
+    for n in range(12):
+        inner, outer = f"h{n + 1}" if n < 11 else "l11", f"l{n - 1}" if n else "end"
+        lines += [
+            f"^h{n}(%a{n}: index): cf.br ^{inner}(%a{n} : index)",
+            f"^l{n}(%b{n}: index): %s{n} = index.add %b{n}, %a{n}",
+            f"%limit{n} = index.constant {100 * 5 ** (12 - n)}",
+            f"%c{n} = index.cmp slt(%s{n}, %limit{n})",
+            f"cf.cond_br %c{n}, ^h{n}(%s{n} : index), ^{outer}(%s{n} : index)",
+        ]
+    lines += ["^end(%r: index): vector.print %r : index"]
+    assert_prints_as_mlir_runner("\n".join(["func.func @main() {", *lines, "return }"]), capsys)
