@@ -77,6 +77,7 @@ def test_a_file_without_tests_is_pointed_out(target):
 
 
 @pytest.mark.parametrize("name", ["attention", "dynamic_attention"])
+@pytest.mark.parametrize("target", ["--target=cpu", "--target=interpreter"])
 def test_irees_attention_tests(target, name):
     result = tilewright("check", outside.shared(f"corpus/iree/linalg_ext_ops/{name}.mlir"), target)
     assert result.exit_code == 0, result.output

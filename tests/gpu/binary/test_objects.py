@@ -139,6 +139,33 @@ def test_llvm_disassembles_an_amd_object_and_agrees_with_its_table(chip, lanes, 
         assert f"{name} = {re.search(rf'[.]{name}: +([0-9]+)', notes)[1]} : i64" in printed
 
 
+def test_amd_reads_the_size_of_dynamic_shared_memory_from_its_packet():
+    more = """%raw = gpu.dynamic_shared_memory : memref<?xi8, #gpu.address_space<workgroup>>
+        %c0 = arith.constant 0 : index
+        %size = memref.dim %raw, %c0 : memref<?xi8, #gpu.address_space<workgroup>>
+        memref.store %x, %a[%size] : memref<?xf32>"""
+    assert re.search(rb"s_load_dword .* 0x1c", made(kernel(CDNA, more), "format=isa")[0])
+
+
+def test_amd_prints_through_rocms_library_in_the_toolkit(tmp_path):
+    """A stand-in for the library keeps the count of the arguments of each call."""
+    (tmp_path / "amdgcn/bitcode").mkdir(parents=True)
+    (tmp_path / "amdgcn/bitcode/ockl.bc").write_text(
+        """define i64 @__ockl_printf_begin(i64) { ret i64 4096 }
+        define i64 @__ockl_printf_append_string_n(i64 %s, ptr, i64, i32) { ret i64 %s }
+        define i64 @__ockl_printf_append_args(i64 %s, i32 %n, i64, i64, i64, i64, i64, i64, i64,
+                                              i32 %last) {
+          %code = mul i32 %n, 1000
+          %sum = add i32 %code, %last
+          store volatile i32 %sum, ptr inttoptr (i64 4096 to ptr)
+          ret i64 %s
+        }"""
+    )
+    text = kernel(CDNA, f'gpu.printf "x", {", ".join(["%x"] * 9)} : {", ".join(["f32"] * 9)}')
+    (assembly,) = made(text, f"format=isa toolkit={tmp_path}")
+    assert hex(7000).encode() in assembly and hex(2001).encode() in assembly
+
+
 def test_amd_inline_assembly_is_assembled(tmp_path):
     outside.tool("ld.lld-22")
     text = ops.module(
@@ -262,6 +289,7 @@ MFMA = [line for line in ops.ROCDL if "mfma" in line]
         (kernel(HOPPER).replace("@m", "@m <#gpu.select_object<1>>"), "", "index 1 is out of range"),
         (kernel(HOPPER), "handler=#gpu.select_object<#rocdl.target>", "#rocdl.target is not among"),
         (kernel(HOPPER), "handler=1", "the handler must be a #gpu.select_object"),
+        (kernel(HOPPER), "toolkit=/no/where", "the toolkit '/no/where' does not exist"),
         (kernel(HOPPER), "format=elf", "Invalid format specified."),
         ("gpu.module @m {}", "", ":1:1: error: the module has no target attributes"),
     ],

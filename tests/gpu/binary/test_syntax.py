@@ -45,6 +45,13 @@ def test_we_print_the_same_text(text):
     assert words(print_ir(parse(text))) == words(mlir_opt(text))
 
 
+@each_sample
+def test_the_general_passes_leave_a_program_that_mlir_opt_reads(text):
+    passes = ["--inline", "--cse", "--loop-invariant-code-motion", "--symbol-dce"]
+    simpler = tilewright_opt(text, *passes)
+    assert mlir_opt(simpler).count("volatile") == text.count("volatile")
+
+
 def test_outlining_gives_what_mlir_opt_gives():
     flags = ("--gpu-kernel-outlining",)
     assert words(tilewright_opt(SAMPLES["gpu"], *flags)) == words(mlir_opt(SAMPLES["gpu"], *flags))

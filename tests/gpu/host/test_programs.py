@@ -295,3 +295,29 @@ def test_atomics_branches_and_copies_inside_a_kernel():
 def test_the_cpu_target_names_the_targets_that_launch_kernels():
     with pytest.raises(UnsupportedError, match='needs the target "cuda" or "cuda-emulator"'):
         tilewright.compile(SAXPY)["main"]
+
+
+TALKS = """
+func.func @main(%n: i32) {
+  %c1 = arith.constant 1 : index
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+      threads(%tx, %ty, %tz) in (%sx = %c1, %sy = %c1, %sz = %c1) {
+    %byte = arith.constant -3 : i8
+    %half = arith.constant 1.5 : f16
+    gpu.printf "%d %.2f %lld %d\\n", %byte, %half, %sx, %n : i8, f16, index, i32
+    %zero = arith.constant 0 : i32
+    %holds = arith.cmpi ne, %n, %zero : i32
+    cf.assert %holds, "n must not be {0}"
+    gpu.terminator
+  }
+  return
+}
+"""
+
+
+def test_a_kernel_prints_and_asserts(capfd):
+    talks = main(TALKS)
+    talks(7)
+    assert capfd.readouterr().out == "-3 1.50 1 7\n"
+    with pytest.raises(RunError, match=r":11:5: error: .*n must not be \{0\}"):
+        talks(0)

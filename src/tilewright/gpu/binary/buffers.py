@@ -10,7 +10,7 @@ from tilewright.dialects import memref
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import modules
 from tilewright.errors import UnsupportedError
-from tilewright.gpu.binary import chips
+from tilewright.gpu.binary import chips, kernel_ops
 from tilewright.gpu.binary.writer import SHARED_SPACE, DeviceWriter, global_name, on_device
 from tilewright.ir import Operation, Value, symbols
 from tilewright.ir.attributes import UNIT, Attribute, DenseResource, IntegerAttr, array_of
@@ -69,8 +69,7 @@ def _dynamic_shared(w: DeviceWriter, op: Operation) -> None:
         f"@__dynamic_shared = external addrspace({SHARED_SPACE}) global [0 x i8], "
         f"align {1024 if is_recent else 128}"
     )
-    size = w.intrinsic("i32", "nvvm.read.ptx.sreg.dynamic_smem_size") if w.module.is_nvidia else 0
-    sizes = (w.let(f"zext i32 {size} to i64"),)
+    sizes = (kernel_ops.dynamic_shared_bytes(w),)
     w.memrefs[op.result] = Descriptor(w.generic("@__dynamic_shared", SHARED_SPACE), 0, sizes, (1,))
 
 

@@ -24,6 +24,7 @@ _NVIDIA_REGISTERS = {
 _AMD_REGISTERS = {"thread_id": "workitem.id", "block_id": "workgroup.id"}
 # In AMD's dispatch packet: three u16 for a block's sizes, and three u32 for the grid's, in threads.
 _PACKET_BLOCK, _PACKET_GRID = 4, 12
+_PACKET_SHARED = 28  # a u32 with all the bytes of workgroup memory
 _NVIDIA_SHUFFLES = {"xor": "bfly", "up": "up", "down": "down", "idx": "idx"}
 _AMD_ARGUMENTS = 7  # that one call appends to a printf
 
@@ -50,6 +51,13 @@ def coordinate(w: DeviceWriter, what: str, axis: str) -> str:
     if what == "block_dim":
         return threads
     return w.let(f"udiv i32 {_from_packet(w, 'i32', _PACKET_GRID + 4 * position)}, {threads}")
+
+
+def dynamic_shared_bytes(w: DeviceWriter) -> str:
+    if w.module.is_nvidia:
+        return _index(w, w.intrinsic("i32", "nvvm.read.ptx.sreg.dynamic_smem_size"))
+    static = w.intrinsic("i32", "amdgcn.groupstaticsize")
+    return _index(w, w.let(f"sub i32 {_from_packet(w, 'i32', _PACKET_SHARED)}, {static}"))
 
 
 def _index(w: DeviceWriter, number: str) -> str:
@@ -120,6 +128,8 @@ def _shuffle(w: DeviceWriter, op: Operation) -> None:
     """A lane whose source lies outside the first `width` keeps its own value."""
     value, mode = op["value"], g.word_of(op.attributes["mode"])
     offset, width, lane = w.values[op["offset"]], w.values[op["width"]], _lane(w)
+    if width != str(w.module.warp_size):
+        width = w.intrinsic("i32", "umin", f"i32 {width}", f"i32 {w.module.warp_size}")
     how = {"xor": "xor", "up": "sub", "down": "add"}.get(mode)
     source = w.let(f"{how} i32 {lane}, {offset}") if how else offset
     w[op.results[1]] = valid = w.let(f"icmp ult i32 {source}, {width}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -70,6 +71,8 @@ def module_to_binary(
     if format not in _FORMATS:
         message = f"Invalid format specified. It is one of {', '.join(_FORMATS)}, not '{format}'"
         raise ArgumentError(message, root.location.place)
+    if toolkit and not os.path.isdir(toolkit):
+        raise ArgumentError(f"the toolkit '{toolkit}' does not exist or is not a directory")
     request = Request(_FORMATS[format], toolkit, _paths(l), _words(opts), section)
     given = _handler(handler) if handler else None
     for module in gpu_modules(root):
