@@ -8,7 +8,6 @@ import numpy as np
 from programs import affine_maps, random_array, tensor
 
 SIZES = [1, 1, 2, 3, 4, 6, 7, 16, 17, 32, 49, 65, 130]
-MAX_ELEMENTS = 60_000
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,13 @@ class Tensor:
 class Graph:
     """Each method adds an op or a few, mostly on the newest tensor, and gives the result."""
 
-    def __init__(self, seed, dynamic=None, narrow=True):
+    def __init__(self, seed, dynamic=None, element=None, room=60_000):
+        """With an `element`, inputs are plain arguments of that type."""
         self.r, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.dynamic = self.r.choice([0, 0, 0.3, 1]) if dynamic is None else dynamic
-        self.element = self.r.choice(["f32", "f32", "f32", "f64", "i32"])
-        self.is_float, self.narrow = self.element[0] == "f", narrow
+        self.element = element or self.r.choice(["f32", "f32", "f32", "f64", "i32"])
+        self.is_float, self.varies = self.element[0] == "f", element is None
+        self.room = room  # elements in one tensor, about
         self.lines, self.arguments, self.arrays, self.pool = [], [], [], []
 
     def build(self):
@@ -44,13 +45,15 @@ class Graph:
         self.pool.append(self.input(self.sizes(r.randint(1, 4))))
         for _ in range(r.randint(2, 7)):
             x = self.pool[-1] if r.random() < 0.8 else r.choice(self.pool)
-            if (made := r.choice(steps)(x)) and math.prod(made.shape) <= 4 * MAX_ELEMENTS:
+            if (made := r.choice(steps)(x)) and math.prod(made.shape) <= 4 * self.room:
                 self.pool.append(made)
-        results = [self.pool[-1], *r.sample(self.pool, r.random() < 0.3)]
+        return self.text([self.pool[-1], *r.sample(self.pool, r.random() < 0.3)]), self.arrays
+
+    def text(self, results):
         types = ", ".join(x.type for x in results)
         signature = ", ".join(x.typed for x in self.arguments)
         body = "\n  ".join([*self.lines, f"return {', '.join(x.name for x in results)} : {types}"])
-        return f"func.func @f({signature}) -> ({types}) {{\n  {body}\n}}\n", self.arrays
+        return f"func.func @f({signature}) -> ({types}) {{\n  {body}\n}}\n"
 
     # Pieces
 
@@ -58,7 +61,8 @@ class Graph:
         self.lines.append(f"%v{len(self.lines)} = {text}")
         return f"%v{len(self.lines) - 1}"
 
-    def sizes(self, count, room=MAX_ELEMENTS):
+    def sizes(self, count, room=None):
+        room = self.room if room is None else room
         while math.prod(sizes := [self.r.choice(SIZES) for _ in range(count)]) > max(room, 1):
             pass
         return sizes
@@ -78,20 +82,27 @@ class Graph:
         """An argument, a narrower one that is widened, or a constant."""
         r, wide = self.r, element or self.element
         narrower = {"f32": ["bf16", "f16"], "f64": ["f32"], "i32": ["i8", "i8", "i16"]}.get(wide)
-        element = r.choice(narrower) if narrower and self.narrow and r.random() < 0.3 else wide
+        element = r.choice(narrower) if narrower and self.varies and r.random() < 0.3 else wide
         array = random_array(self.rng, shape, element)
-        if r.random() < 0.15 and self.pool and element in ("f32", "i32"):
-            text = f'arith.constant dense<"0x{array.tobytes().hex()}"> : {tensor(shape, element)}'
-            x = Tensor(self.let(text), tuple(shape), tuple(shape), element)
+        if self.varies and r.random() < 0.15 and self.pool and element in ("f32", "i32"):
+            x = self.constant(array, element)
         else:
             x = Tensor(f"%a{len(self.arguments)}", tuple(shape), self.hidden(shape), element)
             self.arguments.append(x)
             self.arrays.append(array)
         if element == wide:
             return x
-        cast = "extf" if self.is_float else r.choice(["extsi", "extsi", "extui"][: 2 + (element == "i8")])
+        cast = (
+            "extf"
+            if self.is_float
+            else r.choice(["extsi", "extsi", "extui"][: 2 + (element == "i8")])
+        )
         name = self.let(f"arith.{cast} {x.typed} to {tensor(x.static, wide)}")
         return Tensor(name, x.shape, x.static, wide)
+
+    def constant(self, array, element="f32"):
+        text = f'arith.constant dense<"0x{array.tobytes().hex()}"> : {tensor(array.shape, element)}'
+        return Tensor(self.let(text), array.shape, array.shape, element)
 
     def dim(self, x, axis):
         return self.let(f"tensor.dim {x.name}, {self.number(axis, 'index')} : {x.type}")
@@ -195,7 +206,7 @@ class Graph:
         size = dict(zip(at, x.shape))
         taken = max(math.prod(size[loop] for loop in batch + depth), math.prod(x.shape) // 16)
         columns = list("mn"[: r.choice([0, 1, 1, 1, 2])])
-        size |= zip(columns, self.sizes(len(columns), MAX_ELEMENTS // taken))
+        size |= zip(columns, self.sizes(len(columns), self.room // taken))
         w_at = self.shuffled(r.choice([batch + depth + columns, batch + columns + depth]))
         result = self.shuffled([loop for loop in at if loop not in depth] + columns)
         w = self.input([size[loop] for loop in w_at])
@@ -206,13 +217,19 @@ class Graph:
         if len(x.shape) != 4:
             x = self.input([r.choice([1, 2]), *r.choices([3, 7, 9, 16, 20, 33], k=3)])
         layout = r.choice(["nchw_fchw", "nhwc_hwcf", "nhwc_fhwc"])
-        spatial, channel = ((2, 3), 1) if layout == "nchw_fchw" else ((1, 2), 3)
+        spatial = [layout.index(d) for d in "hw"]
         margins = [r.choice([0, 1, 1, 2]) * (axis in spatial) for axis in range(4)]
         x = self.pad(x, margins, margins) if any(margins) else x
         stride, dilation = r.choice([1, 1, 2, 3]), r.choice([1, 1, 2])
         window = [r.randint(1, min(3, (x.shape[axis] - 1) // dilation + 1)) for axis in spatial]
-        h, w = ((x.shape[a] - (n - 1) * dilation - 1) // stride + 1 for a, n in zip(spatial, window))
-        size = dict(n=x.shape[0], c=x.shape[channel], f=r.choice([1, 5, 16, 70]))
+        return self.convolution(x, layout, window, r.choice([1, 5, 16, 70]), stride, dilation)
+
+    def convolution(self, x, layout, window, filters, stride, dilation):
+        spatial, channel = [layout.index(d) for d in "hw"], layout.index("c")
+        h, w = (
+            (x.shape[a] - (n - 1) * dilation - 1) // stride + 1 for a, n in zip(spatial, window)
+        )
+        size = dict(n=x.shape[0], c=x.shape[channel], f=filters)
         weights = self.input([(size | dict(zip("hw", window)))[d] for d in layout[5:]])
         shape = tuple((size | dict(h=h, w=w, c=size["f"]))[d] for d in layout[:4])
         like = Tensor("", shape, shape, self.element)
@@ -238,7 +255,9 @@ class Graph:
         else:
             inner = r.choice([n for n in range(1, x.shape[axis] + 1) if x.shape[axis] % n == 0])
             outer, sizes = x.shape[axis] // inner, [self.dim(x, n) for n in range(rank)]
-            sizes[axis] = self.let(f"arith.divui {sizes[axis]}, {self.number(inner, 'index')} : index")
+            sizes[axis] = self.let(
+                f"arith.divui {sizes[axis]}, {self.number(inner, 'index')} : index"
+            )
             shape = (*x.shape[:axis], outer, inner, *x.shape[axis + 1 :])
             static = (*x.static[:axis], x.static[axis] and outer, inner, *x.static[axis + 1 :])
             sizes.insert(axis + 1, inner)
@@ -261,7 +280,9 @@ class Graph:
     def pad(self, x, low=None, high=None):
         if not x.shape:
             return None
-        low, high = (given or [self.r.choice([0, 0, 1, 3]) for _ in x.shape] for given in (low, high))
+        low, high = (
+            given or [self.r.choice([0, 0, 1, 3]) for _ in x.shape] for given in (low, high)
+        )
         shape = tuple(map(sum, zip(x.shape, low, high)))
         static = tuple(n and size for n, size in zip(x.static, shape))
         counters = ", ".join(f"%i{axis}: index" for axis in range(len(shape)))

@@ -5,6 +5,7 @@ import os
 import pytest
 from chips import CHIPS, compiled
 from guarded import call_guarded
+from interpreter.support import on_mlir_runner
 from programs import assert_same
 from random_graphs import Graph
 
@@ -20,3 +21,15 @@ def test_a_random_program_agrees_with_the_interpreter_and_stays_inside_its_array
     chip = CHIPS[seed // 2 % len(CHIPS)] if seed % 2 else "host"
     for actual in call_guarded(compiled(text, chip=chip, threads=3), arrays, expected):
         assert_same(actual, expected, 2e-4)
+
+
+def test_a_sample_agrees_with_mlir_runner():
+    texts, calls = [], {}
+    for seed in range(SEEDS // 5):
+        graph = Graph(seed, dynamic=0, element=["f32", "i32", "f64"][seed % 3], room=2000)
+        text, calls[f"f{seed}"] = graph.build()
+        texts.append(text.replace("@f(", f"@f{seed}("))
+    program = tilewright.compile("".join(texts))
+    for name, expected in on_mlir_runner("".join(texts), calls).items():
+        actual = program[name](*calls[name])
+        assert_same(actual if isinstance(actual, tuple) else (actual,), tuple(expected), 2e-4)

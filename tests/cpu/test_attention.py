@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from chips import CHIPS, compiled
+from guarded import call_guarded
 from outside import ROOT
 from programs import (
     affine_maps,
@@ -27,16 +28,20 @@ def scores_of(q, k, scale=0.125):
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", ["attention", "causal_attention"])
 def test_one_compilation_attends_over_hundreds_of_shapes(name, chip):
-    attend, rng = compiled(ATTENTION, name, chip), np.random.default_rng(1)
+    attend, rng = compiled(ATTENTION, name, chip, threads=2), np.random.default_rng(1)
     shapes = [
         (rng.integers(4), *rng.choice(LENGTHS, 2), *rng.choice(WIDTHS, 2)) for _ in range(250)
     ]
-    for b, m, s, d, n in [*shapes, (1, 523, 1031, 128, 80), (2, 9, 9, 0, 3), (2, 9, 9, 3, 0)]:
+    shapes += [(1, 523, 1031, 128, 80), (2, 9, 9, 0, 3), (2, 9, 9, 3, 0)]
+    shapes += [(1, 1, 9001, 96, 70), (1, 3, 2000, 40, 40), (1, 70, 1500, 64, 64)]  # keys are shared
+    for b, m, s, d, n in shapes:
         q, k, v = (random_array(rng, shape) for shape in [(b, m, d), (b, s, d), (b, s, n)])
         scores = scores_of(q, k)
         if name == "causal_attention":
             scores = np.where(np.tri(m, s, dtype=bool), scores, -np.inf)
-        assert relative_error(attend(q, k, v), softmax_attention(scores, v)) < 1e-5, (b, m, s, d, n)
+        expected = softmax_attention(scores, v)
+        for actual in call_guarded(attend, (q, k, v), expected.astype(np.float32)):
+            assert relative_error(actual, expected) < 1e-5, (b, m, s, d, n)
 
 
 def test_large_scores_neither_overflow_nor_vanish():

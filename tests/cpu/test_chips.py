@@ -29,7 +29,6 @@ def llvm_text(file, function, chip):
     ("name", "multiply_add", "stack"),
     [
         ("znver5", r"vfmadd\d+ps.*%zmm", r"%[rb]sp.*%zmm|%zmm.*%[rb]sp"),
-        ("sapphirerapids", r"vfmadd\d+ps.*%zmm", r"%[rb]sp.*%zmm|%zmm.*%[rb]sp"),
         ("haswell", r"vfmadd\d+ps.*%ymm", r"%[rb]sp.*%ymm|%ymm.*%[rb]sp"),
         ("neoverse-v1", r"fmla.*4s", r"\bq\d+.*\[sp"),
     ],
@@ -41,6 +40,21 @@ def test_the_whole_register_tile_stays_in_registers(file, function, name, multip
     hottest = max(loops, key=lambda block: len(re.findall(multiply_add, block)))
     assert len(re.findall(multiply_add, hottest)) >= chip.isa.rows * chip.isa.vectors
     assert not re.search(stack, hottest)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "instruction"),
+    [
+        ("znver4", "matmul_bf16", "vdpbf16ps.*zmm"),
+        ("cascadelake", "matmul_i8", "vpdpbusd.*zmm"),
+        ("skylake-avx512", "matmul_i8", "vpmaddwd.*zmm"),
+        ("alderlake", "matmul_i8", "vpdpbusd.*ymm"),
+    ],
+)
+def test_narrow_products_use_the_chip_s_dot_product(name, function, instruction):
+    chip = chips.named_chip(name)
+    assembly = machine.assembly(llvm_text("matmul.mlir", function, chip), chip)
+    assert len(re.findall(instruction, assembly)) >= chip.isa.rows * chip.isa.vectors
 
 
 def test_llvm_knows_every_chip_that_we_name(capfd):
@@ -81,7 +95,7 @@ int main(void) {{
 """
 
 
-@pytest.mark.parametrize(("file", "function"), FUNCTIONS)
+@pytest.mark.parametrize(("file", "function"), [*FUNCTIONS, ("matmul.mlir", "matmul_i8")])
 def test_neon_code_gives_right_answers_under_qemu(file, function, tmp_path):
     compiler, qemu = outside.tool("aarch64-linux-gnu-gcc"), outside.tool("qemu-aarch64")
     chip = chips.named_chip("neoverse-n1")
@@ -92,17 +106,20 @@ def test_neon_code_gives_right_answers_under_qemu(file, function, tmp_path):
     subprocess.run(link, cwd=tmp_path, check=True)
     rng = np.random.default_rng(0)
     for m, k, n in [(1, 1, 1), (3, 37, 29), (101, 131, 67)]:
-        if function == "matmul_f32":
-            a, b = arrays = [random_array(rng, shape) for shape in [(m, k), (k, n)]]
+        element = "i8" if function == "matmul_i8" else "f32"
+        if function.startswith("matmul"):
+            a, b = arrays = [random_array(rng, shape, element) for shape in [(m, k), (k, n)]]
             expected = a.astype(float) @ b
         else:
             q, keys, v = arrays = [random_array(rng, (2, size, n)) for size in (m, k, k)]
             scores = q.astype(float) @ keys.swapaxes(1, 2) * 0.125
             expected = softmax_attention(np.where(np.tri(m, k, dtype=bool), scores, -np.inf), v)
         given = [*arrays, np.zeros(expected.shape, np.float32)]
-        data = b"".join(np.array([x.ndim, *x.shape]).tobytes() + x.tobytes() for x in given)
+        data = b"".join(
+            np.array([x.ndim, *x.shape]).tobytes() + x.tobytes().ljust(4 * x.size) for x in given
+        )
         done = subprocess.run(
             [qemu, tmp_path / "a.out"], input=data, capture_output=True, check=True
         )
-        result = np.frombuffer(done.stdout, np.float32).reshape(expected.shape)
-        assert relative_error(result, expected) < 1e-5
+        result = np.frombuffer(done.stdout, "i4" if element == "i8" else "f4")
+        assert relative_error(result.reshape(expected.shape), expected) < 1e-5

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from chips import CHIPS, compiled
+from guarded import call_guarded
 from outside import ROOT
 from programs import affine_maps, assert_same, both_targets, random_array, relative_error, tensor
 
@@ -25,29 +26,56 @@ def test_one_compilation_multiplies_hundreds_of_shapes(chip):
         (1031, 3, 1),
         (2, 1, 9001),
         (23, 1024, 300),
+        (20, 30_001, 24),
+        (1, 70_001, 1),
+        (9, 300, 5000),
+        (999, 5001, 3),
     ]
     for m, k, n in shapes:
         a, b = random_array(rng, (m, k)), random_array(rng, (k, n))
-        assert relative_error(matmul(a, b), a.astype(float) @ b) < 1e-5, (m, k, n)
+        expected = a.astype(float) @ b
+        for actual in call_guarded(matmul, (a, b), expected.astype(np.float32)):
+            assert relative_error(actual, expected) < 1e-5, (m, k, n)
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])
 def test_any_number_of_threads_gives_the_same_bits_each_time(threads):
     matmul, rng = compiled(MATMUL, "matmul_f32", threads=threads), np.random.default_rng(2)
-    for m, k, n in [(700, 600, 300), (4, 999, 2000), (3000, 40, 9)]:
+    for m, k, n in [(700, 600, 300), (4, 999, 2000), (3000, 40, 9), (30, 9000, 20), (5, 90_000, 2)]:
         a, b = random_array(rng, (m, k)), random_array(rng, (k, n))
         first = matmul(a, b)
         assert relative_error(first, a.astype(float) @ b) < 1e-5
         assert all(np.array_equal(matmul(a, b), first) for _ in range(3))
 
 
-@pytest.mark.parametrize("chip", ["host", "AVX-512"])
+@pytest.mark.parametrize("chip", ["host", "haswell"])
 @pytest.mark.parametrize("element", ["bf16", "i8"])
 def test_narrow_inputs(element, chip):
     matmul, rng = compiled(MATMUL, f"matmul_{element}", chip), np.random.default_rng(3)
-    for m, k, n in [*(rng.choice(SIZES, 3) for _ in range(60)), (70, 1100, 300)]:
+    for m, k, n in [*(rng.choice(SIZES, 3) for _ in range(60)), (70, 4501, 300), (20, 9001, 30)]:
         a, b = random_array(rng, (m, k), element), random_array(rng, (k, n), element)
-        assert relative_error(matmul(a, b), a.astype(float) @ b.astype(float)) < 1e-5
+        if element == "i8":  # the extremes, where an instruction that saturates would show
+            a, b = (rng.choice(np.int8([-128, -128, -1, 0, 127, 127]), x.shape) for x in (a, b))
+        expected = a.astype(float) @ b.astype(float)
+        like = expected.astype(np.int32 if element == "i8" else np.float32)
+        for actual in call_guarded(matmul, (a, b), like):
+            assert relative_error(actual, expected) <= (0 if element == "i8" else 1e-5), (m, k, n)
+
+
+@pytest.mark.parametrize("casts", ["extui extsi", "extsi extui", "extui extui"])
+def test_bytes_of_either_sign(casts):
+    first, second = casts.split()
+    text = einsum_program("mk,nk->mn", {"m": 13, "n": 70, "k": 131}, False, "i32")
+    text = text.replace("x131xi32", "x131xi8").replace(
+        "(%x: i32, %y: i32, %sum: i32):",
+        f"""(%u: i8, %v: i8, %sum: i32):
+        %x = arith.{first} %u : i8 to i32
+        %y = arith.{second} %v : i8 to i32""",
+    )
+    rng, (ours, reference) = np.random.default_rng(3), both_targets(text)
+    a, b = (rng.integers(-128, 128, (size, 131), np.int8) for size in (13, 70))
+    c = np.zeros((13, 70), np.int32)
+    np.testing.assert_array_equal(ours(a, b, c), reference(a, b, c))
 
 
 def test_nan_and_infinity_reach_only_their_own_row_and_column():

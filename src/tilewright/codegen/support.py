@@ -11,6 +11,7 @@ from tilewright.ir import Operation
 from tilewright.ir import types as t
 
 _MAX_RANK = 32
+_UNCHECKED = ("tilewright.dot", "tilewright.retype")  # no guard could make them safe
 _LAUNCHES = ("gpu.launch_func", "gpu.binary")  # all that the cuda targets have left by now
 
 
@@ -20,6 +21,8 @@ def check_support(module: Operation) -> None:
     for op in module.walk():
         if op.name.startswith("gpu.") and op.name not in _LAUNCHES:
             raise op.error('needs the target "cuda" or "cuda-emulator"', UnsupportedError)
+        if op.name in _UNCHECKED:
+            raise op.error("is for the compiler's own use", UnsupportedError)
         if op.name in func.CALLS and func.is_declaration(callee := func.callee(op)):
             name = callee.attributes["sym_name"]
             raise op.error(f"calls @{name}, which has no body", UnsupportedError)

@@ -1,0 +1,103 @@
+"""Attention that is written as separate ops runs in the fused kernel, with those ops' meaning."""
+
+import math
+
+import numpy as np
+import pytest
+from programs import assert_same, both_targets
+from random_graphs import Graph, Tensor
+
+from tilewright.compiler.program import profile
+
+SCORES = "bhmk"
+
+
+def added_mask(g, s):
+    mask = g.input([2, 21, 50])
+    g.arrays[-1][0, 3] = -np.inf
+    g.arrays[-1][1, :, 9:] = np.finfo(np.float32).min
+    return g.binary("add", s, SCORES, mask, "bmk")
+
+
+def chosen_mask(g, s, hidden=-math.inf):
+    mask = g.input([21, 50], "i1")
+    g.arrays[-1][5] = False
+    body = f"%y = arith.select %x1, %x0, {g.number(hidden)} : T"
+    return g.generic([(s, SCORES), (mask, "mk")], SCORES, body)
+
+
+def causal(g, s):
+    body = "%q = <m> %k = <k> %c = arith.cmpi ule, %k, %q : index"
+    body += f" %y = arith.select %c, %x0, {g.number(-math.inf)} : T"
+    return g.generic([(s, SCORES)], SCORES, body)
+
+
+def capped(g, s):
+    cap = g.number(3.0)
+    body = f"%t = arith.divf %x0, {cap} : T %u = math.tanh %t : T %y = arith.mulf %u, {cap} : T"
+    return g.generic([(s, SCORES)], SCORES, body)
+
+
+def named_softmax(g, s):
+    out = g.blank([(s, axis) for axis in range(4)])
+    name = g.let(f"linalg.softmax dimension(3) ins({s.typed}) outs({out.typed}) -> {out.type}")
+    return Tensor(name, s.shape, s.static, s.element)
+
+
+def safe_softmax(g, s):
+    """As PyTorch spells it: a row with no key is zeros."""
+    body = f"%t = arith.cmpf oeq, %x0, {g.number(-math.inf)} : T %y = arith.andi %t, %old : i1"
+    hidden = g.generic([(s, SCORES)], "bhm", body, fill=1, element="i1")
+    body = f"%y = arith.select %x0, {g.number(0)}, %x1 : T"
+    return g.generic([(hidden, "bhm"), (g.softmax(s, 3), SCORES)], SCORES, body)
+
+
+def attend(g, adjust, softmax, shared="bh"):
+    q = g.input([2, 3, 21, 8])
+    k, v = (g.input([2, 3][: len(shared)] + [50, width]) for width in (8, 5))
+    q = g.generic([(q, "bhmd")], "bhmd", f"%y = arith.mulf %x0, {g.number(0.35)} : T")
+    turned = g.generic([(k, f"{shared}kd")], f"{shared}dk", "%y = arith.mulf %x0, %x0 : T")
+    weights = softmax(g, adjust(g, g.product(q, "bhmd", turned, f"{shared}dk", SCORES)))
+    return g.product(weights, SCORES, v, f"{shared}kn", "bmhn"), weights
+
+
+def names(g, *results):
+    ours, reference = both_targets(g.text(results))
+    assert_same(ours(*g.arrays), reference(*g.arrays), 1e-4)
+    return [kernel.name for kernel in profile(ours, g.arrays)]
+
+
+@pytest.mark.parametrize(
+    ("adjust", "softmax", "shared", "dynamic"),
+    [
+        (lambda g, s: s, named_softmax, "bh", 1),
+        (added_mask, named_softmax, "bh", 0),
+        (added_mask, safe_softmax, "b", 1),
+        (chosen_mask, safe_softmax, "bh", 0),
+        (chosen_mask, lambda g, s: g.softmax(s, 3), "bh", 0),
+        (lambda g, s: chosen_mask(g, s, -3e38), named_softmax, "b", 0),
+        (lambda g, s: added_mask(g, capped(g, s)), named_softmax, "bh", 0),
+        (causal, named_softmax, "bh", 0),
+    ],
+)
+def test_it_is_recognised_and_hidden_rows_keep_their_meaning(adjust, softmax, shared, dynamic):
+    g = Graph(1, dynamic=dynamic, element="f32")
+    assert sum("attention" in name for name in names(g, attend(g, adjust, softmax, shared)[0])) == 1
+
+
+def test_no_keys_give_zeros_as_an_empty_sum_does():
+    g = Graph(1, dynamic=1, element="f32")
+    ours, _ = both_targets(g.text([attend(g, lambda g, s: s, named_softmax)[0]]))
+    q, k, v = g.arrays
+    assert not ours(q, k[:, :, :0], v[:, :, :0]).any()
+
+
+def test_a_softmax_over_another_axis_is_not_attention():
+    g = Graph(1, dynamic=0, element="f32")
+    found = names(g, attend(g, lambda g, s: s, lambda g, s: g.softmax(s, 2))[0])
+    assert not any("attention" in name for name in found)
+
+
+def test_weights_that_are_returned_too_are_not_computed_twice():
+    g = Graph(1, dynamic=0, element="f32")
+    assert not any("attention" in name for name in names(g, *attend(g, capped, named_softmax)))
