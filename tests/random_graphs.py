@@ -229,12 +229,13 @@ class Graph:
         h, w = (
             (x.shape[a] - (n - 1) * dilation - 1) // stride + 1 for a, n in zip(spatial, window)
         )
-        size = dict(n=x.shape[0], c=x.shape[channel], f=filters)
+        size = {"n": x.shape[0], "c": x.shape[channel], "f": filters}
         weights = self.input([(size | dict(zip("hw", window)))[d] for d in layout[5:]])
-        shape = tuple((size | dict(h=h, w=w, c=size["f"]))[d] for d in layout[:4])
+        shape = tuple((size | {"h": h, "w": w, "c": filters})[d] for d in layout[:4])
         like = Tensor("", shape, shape, self.element)
         out = self.blank([(like, axis) for axis in range(4)], 0)
-        steps = f"dilations = dense<{dilation}> : tensor<2xi64>, strides = dense<{stride}> : tensor<2xi64>"
+        steps = f"dilations = dense<{dilation}> : tensor<2xi64>"
+        steps += f", strides = dense<{stride}> : tensor<2xi64>"
         name = self.let(
             f"linalg.conv_2d_{layout} {{{steps}}} ins({x.name}, {weights.name} : {x.type},"
             f" {weights.type}) outs({out.typed}) -> {out.type}"

@@ -163,7 +163,7 @@ def _can_follow(producer: Structured, view: Structured) -> bool:
 def _absorb_paddings(found: contraction.Contraction) -> dict[int, Padding]:
     """Reads each padded factor from before its padding, and erases the ops that made that."""
     view, paddings = found.view, {}
-    depth = view.bounds()[found.placement.depth]
+    depth = view.bounds()[found.loops()[3][-1]]
     for operand in (found.b.operand, *[found.a.operand] * ((depth or _MIN_RUN) >= _MIN_RUN)):
         if found.a.operand != found.b.operand and (padding := _absorb_padding(view.op, operand)):
             paddings[operand] = padding

@@ -30,10 +30,14 @@ class Contraction:
     def plan(self) -> str:
         p, count = self.placement, self.view.num_loops
         row = f"d{p.row}" if p.row < count else "one"
-        return f"{self.chip.isa.name} {self.tile}: rows {row}, lanes d{p.lane}, depth d{p.depth}"
+        depth = " ".join(f"d{loop}" for loop in self.loops()[3])
+        return f"{self.chip.isa.name} {self.tile}: rows {row}, lanes d{p.lane}, depth {depth}"
 
     def loops(self) -> tuple[list[int], list[int], list[int], list[int]]:
-        """Those of the batch, the rows, the columns and the depth. The tile's own come last."""
+        """Those of the batch, the rows, the columns and the depth. Each is in memory order.
+
+        The tile's own loops are among them, and it goes on through the others as if all were one.
+        """
         view, placed = self.view, self.placement
         a, b, out = (view.maps[operand].dims for operand in (self.a.operand, self.b.operand, -1))
         order = memory_order(view, self.a.operand)
@@ -45,7 +49,7 @@ class Contraction:
             [loop for loop in order if loop in out & a & b],
             ending_with(placed.row, out - b),
             ending_with(placed.lane, (out & b) - a),
-            ending_with(placed.depth, frozenset(order) - out),
+            [loop for loop in order if loop not in out],
         )
 
 
