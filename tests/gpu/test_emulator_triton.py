@@ -46,6 +46,22 @@ def test_matmul(open_chip, chip, type, tile, flips, warps):
     assert MULTIPLY[chip] in kernel.ptx
 
 
+@pytest.mark.parametrize(
+    ("chip", "type", "instruction"),
+    [
+        ("sm_80", "fp64", "f64.f64.f64.f64"),
+        ("sm_89", "fp8e5", "m16n8k32.row.col.f32.e5m2"),
+        ("sm_90a", "fp8e5", "m64n32k32.f32.e5m2"),
+    ],
+)
+def test_matmul_of_the_widest_and_narrowest_floats(open_chip, chip, type, instruction):
+    form = type, (64, 32, 32), (False, True)
+    kernel = cases.matmul(chip, *form)
+    result, expected = cases.run_matmul(open_chip(chip), kernel, SIZES, *form)
+    assert instruction in kernel.ptx
+    assert relative_error(result, expected) < (1e-14 if type == "fp64" else 2e-3)
+
+
 @pytest.mark.parametrize("chip", CHIPS)
 def test_matmul_of_odd_sizes_with_no_promise_of_alignment(open_chip, chip):
     kernel = cases.matmul(chip, multiples="")

@@ -9,7 +9,7 @@ def matmul(a, b, c, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexp
            TA: tl.constexpr, TB: tl.constexpr):  # fmt: skip
     rows = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
     columns = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
-    total = tl.zeros((BM, BN), tl.int32 if a.dtype.element_ty == tl.int8 else tl.float32)
+    total = tl.zeros((BM, BN), c.dtype.element_ty)
     for start in range(0, k, BK):
         across = start + tl.arange(0, BK)[None, :]
         down = start + tl.arange(0, BK)[:, None]
