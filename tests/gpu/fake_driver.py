@@ -73,6 +73,7 @@ class FakeDriver:
         self.objects, self.handles = {}, count(0x1000, 16)
         self.allocations = {}
         self.callbacks = []
+        self.lock = threading.RLock()  # the real driver may be called from any threads at once
 
     def lookup(self, name):
         name = name.decode()
@@ -84,7 +85,8 @@ class FakeDriver:
             if not name.startswith(NEED_NO_CONTEXT) and not self.contexts[threading.get_ident()]:
                 return INVALID_CONTEXT
             try:
-                method(*arguments)
+                with self.lock:
+                    method(*arguments)
             except Refused as refusal:
                 return refusal.args[0]
             except KernelFault:

@@ -54,13 +54,13 @@ def module_text(cases, declarations=""):
     functions, calls = [], []
     for n, case in enumerate(cases):
         t, r, body = case.operand, case.result, case.body.replace(";", "\n")
-        head = f"define internal {r} @f{n}({t} %a, {t} %b, {t} %c)"
+        head = f"define internal {r} @f{n}({t} %a, {t} %b, {t} %c, i32 %i)"
         functions += [head, "{", "entry:", body, f"ret {r} %r", "}"]
         for k, x in enumerate("abc"):
             row = 3 * list(DTYPES).index(t) + k
             calls.append(f"%p{x}{n} = getelementptr [{THREADS} x i64], ptr %in, i32 {row}, i32 %i")
             calls.append(f"%{x}{n} = load {t}, ptr %p{x}{n}")
-        calls.append(f"%r{n} = call {r} @f{n}({t} %a{n}, {t} %b{n}, {t} %c{n})")
+        calls.append(f"%r{n} = call {r} @f{n}({t} %a{n}, {t} %b{n}, {t} %c{n}, i32 %i)")
         calls.append(f"%o{n} = getelementptr [{THREADS} x i64], ptr %out, i32 {n}, i32 %i")
         calls.append(f"store {r} %r{n}, ptr %o{n}")
     lines = ["define void @one(ptr %in, ptr %out, i32 %i) {", *calls, "ret void", "}"]
@@ -199,7 +199,8 @@ def float_cases(t):
     yield Case(t, other, f"%r = {op} {t} %a to {other}")
 
 
-CONTROL = """
+SUPPORT = """
+    @cells = internal global [1024 x i64] zeroinitializer
     @table = internal constant [4 x i32] [i32 7, i32 -9, i32 11, i32 13]
     define internal i32 @fibonacci(i32 %n) noinline {
       %small = icmp slt i32 %n, 2
@@ -227,7 +228,7 @@ CONTROL_CASES = [
         %r = load i32, ptr %p"""),
     Case("i64", "i64", """%m = alloca [4 x i64], align 8
         store [4 x i64] [i64 1, i64 2, i64 3, i64 4], ptr %m
-        %i = and i64 %a, 3; %p = getelementptr i64, ptr %m, i64 %i; %v = bitcast i64 %c to <4 x i16>
+        %e = and i64 %a, 3; %p = getelementptr i64, ptr %m, i64 %e; %v = bitcast i64 %c to <4 x i16>
         %k = trunc i64 %b to i8; %s = call {i8, i64} @poke(ptr %p, <4 x i16> %v, i8 %k)
         %j = and i64 %b, 3; %q = getelementptr i64, ptr %m, i64 %j; %x = load i64, ptr %q
         %k2 = extractvalue {i8, i64} %s, 0; %y = sext i8 %k2 to i64
@@ -245,7 +246,24 @@ CONTROL_CASES = [
         + "".join(f"c{n}:; %v{n} = udiv i32 %b, {n + 3}; br label %end;" for n in range(12))
         + "end:; %r = phi i32 [%c, %entry], " + ", ".join(f"[%v{n}, %c{n}]" for n in range(12))),
 ]  # fmt: skip
+
+
+def atomic_cases():
+    """Each works on its own operand in memory, and gives what it left there plus what it found."""
+    updates = ["xchg", "add", "sub", "and", "nand", "or", "xor", "max", "umin", "uinc_wrap"]
+    for t in INTEGERS:
+        at = (
+            f"%m = getelementptr [{THREADS} x i64], ptr @cells, i32 0, i32 %i; store {t} %a, ptr %m"
+        )
+        after = f"%n = load {t}, ptr %m; %k = mul {t} %n, 3; %r = add {t} %k, %o"
+        for update in updates:
+            yield Case(t, t, f"{at}; %o = atomicrmw {update} ptr %m, {t} %b monotonic; {after}")
+        exchange = f"%s = cmpxchg ptr %m, {t} %b, {t} %c seq_cst seq_cst"
+        yield Case(t, t, f"{at}; {exchange}; %o = extractvalue {{{t}, i1}} %s, 0; {after}")
+
+
 GROUPS = {
+    "atomics": list(atomic_cases()),
     **{t: list(integer_cases(t)) for t in INTEGERS},
     **{t: list(float_cases(t)) for t in ["float", "double"]},
     "control": CONTROL_CASES,
@@ -256,7 +274,7 @@ GROUPS = {
 @pytest.mark.parametrize("group", GROUPS)
 def test_the_emulator_agrees_with_the_cpu(group, seed):
     cases, inputs = GROUPS[group], operands(seed)
-    text = module_text(cases, CONTROL if group == "control" else "")
+    text = module_text(cases, SUPPORT)
     results = [on_emulator(ptx_of(text, chip, level), chip, inputs, len(cases))
                for chip, level in (("sm_70", 0), ("sm_90", 2))]  # fmt: skip
     expected = on_host(text, inputs, len(cases))

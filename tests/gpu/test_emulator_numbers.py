@@ -148,6 +148,13 @@ WORDS = {
     "setp.eq.u32 %p3, 0, 0; setp.lo.xor.u32 %p1|%p2, 1, 2, %p3; selp.b32 %r1, 4, 8, %p2": 4,
     "slct.b32.s32 %r1, 1, 2, -1": 2,
     "testp.subnormal.f32 %p1, 0f00000001; selp.b32 %r1, 1, 0, %p1": 1,
+    "nanosleep.u32 9; prefetch.global.L2 [%x]; ldu.global.u32 %r1, [%x+12]": 3,
+    "createpolicy.fractional.L2::evict_last.b64 %d1, 1.0;"
+    "ld.global.nc.L2::cache_hint.u32 %r1, [%x+8], %d1": 2,
+    "activemask.b32 %r1": 0xFFFFFFFF,
+    "mov.u32 %r1, %dynamic_smem_size": 4096,
+    "mov.u32 %r1, 5; mov.u32 %r2, 1; table: .branchtargets zero, one; brx.idx %r2, table;"
+    "zero: mov.u32 %r1, 9; one: add.u32 %r1, %r1, 1": 6,
     "elect.sync %r1|%p1, -1": 0,
 }
 

@@ -55,6 +55,7 @@ def compiled(name, chip, types, constants=(), multiples=(), warps=4, stages=3):
     }
     values = dict(zip(function.arg_names[len(types.split()) :], constants))
     source = triton.compiler.ASTSource(function, signature, values, hints)
+    options = {"num_warps": warps, "num_stages": stages, "ptx_version": 84}  # for older drivers
     target = GPUTarget("cuda", int(chip[3:].rstrip("a")), 32)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -63,7 +64,7 @@ def compiled(name, chip, types, constants=(), multiples=(), warps=4, stages=3):
     ):
         warnings.simplefilter("ignore")
         triton.knobs.cache.dir = folder
-        result = triton.compile(source, target, {"num_warps": warps, "num_stages": stages})
+        result = triton.compile(source, target, options)
     return Compiled(name, result.asm["ptx"], 32 * result.metadata.num_warps, result.metadata.shared)
 
 
