@@ -11,6 +11,7 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TILEWRIGHT_VERIFY_EACH", "1")
+        patch.setenv("TILEWRIGHT_TRACEBACK", "1")  # so that no crash can pass for a refusal
         yield
 
 

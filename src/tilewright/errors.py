@@ -47,7 +47,7 @@ class Error(Exception):
         """Remember the lines of `text` that this error points at, to show them."""
         for place in (self.place, *(note.place for note in self.notes)):
             if place is not None and place.file == file:
-                lines = text.split("\n", place.line)
+                lines = text.split("\n", min(place.line, len(text)))
                 if 0 < place.line <= len(lines):
                     self._lines[place] = lines[place.line - 1]
         return self
@@ -97,6 +97,10 @@ class ArgumentError(Error, ValueError, TypeError):
 
 class RunError(Error):
     """A fault found while a program runs, such as sizes that disagree."""
+
+
+class InternalError(Error):
+    """A fault in Tilewright itself. Its cause is the exception that we did not expect."""
 
 
 class CheckError(RunError):

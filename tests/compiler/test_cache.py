@@ -1,3 +1,5 @@
+import errno
+import os
 import subprocess
 import sys
 
@@ -5,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright
+from tilewright.codegen.llvm.interface import Interface
 from tilewright.compiler import cache, pipeline
 
 TEXT = """func.func @f(%x: tensor<3xf32>, %i: index) -> (tensor<3xf32>, f32) {
@@ -88,3 +91,57 @@ def test_a_hit_loads_neither_the_passes_nor_ml_dtypes(compilations):
     script = f"import sys, tilewright; tilewright.compile({TEXT!r})['f']"
     script += f"; print({slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_full_disk_is_only_slower_and_leaves_no_draft(compilations, tmp_path):
+    script = f"""import resource, tilewright
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+print(tilewright.compile({TEXT!r})['f'].name)"""
+    assert subprocess.check_output([sys.executable, "-B", "-c", script], text=True) == "f\n"
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_read_only_folder_still_gives_hits(compilations, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    assert works()
+    monkeypatch.setattr(os, "utime", refuse)  # modes mean nothing where tests run as root
+    monkeypatch.setattr(os, "replace", refuse)
+    assert works() and len(compilations) == 1
+    assert tilewright.compile(TEXT.replace("3.0", "4.0"))["f"](ZEROS, 2)[1] == 4
+
+
+def test_the_least_recently_used_entries_go(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_SIZE", "350 kB")
+    keys, entry = [cache.key(str(n)) for n in range(5)], cache.Entry(bytes(10**5), Interface())
+    draft, other = tmp_path / f".{keys[0][:50]}.0123456789ab.tmp", tmp_path / "notes.txt"
+    for age, key in enumerate(keys[:3]):
+        cache.store(key, entry)
+        os.utime(tmp_path / key, (age, age))
+    for path in (draft, other):
+        path.write_bytes(bytes(10**6))
+        os.utime(path, (0, 0))
+    assert cache.load(keys[0]) == entry
+    cache.store(keys[3], entry)
+    cache.store(keys[4], cache.Entry(bytes(10**6), Interface()))
+    assert {path.name for path in tmp_path.iterdir()} == {keys[0], keys[2], keys[3], other.name}
+
+
+def test_a_size_of_zero_turns_the_cache_off(compilations, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_SIZE", "0")
+    assert works() and not list(tmp_path.iterdir())
+    monkeypatch.setenv("TILEWRIGHT_CACHE_SIZE", "lots")
+    with pytest.raises(tilewright.Error, match="must be a size such as 500M"):
+        works()
+
+
+def test_constants_come_back_aligned_and_splats_stay_small(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    arrays = [np.arange(3, dtype=np.int8), np.arange(6.0).reshape(2, 3).T, np.zeros((0, 2))]
+    arrays.append(np.broadcast_to(np.float32(2), (1000, 1000)))
+    cache.store(key := cache.key(), cache.Entry(b"abc", Interface(globals=arrays)))
+    found = cache.load(key).interface.globals
+    assert all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(found, arrays))
+    assert found[1].ctypes.data % 64 == 0 and (tmp_path / key).stat().st_size < 2000

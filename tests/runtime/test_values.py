@@ -139,7 +139,7 @@ def test_files_that_are_refused(tmp_path):
         ("", "pickled.npy", "pickled objects"),
         ("", "double.npy", "got elements of float64"),
         ("", "archive.npz", "is an archive"),
-        ("", "short.npy", "cannot read"),
+        ("", "short.npy", "has 31 bytes of data, but its header says 32"),
         ("", "header.npy", "cannot read"),
         ("", "raw.bin", "is not a .npy file"),
         ("2x2xf32=", "raw.bin", "has 15 bytes, but 16 are needed"),

@@ -7,14 +7,13 @@ import inspect
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright import layout as tl
 from tilewright.errors import ArgumentError, Error, ParseError, Place
-from tilewright.files import decode_text, read_bytes
+from tilewright.files import read_text, standard_input, text_pieces
 from tilewright.layout import LinearLayout
 from tilewright.layout.tiling import Shape
 from tilewright.layout.ttg import Dump, Found
@@ -62,11 +61,11 @@ class Source:
         self._file, self._alias, self._text = "<layout>", "", argument
         path, _, alias = argument.rpartition("#")
         if argument == "-":
-            self._file, self._text = "<stdin>", decode_text(sys.stdin.buffer.read())
+            self._file, self._text = "<stdin>", "".join(text_pieces(standard_input(), "<stdin>"))
         elif os.path.exists(argument) and argument not in _preset_names():
-            self._file, self._text = argument, decode_text(read_bytes(argument))
+            self._file, self._text = argument, read_text(argument)
         elif path and os.path.exists(path):
-            self._file, self._alias, self._text = path, alias, decode_text(read_bytes(path))
+            self._file, self._alias, self._text = path, alias, read_text(path)
 
     def layouts(self, shape: Shape) -> list[Given]:
         text = self._text.strip()

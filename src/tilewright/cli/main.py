@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import errno
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -10,11 +13,14 @@ from typing import Any
 import click
 
 from tilewright import __version__
+from tilewright.compiler.reproducers import explained
 from tilewright.errors import Error
 
 # Each is a module of this package with a click command named `command`, imported when asked for.
 _COMMANDS = ("run", "check", "bench", "compile", "opt", "shard", "schedule", "layout")
 ARGUMENTS = "tilewright.arguments"  # in click's `meta`: the words that the command was given
+SOURCE = "tilewright.source"  # and the program that it has read last
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EAGAIN)
 
 
 @contextmanager
@@ -22,9 +28,23 @@ def reporting_errors() -> Iterator[None]:
     """Show an error as a diagnostic on standard error, and exit with status 1."""
     try:
         yield
-    except Error as error:
-        click.echo(error.diagnostic(), err=True)
+    except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+        raise  # click knows how to end
+    except Exception as error:
+        click.echo(diagnostic(error), err=True)
         raise SystemExit(1) from None
+
+
+def diagnostic(error: Exception) -> str:
+    """What to say of the exception that ends the current command."""
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return f"error: {error.strerror}"
+    meta = click.get_current_context().meta
+    action = shlex.join(["tilewright", *meta.get(ARGUMENTS, ["opt", *sys.argv[1:]])])
+    found = explained(error, action, meta.get(SOURCE))
+    if not isinstance(found, Error):
+        raise found
+    return found.diagnostic()
 
 
 class _Commands(click.Group):

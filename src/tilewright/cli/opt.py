@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -12,7 +11,7 @@ import click
 from tilewright import __version__, files
 from tilewright.cli.main import reporting_errors
 from tilewright.cli.opt_driver import MARKER, Driver
-from tilewright.compiler.source import Source
+from tilewright.cli.running import read_source
 from tilewright.transforms import passes
 from tilewright.transforms.pass_pipeline import ANY, BOOLEANS, Pipeline, Step
 
@@ -109,10 +108,7 @@ def command(
         steps = tuple(Step.of(name, options) for name, options in ctx.meta[_PASS_FLAGS])
         pipeline = Pipeline.parse(pass_pipeline) if pass_pipeline else Pipeline(ANY, steps)
         driver = Driver(pipeline, verify_each=ctx.meta.get("--verify-each", True), **flags)
-        if file == "-":
-            text = driver.run(Source.of_bytes(sys.stdin.buffer.read(), "<stdin>"))
-        else:
-            text = driver.run(Source.of_bytes(files.read_bytes(file), file))
+        text = driver.run(read_source(file))
         if output == "-":
             click.echo(text.encode("utf-8", "surrogateescape"), nl=False)
         elif not driver.failed:

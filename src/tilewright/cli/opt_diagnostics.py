@@ -1,8 +1,9 @@
-"""`--verify-diagnostics`: comparing an error with the `expected-error {{...}}` comments."""
+"""`--verify-diagnostics`: comparing diagnostics with the `expected-error {{...}}` comments."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.errors import Error, Note, ParseError, Place
@@ -55,12 +56,18 @@ def _expectations(text: str, file: str, first_line: int) -> list[_Expectation]:
 
 
 def mismatches(
-    text: str, file: str, first_line: int, error: Error | None, only_expected: bool
+    text: str,
+    file: str,
+    first_line: int,
+    error: Error | None,
+    warnings: Iterable[Note],
+    only_expected: bool,
 ) -> list[Error]:
     """An error for each diagnostic that `text` does not expect, and for each that did not come."""
     expected = _expectations(text, file, first_line)
     produced = [("error", Note(error.message, error.place))] if error else []
     produced += [("note", note) for note in (error.notes if error else ())]
+    produced += [("warning", note) for note in warnings]
     faults: list[Error] = []
     met = set()
     for severity, note in produced:
@@ -71,7 +78,7 @@ def mismatches(
             if (each.severity, each.line) == (severity, line) and each.pattern.search(note.message)
         }
         met |= matching
-        if not matching and not only_expected and (severity == "error" or line is not None):
+        if not matching and not only_expected and (severity != "note" or line is not None):
             faults.append(Error(f"unexpected {severity}: {note.message}", note.place))
     return faults + [
         Error(f'expected {each.severity} "{each.text}" was not produced', each.written_at)

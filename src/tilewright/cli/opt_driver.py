@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 
 import click
 
 from tilewright import dialects
 from tilewright.cli.opt_diagnostics import mismatches
 from tilewright.compiler.source import Source
-from tilewright.errors import Error
+from tilewright.errors import Error, Note
 from tilewright.ir import Operation, verify
 from tilewright.text import print_ir
 from tilewright.transforms.pass_pipeline import Pipeline, Step
 
 MARKER = "// -----"
+
+
+@contextmanager
+def _warnings_into(warnings: list[Note]) -> Iterator[None]:
+    """Passes log their warnings. Within, they are collected and not shown."""
+
+    def take(record: logging.LogRecord) -> bool:
+        warnings.append(getattr(record, "note", Note(record.getMessage())))
+        return False
+
+    logging.getLogger("tilewright").addFilter(take)
+    try:
+        yield
+    finally:
+        logging.getLogger("tilewright").removeFilter(take)
 
 
 @dataclass
@@ -44,7 +60,7 @@ class Driver:
         parts = re.split(rf"{re.escape(marker)}(?!-)", source.text) if marker else [source.text]
         outputs, line = [], 1
         for text in parts:
-            output, errors = self._run_part(text, source.file, line)
+            output, errors = self._run_part(replace(source, text=text), line)
             for error in errors:
                 click.echo(source.quoted(error).diagnostic(), err=True)
                 self.failed = True
@@ -52,21 +68,28 @@ class Driver:
             line += text.count("\n")
         return f"{MARKER}\n".join(outputs)
 
-    def _run_part(self, text: str, file: str, line: int) -> tuple[str, list[Error]]:
-        output, failure = "", None
+    def _run_part(self, part: Source, line: int) -> tuple[str, list[Error]]:
+        output, failure, warnings = "", None, list[Note]()
         try:
-            output = self._transform(text, file, line)
+            with _warnings_into(warnings) if self.verify_diagnostics else nullcontext():
+                output = self._transform(part, line)
         except Error as error:
             failure = error
         if not self.verify_diagnostics:
             return output, [failure] if failure else []
-        return output, mismatches(text, file, line, failure, self.verify_diagnostics != "all")
+        only_expected = self.verify_diagnostics != "all"
+        return output, mismatches(part.text, part.file, line, failure, warnings, only_expected)
 
-    def _transform(self, text: str, file: str, line: int) -> str:
+    def _transform(self, part: Source, line: int) -> str:
         lenient = self.allow_unregistered_dialect
         with self._timed("Parser"):
             module = dialects.parse(
-                text, file, first_line=line, any_dialect=lenient, any_op=lenient
+                part.text,
+                part.file,
+                first_line=line,
+                any_dialect=lenient,
+                any_op=lenient,
+                blobs=part.blobs,
             )
         for step, op in self.pipeline.steps(module):
             if self.mlir_print_ir_before_all:

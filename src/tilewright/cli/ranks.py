@@ -13,7 +13,7 @@ from typing import Any
 import click
 import numpy as np
 
-from tilewright.cli.main import ARGUMENTS
+from tilewright.cli.main import ARGUMENTS, diagnostic
 from tilewright.errors import ArgumentError
 from tilewright.ir.dtypes import Array
 from tilewright.runtime import values
@@ -78,7 +78,7 @@ def _as_one_rank(command: Callable[..., None], ranks: int | None, given: dict[st
     job = mpi.Job.of(world := mpi.library().COMM_WORLD)
     lifeline.joined(job.rank)
     click.get_current_context().meta[_COMM] = world
-    failure: BaseException | None = None
+    failure: Exception | SystemExit | None = None
     stderr = sys.stderr
     try:
         if ranks not in (None, job.size):
@@ -100,7 +100,7 @@ def _as_one_rank(command: Callable[..., None], ranks: int | None, given: dict[st
     failed = world.allgather(failure is not None)
     if failure and job.rank == failed.index(True) and not isinstance(failure, SystemExit):
         blame = f"\nerror: rank {job.rank} of {job.size} failed" if job.rank else ""
-        click.echo(mpi.describe(failure) + blame, stderr)
+        click.echo(diagnostic(failure) + blame, stderr)
     with suppress(OSError):
         sys.stdout.flush()
     job.meet(None)  # mpiexec ends all ranks as soon as one exits with a fault

@@ -17,6 +17,7 @@ import click
 
 from tilewright import files
 from tilewright.cli import progress
+from tilewright.cli.main import SOURCE
 from tilewright.compiler.program import Function, Program, definition_of, parameters
 from tilewright.compiler.source import Source
 from tilewright.compiler.targets import MAX_THREADS, TARGETS, Options
@@ -51,11 +52,13 @@ def shared_options(command: _F) -> _F:
 
 
 def read_source(path: str) -> Source:
-    if path != "-":
-        return Source.of_bytes(files.read_bytes(path), path)
-    if sys.stdin is None:
-        raise ArgumentError("cannot read standard input: it is closed")
-    return Source.of_bytes(sys.stdin.buffer.read(), "<stdin>")
+    is_piped = path == "-"
+    source = (
+        Source.of_stream(files.standard_input(), "<stdin>") if is_piped else Source.of_file(path)
+    )
+    if context := click.get_current_context(silent=True):
+        context.meta[SOURCE] = source
+    return source
 
 
 @dataclass(frozen=True)

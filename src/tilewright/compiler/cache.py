@@ -1,8 +1,8 @@
 """The disk cache of machine code. It can always be deleted, and a fault in it is only a miss.
 
 An entry is the SHA-256 of its key and the rest, then the length of a JSON header, that header, the
-object code, and the constants. The key covers the compiler's own source, so an entry is only ever
-read by the code that wrote it, and the format needs no versions.
+object code and the constants, each aligned. The key covers the compiler's own source, so an entry
+is only ever read by the code that wrote it, and the format needs no versions.
 """
 
 from __future__ import annotations
@@ -12,6 +12,9 @@ import hashlib
 import json
 import math
 import os
+import re
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -24,8 +27,8 @@ import platformdirs
 
 from tilewright import __version__, files
 from tilewright.codegen.llvm import interface as i
-from tilewright.errors import Error, Note, Place
-from tilewright.ir.dtypes import dtype_named
+from tilewright.errors import ArgumentError, Error, Note, Place
+from tilewright.ir.dtypes import Array, byte_pieces, dtype_named
 from tilewright.runtime.checks import Check
 
 _RECORDS = {
@@ -44,7 +47,10 @@ _RECORDS = {
         Place,
     )
 }
-_DIGEST, _LENGTH = 32, 8
+_DIGEST, _LENGTH, _ALIGNMENT = 32, 8, 64
+_ENTRY = re.compile(r"[0-9a-f]{64}")  # the folder may be one that holds other files too
+_DRAFT = re.compile(r"\.[0-9a-f]{50}\.[0-9a-f]{12}\.tmp")
+_SIZE = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*([KMGT]?)(?:i?B)?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,14 @@ class Entry:
 
 def folder() -> Path:
     return Path(os.environ.get("TILEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("tilewright"))
+
+
+def limit() -> int:
+    """How many bytes the entries may take together. 0 turns the cache off."""
+    text = os.environ.get("TILEWRIGHT_CACHE_SIZE") or "4G"
+    if not (match := _SIZE.fullmatch(text)):
+        raise ArgumentError(f"TILEWRIGHT_CACHE_SIZE must be a size such as 500M or 0, not {text!r}")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2].upper() or " "))
 
 
 @cache
@@ -76,58 +90,104 @@ def key(*parts: str) -> str:
     return digest.hexdigest()
 
 
-def _checksum(key: str, *pieces: bytes | memoryview) -> bytes:
+def _checksum(key: str, pieces: Iterable[bytes | memoryview]) -> bytes:
     digest = hashlib.sha256(key.encode())
     for piece in pieces:
         digest.update(piece)
     return digest.digest()
 
 
+def _read(path: Path) -> Array:
+    """The file's bytes, at an address that keeps its constants aligned."""
+    with open(path, "rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        room = np.empty(size + _ALIGNMENT, np.uint8)
+        data = room[-room.ctypes.data % _ALIGNMENT :][:size]
+        return data[: stream.readinto(data.data)]
+
+
 def load(key: str) -> Entry | None:
     try:
-        data = memoryview((folder() / key).read_bytes())
-    except OSError:
+        data = _read(folder() / key) if limit() else None
+    except (OSError, MemoryError):
         return None
-    if data[:_DIGEST] != _checksum(key, data[_DIGEST:]):
+    if data is None or data[:_DIGEST].tobytes() != _checksum(key, [data[_DIGEST:].data]):
         return None
+    with suppress(OSError):
+        os.utime(folder() / key)  # the entries that have gone unused for longest go first
+    data.flags.writeable = False
     position = _DIGEST
 
-    def take(count: int) -> memoryview:
+    def take(count: int, alignment: int = _ALIGNMENT) -> Array:
         nonlocal position
-        position += count
+        position += -position % alignment + count
         return data[position - count : position]
 
     def decode(item: dict[str, Any]) -> Any:
         if "dtype" in item and "record" not in item:
-            dtype = dtype_named(item["dtype"])
-            return np.frombuffer(take(math.prod(item["shape"]) * dtype.itemsize), dtype).reshape(
-                item["shape"]
-            )
+            dtype, shape = dtype_named(item["dtype"]), item["shape"]
+            return take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        if "splat" in item:
+            return np.broadcast_to(item["splat"], item["shape"])
         if "code" in item:
             return take(item["code"]).tobytes()
         return _RECORDS[item.pop("record")](**item)
 
-    header = take(int.from_bytes(take(_LENGTH), "little")).tobytes()
+    header = take(int.from_bytes(take(_LENGTH, 1).tobytes(), "little"), 1).tobytes()
     return Entry(*json.loads(header, object_hook=decode))
 
 
 def store(key: str, entry: Entry) -> None:
-    """Does nothing where the folder is full or read-only."""
-    blobs: list[bytes] = []
+    """Does nothing where the folder is full or read-only, or the entry alone is over the limit."""
+    blobs: list[Array] = []
 
     def encode(item: Any) -> dict[str, Any]:
         if isinstance(item, bytes):
-            blobs.append(item)
+            blobs.append(np.frombuffer(item, np.uint8))
             return {"code": len(item)}
+        if isinstance(item, np.ndarray) and item.size > 1 and not any(item.strides):
+            return {"splat": np.array(item.flat[0], item.dtype), "shape": item.shape}
         if isinstance(item, np.ndarray):
-            blobs.append(item.tobytes())
+            blobs.append(item)
             return {"dtype": item.dtype.name, "shape": item.shape}
         values = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         return {"record": type(item).__name__, **values}
 
+    def pieces() -> Iterator[bytes]:
+        yield len(header).to_bytes(_LENGTH, "little") + header
+        position = _DIGEST + _LENGTH + len(header)
+        for blob in blobs:
+            yield bytes(padding := -position % _ALIGNMENT)
+            yield from byte_pieces(blob)
+            position += padding + blob.nbytes
+
     header = json.dumps([entry.code, entry.interface], default=encode).encode()
-    pieces = [len(header).to_bytes(_LENGTH, "little"), header, *blobs]
+    size = _DIGEST + _LENGTH + len(header) + sum(blob.nbytes + _ALIGNMENT for blob in blobs)
+    if size > (most := limit()):
+        return
     with suppress(OSError, Error):
         folder().mkdir(0o700, parents=True, exist_ok=True)
-        with files.atomic_writer(folder() / key) as stream:
-            stream.writelines([_checksum(key, *pieces), *pieces])
+        # Looking at every entry is slow. The key serves as a die, so that it is done about once for
+        # each 64th of the limit that is written, by processes that know nothing of each other.
+        if int(key[:8], 16) / 2**32 < 64 * size / most:
+            _trim(most - size)
+        with files.atomic_writer(folder() / key, durable=False) as stream:
+            stream.write(_checksum(key, pieces()))
+            stream.writelines(pieces())
+
+
+def _trim(allowed: int) -> None:
+    """Delete the least recently used entries, and drafts that killed processes have left."""
+    entries = []
+    for name in os.listdir(folder()):
+        with suppress(OSError):  # another process may be doing the same
+            if _ENTRY.fullmatch(name):
+                status = os.stat(folder() / name)
+                entries.append((status.st_mtime_ns, status.st_size, name))
+            elif _DRAFT.fullmatch(name) and os.stat(folder() / name).st_mtime < time.time() - 3600:
+                os.unlink(folder() / name)
+    for _, size, name in sorted(entries, reverse=True):
+        allowed -= size
+        if allowed < 0:
+            with suppress(OSError):
+                os.unlink(folder() / name)

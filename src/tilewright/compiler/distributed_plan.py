@@ -12,7 +12,7 @@ from tilewright.dialects.shard_layout import Grid
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation, verify
 from tilewright.ir.attributes import DenseArray
-from tilewright.sharding.partition import Partitioned, Signature, partition
+from tilewright.sharding.partition import Partitioned, Signature, partition, require_ranks
 from tilewright.sharding.plan import Plan, propagate
 from tilewright.transforms.extract import extract_function
 from tilewright.transforms.inline import inline
@@ -36,8 +36,7 @@ def fitted(module: Operation, name: str, ranks: int | None) -> Operation:
     """A copy of a function and of what it uses, on grids of just `ranks` ranks if that is given."""
     module = extract_function(module, name)
     for grid in (op for op in module.children() if op.name == "shard.grid"):
-        if 0 in shard.grid_shape(grid):
-            raise grid.error("has no ranks: each size must be at least 1, or ?")
+        require_ranks(grid)
         if ranks:
             grid.attributes["shape"] = DenseArray(_fitted_shape(grid, ranks))
     return module

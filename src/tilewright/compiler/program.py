@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from tilewright.compiler import forks, reproducers
 from tilewright.compiler.source import Source
 from tilewright.compiler.targets import GPU_TARGETS, Options, open_target
 from tilewright.dialects import func
@@ -48,8 +50,10 @@ class Program(Mapping[str, "Function"]):
 
     def __init__(self, source: Source, options: Options):
         self._source = source
-        module = source.parse()
-        self._compile = _compiler(source, module, options)
+        self._options = options
+        with self._compiling("compile()"):
+            module = source.parse()
+            self._compile = _compiler(source, module, options)
         self._definitions = {
             name: op for name, op in func.functions(module).items() if symbols.is_public(op)
         }
@@ -64,13 +68,21 @@ class Program(Mapping[str, "Function"]):
             raise UnknownFunctionError(
                 f"{self._source.file} has no public function '{name}'; it has: {known}"
             )
-        with self._lock:
+        with self._compiling(f"compiling @{name}"), self._lock:
             if name not in self._functions:
-                try:
-                    self._functions[name] = self._compile(self._definitions[name])
-                except Error as error:
-                    raise self._source.quoted(error) from None
+                self._functions[name] = self._compile(self._definitions[name])
         return self._functions[name]
+
+    @contextmanager
+    def _compiling(self, action: str) -> Iterator[None]:
+        try:
+            with forks.postponed():
+                yield
+        except Error as error:
+            raise self._source.quoted(error) from None
+        except Exception as error:
+            found = reproducers.explained(error, f"{action} with {self._options}", self._source)
+            raise found from found.__cause__
 
     def __contains__(self, name: object) -> bool:
         return name in self._definitions

@@ -3,39 +3,50 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import IO
 
 from tilewright import dialects, files
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation
-
-_BYTECODE = b"ML\xefR"
+from tilewright.text.blobs import Blobs, shortened
 
 
 @dataclass(frozen=True)
 class Source:
-    text: str
+    text: str  # with its long hex literals in short form
     file: str
+    blobs: Blobs = field(default_factory=dict, repr=False, compare=False)
 
     @staticmethod
     def of(source: str | os.PathLike[str]) -> Source:
         if isinstance(source, str) and ("\n" in source or not source.endswith(".mlir")):
-            return Source(files.normalise_text(source), "<string>")
+            return Source.of_pieces(files.string_pieces(source), "<string>")
         if not isinstance(source, str | os.PathLike):
             raise ArgumentError(f"source must be a path or MLIR text, not {type(source).__name__}")
-        return Source.of_bytes(files.read_bytes(source), os.fsdecode(source))
+        return Source.of_file(source)
 
     @staticmethod
-    def of_bytes(data: bytes, file: str) -> Source:
-        if data.startswith(_BYTECODE):
-            raise ArgumentError(
-                f"{file} is MLIR bytecode; convert it to text with `mlir-opt FILE -o text.mlir`"
-            )
-        return Source(files.decode_text(data), file)
+    def of_file(path: str | os.PathLike[str]) -> Source:
+        with files.reader(path) as stream:
+            return Source.of_stream(stream, os.fsdecode(path))
+
+    @staticmethod
+    def of_stream(stream: IO[bytes], file: str) -> Source:
+        return Source.of_pieces(files.text_pieces(stream, file), file)
+
+    @staticmethod
+    def of_pieces(pieces: Iterable[str], file: str) -> Source:
+        try:
+            text, blobs = shortened(pieces)
+        except MemoryError:
+            raise ArgumentError(f"cannot read {file}: out of memory") from None
+        return Source(text, file, blobs)
 
     def parse(self) -> Operation:
         """The verified module. One that holds nothing but another module stands for that one."""
-        module = dialects.parse(self.text, self.file)
+        module = dialects.parse(self.text, self.file, blobs=self.blobs)
         while (only := module.body.first) and only is module.body.last and only.name == module.name:
             module = only
         return module

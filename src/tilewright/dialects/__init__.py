@@ -49,6 +49,7 @@ from tilewright.dialects import (  # noqa: F401
 )
 from tilewright.errors import Error
 from tilewright.ir import Operation, verify
+from tilewright.text.blobs import Blobs
 from tilewright.text.parser import Parser
 
 _ON_DEMAND = ("gpu", "llvm", "nvvm", "rocdl")
@@ -80,16 +81,20 @@ def parse(
     first_line: int = 1,
     any_dialect: bool = True,
     any_op: bool = False,
+    blobs: Blobs | None = None,
 ) -> Operation:
     """The verified module that `text` holds.
 
     `any_dialect` keeps types and attributes of unknown dialects as text, and `any_op` keeps
     unknown ops too. `first_line` is where `text` starts, if it is only a part of its file.
+    `blobs` are the literals that have been taken out of it.
     """
     load_for(text)
     try:
         with _collector_paused():
-            module = Parser(text, file, first_line, any_dialect, any_op).file_module()
+            parser = Parser(text, file, first_line, any_dialect, any_op)
+            parser.blobs = blobs or {}
+            module = parser.file_module()
             verify(module)
     except Error as error:
         raise error.quoting(file, "\n" * (first_line - 1) + text) from None

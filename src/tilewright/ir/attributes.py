@@ -7,16 +7,18 @@ Where Python has the thing already, the attribute is that thing: a string is a `
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from tilewright.errors import UnsupportedError
-from tilewright.ir.dtypes import Array, as_bits, dtype_of, rounded
+from tilewright.ir.dtypes import Array, as_bits, byte_pieces, dtype_of, rounded
 from tilewright.ir.types import (
     I1,
     I32,
@@ -109,15 +111,16 @@ class DenseElements:
             data = np.array(data.flat[0], data.dtype)
         self.data: Array = np.broadcast_to(data, type.static_shape)
 
-    def _bytes(self) -> bytes:
-        return (self.data.flat[:1] if self.is_splat else self.data).tobytes()
-
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, DenseElements)
             and self.type == other.type
-            and self._bytes() == other._bytes()
+            and self.is_splat == other.is_splat
+            and all(map(operator.eq, self._pieces(), other._pieces()))
         )
+
+    def _pieces(self) -> Iterator[bytes]:
+        return iter([self.data.flat[:1].tobytes()]) if self.is_splat else byte_pieces(self.data)
 
     def __hash__(self) -> int:
         return hash((self.type, self.data.flat[:16].tobytes()))
@@ -136,8 +139,9 @@ def can_be_dense(type: ShapedType) -> bool:
 def _all_alike(data: Array) -> bool:
     if not any(data.strides):
         return True
-    rows = np.ascontiguousarray(data).reshape(-1, 1).view(np.uint8)
-    return bool((rows[:64] == rows[0]).all() and (rows == rows[0]).all())
+    first = data.flat[:1].tobytes()
+    pieces = chain([data.flat[:64].tobytes()], byte_pieces(data))
+    return all(piece == first * (len(piece) // len(first)) for piece in pieces)
 
 
 @dataclass(eq=False, slots=True)

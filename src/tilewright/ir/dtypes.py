@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import UnsupportedError
+from tilewright.files import PIECE
 from tilewright.ir.types import F32, F64, ComplexType, FloatType, IndexType, IntegerType, Type
 
 Array = NDArray[Any]
@@ -64,3 +66,9 @@ def rounded(values: Array, type: FloatType) -> Array:
 def as_bits(array: Array) -> Array:
     """The same memory, as unsigned integers."""
     return array.view(f"u{array.dtype.itemsize}")
+
+
+def byte_pieces(array: Array) -> Iterator[bytes]:
+    """The elements in row-major order, a few at a time, so that a large array is not held twice."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return (flat[start : start + PIECE].tobytes() for start in range(0, array.size, PIECE))

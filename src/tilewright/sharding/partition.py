@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tilewright.dialects import func
+from tilewright.dialects import func, shard
 from tilewright.dialects.shard_layout import Sharding
 from tilewright.errors import Note
 from tilewright.ir import Block, Operation, symbols
@@ -49,13 +49,24 @@ def partition_functions(root: Operation) -> None:
     """
     for functions in programs(root):
         if plan := propagate(functions):
+            for op in (op for function in functions for op in function.walk()):
+                if op.name == "shard.sharding":
+                    require_ranks(shard.grid_of(op))
             log_warnings(partition(plan).warnings)
+
+
+def require_ranks(grid: Operation) -> None:
+    """MLIR lets a grid have a size of 0, but nothing can be split over it."""
+    if 0 in shard.grid_shape(grid):
+        raise grid.error("has no ranks: each size must be at least 1, or ?")
 
 
 def log_warnings(warnings: Iterable[Note]) -> None:
     for warning in warnings:
         where = f"{warning.place}: " if warning.place else ""
-        logging.getLogger("tilewright").warning("%swarning: %s", where, warning.message)
+        logging.getLogger("tilewright").warning(
+            "%swarning: %s", where, warning.message, extra={"note": warning}
+        )
 
 
 def partition(plan: Plan) -> Partitioned:

@@ -25,6 +25,8 @@ _PLAIN_SHAPED = re.compile(r"(?:tensor|memref|vector)<[\w?]+>")
 _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][A-Za-z_$][\w$\-]*(?![\w$\-.<])')
 _TYPE_WORDS = {"tensor", "memref", "vector", "complex", "tuple"}
 _MAX_EXPANSION = 1 << 22  # characters that one alias may stand for, large literals aside
+_MAX_GROWTH = 256  # how many times its own length a file's aliases may add to it, beyond that
+_MAX_RANK = 1024  # that is read. Many checks of an op take time that grows faster than its rank
 
 RESPELLINGS: dict[str, Callable[[str], str]] = {}
 """For the dialect attributes that we understand: checks a body, and gives its one spelling."""
@@ -41,6 +43,7 @@ class AttributeParser(Lexer):
         self.resources: dict[str, a.Resource] = {}
         self._alias_costs: dict[str, tuple[int, int]] = {}  # expanded length and depth
         self._expansion = self._deepest = 0
+        self._allowance = 16 * _MAX_EXPANSION + _MAX_GROWTH * len(text)
         self._known_types: dict[str, t.Type] = {
             **t.FLOAT_TYPES,
             "index": t.INDEX,
@@ -74,10 +77,16 @@ class AttributeParser(Lexer):
             raise self.error(f"undefined symbol alias id '{name[1:]}'", start)
         length, depth = self._alias_costs[name]
         self._expansion += length
+        self._spend(length, start)
         self.depth += depth - 1
         self.enter()
         self.depth -= depth
         return self.aliases[name]
+
+    def _spend(self, length: int, start: int) -> None:
+        self._allowance -= length
+        if self._allowance < 0:
+            raise self.error("the aliases of this file expand to too much text", start)
 
     def _dialect_item(self) -> tuple[str, str | None] | None:
         """The name and body of `#dialect.name<body>` or `!dialect<body>`; None for an alias."""
@@ -98,7 +107,9 @@ class AttributeParser(Lexer):
         def expand(match: re.Match[str]) -> str:
             if match[0] not in self.aliases:
                 return match[0]
-            return Speller().attribute(self._alias(match[0], start))
+            text = Speller().attribute(self._alias(match[0], start))
+            self._spend(len(text), start)
+            return text
 
         return name, _ALIAS_USE.sub(expand, self.bracketed_text())
 
@@ -194,6 +205,8 @@ class AttributeParser(Lexer):
             shape.append(None if match[2] else int(match[1] or match[3]))
             if (shape[-1] or 0) >= 2**63:
                 raise self.error("invalid dimension", offset)
+            if len(shape) > _MAX_RANK:
+                raise self.error(f"the rank can be at most {_MAX_RANK}", start)
             offset = match.end()
         self.seek(offset)
         element = self._element_type(container)
@@ -348,7 +361,9 @@ class AttributeParser(Lexer):
         self.seek(literal.end())
         self.expect(">")
         shaped = self._elements_type(type)
-        return self.located(literal.start(), lambda: dense.parse_dense(literal[0], shaped))
+        return self.located(
+            literal.start(), lambda: dense.parse_dense(literal[0], shaped, self.blobs)
+        )
 
     def _dense_resource(self, type: t.Type | None) -> a.DenseResource:
         self.expect("<")

@@ -9,9 +9,11 @@ import re
 import numpy as np
 
 from tilewright.errors import ParseError
+from tilewright.files import PIECE
 from tilewright.ir import types as t
 from tilewright.ir.attributes import DenseElements, IntegerAttr, can_be_dense
 from tilewright.ir.dtypes import Array, dtype_of, rounded
+from tilewright.text.blobs import Blobs
 
 LITERAL = re.compile(r'\s*"[^"\n]*"\s*|(?:[^<>/":%]++|//[^\n]*)*+')
 """Matches up to the closing `>`."""
@@ -26,7 +28,7 @@ _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,40}|[0-9]{1,40})")
 _NO_BRACKETS = str.maketrans("[]()", "    ")
 
 
-def parse_dense(literal: str, type: t.ShapedType) -> DenseElements:
+def parse_dense(literal: str, type: t.ShapedType, blobs: Blobs) -> DenseElements:
     """Raises a ParseError without a place."""
     shape = type.static_shape
     if shape is None:
@@ -36,7 +38,7 @@ def parse_dense(literal: str, type: t.ShapedType) -> DenseElements:
         raise ParseError(f"a constant of type {type} is too large")
     literal = literal.strip()
     if literal.startswith('"'):
-        return DenseElements(type, _from_bytes(hex_bytes(literal), type.element, shape))
+        return DenseElements(type, _from_bytes(hex_bytes(literal, blobs), type.element, shape))
     if "/" in literal:
         literal = _COMMENT.sub("", literal).strip()
     is_splat = bool(literal) and not literal.startswith("[")
@@ -53,8 +55,10 @@ def parse_dense(literal: str, type: t.ShapedType) -> DenseElements:
     return DenseElements(type, data.reshape(() if is_splat else shape))
 
 
-def hex_bytes(string: str) -> Array:
+def hex_bytes(string: str, blobs: Blobs) -> Array:
     """The bytes of a quoted `"0x..."`."""
+    if blobs and string in blobs:
+        return blobs[string]
     try:
         if string.startswith('"0x'):
             return np.frombuffer(binascii.unhexlify(string[3:-1]), np.uint8)
@@ -87,9 +91,12 @@ def _from_bytes(data: Array, element: t.Type, shape: tuple[int, ...]) -> Array:
         raise ParseError(f"elements hex data size is invalid for {count} elements of {element}")
     shape = shape if data.size == size * count else ()
     if isinstance(element, t.IntegerType) and element.width != 8 * dtype.itemsize:
-        wide = np.zeros((data.size // size, 8), np.uint8)
-        wide[:, :size] = data.reshape(-1, size)
-        return _narrow(wide.view(np.int64), element).reshape(shape)
+        rows, values = data.reshape(-1, size), np.empty(data.size // size, dtype)
+        for start in range(0, len(rows), PIECE):
+            wide = np.zeros((len(part := rows[start : start + PIECE]), 8), np.uint8)
+            wide[:, :size] = part
+            values[start : start + PIECE] = _narrow(wide.view(np.int64)[:, 0], element)
+        return values.reshape(shape)
     return data.view(dtype).reshape(shape)
 
 

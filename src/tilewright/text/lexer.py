@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tilewright.errors import Note, ParseError, Place
+from tilewright.text.blobs import Blobs, restored
 
 T = TypeVar("T")
 
@@ -48,6 +49,7 @@ class Lexer:
         self.kind = self.token = ""
         self.start = self.end = self.previous_end = 0
         self.depth = 0
+        self.blobs: Blobs = {}
         self._counted, self._line, self._line_start = 0, first_line, 0
         self.advance()
 
@@ -150,7 +152,7 @@ class Lexer:
 
     def string(self) -> str:
         start = self.start
-        return self._unquote(self.take("string", "string"), start)
+        return self._unquote(self._in_full(self.take("string", "string")), start)
 
     def symbol(self) -> str:
         start = self.start
@@ -160,6 +162,9 @@ class Lexer:
     def name(self) -> str:
         """A bare word or a string."""
         return self.string() if self.kind == "string" else self.take("word", "a name")
+
+    def _in_full(self, text: str) -> str:
+        return "".join(restored(text, self.blobs)) if self.blobs else text
 
     def _unquote(self, token: str, start: int) -> str:
         if "\\" not in token:
@@ -191,5 +196,5 @@ class Lexer:
                     raise self.error(f"unbalanced '{mark}'", match.start())
                 if not closers:
                     self.seek(match.start() + 1)
-                    return self.text[start + 1 : match.start()]
+                    return self._in_full(self.text[start + 1 : match.start()])
         raise self.error("unbalanced '<'", start)

@@ -130,7 +130,7 @@ class Parser(AttributeParser):
 
     def _blob(self, name: str) -> None:
         start, text = self.start, self.take("string", "a hex string blob")
-        data = self.located(start, lambda: dense.hex_bytes(text))
+        data = self.located(start, lambda: dense.hex_bytes(text, self.blobs))
         alignment = int.from_bytes(data[:4].tobytes(), "little")
         if data.size < 4 or alignment.bit_count() != 1:
             raise self.error(
