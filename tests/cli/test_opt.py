@@ -94,15 +94,10 @@ def test_only_expected_diagnostics():
 
 
 GATHERED = """shard.grid @g(shape = 2)
-func.func @f(%x: tensor<4xf32>, %i: index) -> tensor<4xi32> {
+func.func @f(%x: tensor<4xf32>) -> tensor<4xi32> {
   %s = shard.sharding @g split_axes = [[0]] : !shard.sharding
   %y = shard.shard %x to %s : tensor<4xf32>
-  %e = tensor.bitcast %y : tensor<4xf32> to tensor<4xi32>
-  %r = tensor.generate { // expected-warning {{every rank gathers it}}
-  ^bb0(%j: index):
-    %v = tensor.extract %e[%i] : tensor<4xi32>
-    tensor.yield %v : i32
-  } : tensor<4xi32>
+  %r = tensor.bitcast %y : tensor<4xf32> to tensor<4xi32> // expected-warning {{rank gathers it}}
   return %r : tensor<4xi32>
 }"""
 
@@ -111,7 +106,7 @@ def test_warnings_are_diagnostics_too(caplog):
     flags = ("--shard-partition", "--verify-diagnostics")
     assert opt(*flags, text=GATHERED).exit_code == 0 and not caplog.records
     unexpected = opt(*flags, text=GATHERED.replace("expected-", ""))
-    assert ":6:8: error: unexpected warning: 'tensor.generate'" in unexpected.stderr
+    assert ":5:8: error: unexpected warning: 'tensor.bitcast'" in unexpected.stderr
 
 
 def test_a_grid_without_ranks_is_not_partitioned():

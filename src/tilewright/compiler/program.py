@@ -61,13 +61,13 @@ class Program(Mapping[str, "Function"]):
         self._lock = threading.Lock()
 
     def __getitem__(self, name: str) -> Function:
-        if function := self._functions.get(name):
-            return function
-        if name not in self._definitions:
+        if name not in self:
             known = ", ".join(self._definitions) or "none"
             raise UnknownFunctionError(
                 f"{self._source.file} has no public function '{name}'; it has: {known}"
             )
+        if function := self._functions.get(name):
+            return function
         with self._compiling(f"compiling @{name}"), self._lock:
             if name not in self._functions:
                 self._functions[name] = self._compile(self._definitions[name])
@@ -85,7 +85,7 @@ class Program(Mapping[str, "Function"]):
             raise found from found.__cause__
 
     def __contains__(self, name: object) -> bool:
-        return name in self._definitions
+        return isinstance(name, str) and name in self._definitions
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._definitions)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
 from tilewright.errors import ArgumentError, Error, Note
 from tilewright.schedule.checks import Check, check_name, is_hereditary, is_pure_output_stationary
-from tilewright.schedule.nest import positive
+from tilewright.schedule.nest import integer, positive
 from tilewright.schedule.patterns import Schedule, Template
 
 T = TypeVar("T")
@@ -148,8 +149,8 @@ def scheduler(
 ) -> Schedule:
     """The first schedule of `scheduler_backtrack`, or the one at `schedule_idx`."""
     search = _Search(template, schedule, extra_checks, remainders)
-    index = schedule_idx or 0
-    found = list(islice(search.run(schedule, 1), index + 1 if index >= 0 else None))
+    index = 0 if schedule_idx is None else integer(schedule_idx, "schedule_idx")
+    found = list(islice(search.run(schedule, 1), index + 1 if 0 <= index < sys.maxsize else None))
     if not found:
         raise NoScheduleError("no schedule fits the template", notes=map(Note, search.reasons))
     if not -len(found) <= index < len(found):

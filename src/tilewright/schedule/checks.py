@@ -6,16 +6,17 @@ cut to as many loops. So a check must hold for each inner part of a schedule tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain, repeat
-from math import ceil
+from math import ceil, inf
+from numbers import Real
 
 from tilewright.errors import ArgumentError
 from tilewright.schedule.access import Rows
 from tilewright.schedule.footprint import fills, footprint
-from tilewright.schedule.nest import Loop, Nest
-from tilewright.schedule.patterns import Schedule, Template
+from tilewright.schedule.nest import Loop, Nest, integer
+from tilewright.schedule.patterns import Schedule, Template, require_pair
 from tilewright.schedule.tiles import box_size
 
 Check = Callable[[Template, Schedule], object]
@@ -28,7 +29,7 @@ def _outer_count(template: Template, schedule: Schedule) -> int:
 
 
 def _index(index: int, count: int, what: str) -> int:
-    if not -count <= index < count:
+    if not -count <= integer(index, f"the {what}") < count:
         raise ArgumentError(f"there is no {what} {index}: there are only {count}")
     return index % count
 
@@ -38,6 +39,7 @@ def is_stationary(template: Template, schedule: Schedule, operand: int) -> bool:
 
     The answer is exact for known bounds. Run-time bounds must pass at small and large sizes.
     """
+    require_pair(template, schedule)
     rows = schedule._accesses[_index(operand, len(schedule), "operand")].rows
     depth = _outer_count(template, schedule)
     moving = [loop.origin for loop in schedule.loops[:depth] if loop.bound != 1]
@@ -91,6 +93,7 @@ def is_weight_stationary(template: Template, schedule: Schedule, operand: int = 
 
 def is_output_channel_stationary(template: Template, schedule: Schedule, channel_dim: int) -> bool:
     """Whether the outermost loop walks output axis `channel_dim`, or no outer loop does."""
+    require_pair(template, schedule)
     rows = schedule[-1].pattern.rows
     outer = rows[_index(channel_dim, len(rows), "output axis")][: _outer_count(template, schedule)]
     return not any(outer) or outer[0] != 0
@@ -100,6 +103,7 @@ def is_memory_flexible_enough(
     template: Template, schedule: Schedule, element_sizes: Sequence[float]
 ) -> bool:
     """Whether each operand has a unit-stride axis that outer loops move in whole 8-byte banks."""
+    require_pair(template, schedule)
     _check_sizes(schedule, element_sizes)
     depth = _outer_count(template, schedule)
     return depth == 0 or all(
@@ -119,6 +123,7 @@ def is_contiguous(
     `loop` counts in the whole template; None means any of its loops. A template loop that the
     schedule leaves idle touches one element, which is contiguous.
     """
+    require_pair(template, schedule)
     rows = schedule._accesses[_index(operand, len(schedule), "operand")].rows
     lanes = len(template.extents)
     wanted = range(lanes) if loop is None else [_index(loop, lanes, "template loop")]
@@ -143,10 +148,13 @@ def fits_in_memory(
     touch; None means all loops. A tile with a run-time bound does not fit. An element size of 0
     leaves an operand out.
     """
+    require_pair(template, schedule)
     _check_sizes(schedule, element_sizes, allow_zero=True)
+    if not isinstance(capacity, Real):
+        raise ArgumentError(f"capacity must be a number of bytes, not {capacity!r}")
     nest = schedule._nest
     if outer_loops is not None:
-        nest = nest.inner(template.num_dims + outer_loops)
+        nest = nest.inner(template.num_dims + integer(outer_loops, "outer_loops"))
     tile = [1] * len(nest.extents)
     endless = []
     limits = chain(reversed(template.bounds), repeat(None))
@@ -165,7 +173,9 @@ def fits_in_memory(
 
 
 def _check_sizes(schedule: Schedule, sizes: Sequence[float], allow_zero: bool = False) -> None:
-    if len(sizes) != len(schedule) or any(s < 0 or not (s or allow_zero) for s in sizes):
+    given = [s for s in sizes if isinstance(s, Real)] if isinstance(sizes, Collection) else []
+    fitting = [size for size in given if 0 < float(size) < inf or (allow_zero and not size)]
+    if not fitting or not len(fitting) == len(sizes) == len(schedule):
         raise ArgumentError(
             f"element_sizes needs a size in bytes for each of {len(schedule)} operands, not {sizes}"
         )

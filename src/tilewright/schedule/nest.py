@@ -38,6 +38,18 @@ def positive(value: Any, what: str) -> int:
     return operator.index(value)
 
 
+def integer(value: Any, what: str) -> int:
+    if not hasattr(value, "__index__"):
+        raise ArgumentError(f"{what} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def listed(value: Any, what: str) -> tuple[Any, ...]:
+    if not isinstance(value, Iterable):
+        raise ArgumentError(f"{what} must be a sequence, not {value!r}")
+    return tuple(value)
+
+
 @dataclass(frozen=True, slots=True)
 class Nest:
     """`loops`, outermost first, that run over original loops of the sizes in `extents`."""
@@ -56,12 +68,12 @@ class Nest:
         return Nest(tuple(loops), self.extents)
 
     def inner(self, count: int) -> Nest:
-        if count < 0:
+        if integer(count, "the number of loops") < 0:
             raise ArgumentError(f"cannot keep {count} loops")
         return self.with_loops(self.loops[-count:] if count else ())
 
     def rotate(self, count: int) -> Nest:
-        if not 1 <= count <= len(self.loops):
+        if not 1 <= integer(count, "the number of loops") <= len(self.loops):
             raise ArgumentError(f"cannot rotate {count} loops of a nest of {len(self.loops)}")
         return self.with_loops(self.loops[1:count] + self.loops[:1] + self.loops[count:])
 
@@ -76,7 +88,7 @@ class Nest:
         )
 
     def tile(self, position: int, size: int, remainders: bool) -> Nest:
-        if not -len(self.loops) <= position < len(self.loops):
+        if not -len(self.loops) <= integer(position, "a loop") < len(self.loops):
             raise ArgumentError(f"a nest of {len(self.loops)} loops has no loop {position}")
         position %= len(self.loops)
         size = positive(size, "a tile size")
@@ -102,7 +114,7 @@ class Nest:
 
     def sized(self, sizes: Sequence[int]) -> Nest:
         """The nest that runs when the original loops turn out to have these sizes."""
-        sizes = tuple(positive(size, "a size") for size in sizes)
+        sizes = tuple(positive(size, "a size") for size in listed(sizes, "sizes"))
         if len(sizes) != len(self.extents) or any(
             extent not in (None, size) for extent, size in zip(self.extents, sizes)
         ):

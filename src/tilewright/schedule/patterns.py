@@ -129,6 +129,8 @@ class TemplatePattern(_Pattern):
 
     def matches(self, sp: SchedulePattern) -> bool:
         """Whether the innermost loops of `sp` reuse elements exactly as this pattern does."""
+        if not isinstance(sp, SchedulePattern):
+            raise ArgumentError(f"expected a SchedulePattern, not {type(sp).__name__}")
         if sp.num_dims < self.num_dims:
             return False
         theirs, ours = sp.inner_dims(self.num_dims).pattern.rows, self.pattern.rows
@@ -198,4 +200,14 @@ class Template(_Operands[TemplatePattern]):
 
     def matches(self, schedule: Schedule) -> bool:
         """Whether each operand matches the one in the same position."""
+        require_pair(self, schedule)
         return len(self) == len(schedule) and all(t.matches(s) for t, s in zip(self, schedule))
+
+
+def require_pair(template: Template, schedule: Schedule) -> None:
+    # `isinstance` is slow for abstract classes, and a search asks at every step.
+    if type(template) is Template and type(schedule) is Schedule:
+        return
+    if not isinstance(template, Template) or not isinstance(schedule, Schedule):
+        found = f"a {type(template).__name__} and a {type(schedule).__name__}"
+        raise ArgumentError(f"expected a Template and then a Schedule, not {found}")

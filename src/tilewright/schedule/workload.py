@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.errors import ArgumentError
 from tilewright.schedule.accelerator import Accelerator, element_bits
-from tilewright.schedule.nest import Loop, positive
+from tilewright.schedule.nest import Loop, listed, positive
 from tilewright.schedule.patterns import Schedule
 
 DEFAULT_SIZE = 1024
@@ -38,17 +38,22 @@ class Workload:
             raise ArgumentError(f"expected a Schedule, not {type(schedule).__name__}")
         count = len(schedule.extents)
         self.schedule = schedule
-        self.element_types = None if element_types is None else tuple(element_types)
-        self.loop_names = tuple(loop_names or (f"d{i}" for i in range(count)))
+        self.element_types = (
+            None if element_types is None else listed(element_types, "element_types")
+        )
+        self.loop_names = listed(loop_names or (f"d{i}" for i in range(count)), "loop_names")
         self.computes = computes
         self.reads_output = reads_output
-        if len(self.loop_names) != count or len(set(self.loop_names)) != count:
+        names = {name for name in self.loop_names if isinstance(name, str)}
+        if len(self.loop_names) != count or len(names) != count:
             raise ArgumentError(f"loop_names needs {count} different names, not {self.loop_names}")
         if self.element_types is not None:
             if len(self.element_types) != len(schedule):
                 raise ArgumentError(f"element_types needs one for each of {len(schedule)} operands")
             for name in self.element_types:
                 element_bits(name)
+        if not isinstance(sizes, Mapping | None) or not isinstance(computes, str | None):
+            raise ArgumentError("sizes must be a dict by loop name, and computes a string")
         given = dict(sizes or {})
         self.sizes = tuple(
             extent or positive(given.pop(name, DEFAULT_SIZE), f"the size of {name}")

@@ -72,6 +72,8 @@ class LayoutViewer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.html` page or an `.svg` drawing."""
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentError(f"expected the path of a file to write, not {path!r}")
         suffix = Path(path).suffix.lower()
         if suffix not in (".html", ".htm", ".svg"):
             raise ArgumentError(

@@ -192,7 +192,7 @@ def rank_schedules(
     Raises `NoScheduleError`, with the reasons, where nothing fits.
     """
     workload = as_problem(accelerator, workload)
-    if objective not in OBJECTIVES:
+    if not isinstance(objective, str) or objective not in OBJECTIVES:
         raise ArgumentError(f"the objective is one of {', '.join(OBJECTIVES)}, not {objective!r}")
     top = positive(top, "top")
     checks = [
