@@ -115,6 +115,7 @@ POINTWISE = {
         b.float(),
     ),
     "to bytes": lambda p, i: ((p * 255).to(torch.uint8), i.to(torch.uint8), i.bool()),
+    "byte fills": lambda u: (F.pad(u, (1, 1), value=200.0), torch.full_like(u, 255.0)),
     "bit casts": lambda x: x.view(torch.int32),
     "doubles": lambda d: (d * 0.1, d.exp(), F.gelu(d), d + 1e-12, d.where(d > 0, 0.1)),
     "halves": lambda h: (F.gelu(h), h * 0.3, h.softmax(-1), h.mean(-1), F.silu(h), h + h),
@@ -143,6 +144,8 @@ REDUCTIONS = {
     "cummax": lambda x: tuple(x.cummax(1)),
     "sort": lambda x: (*x.sort(), x.argsort(0, descending=True)),
     "sort of nan": lambda s: (*s.repeat(2).sort(stable=True), s.topk(2).values),
+    "rank 0": lambda x: (*x[0, 0].sort(), *x[0, 1].topk(1), *x[1, 0].cummax(0), *x[1, 1].max(0)),
+    "nothing": lambda x: (torch.cat([x[:0], x[:0]]), x[:0].sum(0), x[0, 0].softmax(0)),
     "stable sort": lambda j: (*j.sort(stable=True), *j.sort(stable=True, descending=True)),
     "topk": lambda x: (*x.topk(2), *x.topk(2, 0, largest=False)),
     "median": lambda x: (x.median(), *x.median(1), *x.kthvalue(2)),
@@ -292,5 +295,5 @@ OURS = {
     *("distances", "searchsorted", "splits", "repeats", "turns", "pads", "indexing", "far indices"),
     *("embedding bag", "assigning", "assigning by mask", "masked_scatter", "constants"),
     *("as_strided", "added", "causal", "masked", "wholly masked", "bf16", "f64", "batch norm"),
-    *("group norm", "adaptive max", "conv2d"),
+    *("group norm", "adaptive max", "conv2d", "byte fills", "rank 0", "nothing"),
 }

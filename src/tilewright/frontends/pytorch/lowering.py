@@ -25,6 +25,7 @@ _PIPELINE = (
 )
 _CONTRACT = "torch-verify-linalg-on-tensors-backend-contract"  # it forbids calls to our routines
 _LACKING = "torch-mlir cannot lower it with these arguments; move it out of the compiled code"
+_PATIENCE, _BYTES_PER_SECOND = 30, 10_000  # far slower than the passes, unless they never end
 _NODE = "node"  # the file in an op's location, whose line is the number of the op's node
 
 
@@ -121,7 +122,8 @@ def _lower(text: str, nodes: list[Node]) -> str:
         reason = f"torch-mlir says: {found[2][:200]}"
         raise graphs.unsupported(nodes[int(found[1])], _LACKING if "legalize" in reason else reason)
     # An op that no pass took is blamed on one of its constants, which has no place.
-    left = _run(text, "--mlir-print-ir-after-failure", "--mlir-print-local-scope").stderr
+    flags = "--mlir-print-ir-after-failure", "--mlir-print-local-scope"
+    left = _run(text, *flags).stderr if "legalize" in done.stderr else ""
     if found := re.search(rf'torch\.(?:aten|prims|operator)\b.*"{_NODE}":(\d+):0', left):
         raise graphs.unsupported(nodes[int(found[1])], _LACKING)
     reason = done.stderr.strip().partition("\n")[0][-300:]
@@ -130,11 +132,16 @@ def _lower(text: str, nodes: list[Node]) -> str:
 
 
 def _run(text: str, *flags: str) -> subprocess.CompletedProcess[str]:
-    """The passes have a process of their own, since some end it on ops that they don't expect."""
+    """The passes have a process of their own, since some crash or hang on unusual ops."""
     tool = Path(_mlir_libs.__file__).with_name("torch-mlir-opt")
     command = [str(tool), f"--pass-pipeline={_passes()}", "--mlir-print-debuginfo", *flags]
     command += ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
+    seconds = _PATIENCE + len(text) // _BYTES_PER_SECOND
     try:
-        return subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+        return subprocess.run(
+            command, input=text, capture_output=True, encoding="utf-8", timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(command, 1, "", f"no answer in {seconds} s")
     except OSError as error:
         raise UnsupportedError(f"cannot run {tool}: {error.strerror}") from None

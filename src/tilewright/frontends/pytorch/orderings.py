@@ -55,6 +55,8 @@ def running_extreme(edit: Editor, node: Node) -> Node | None:
     source = node.args[0] if node.target is operator.getitem else None
     if source is None or source.target not in (aten.cummax.default, aten.cummin.default):
         return None
+    if value(node).dim() == 0:
+        return _alone(edit, node)
     x, axis = source.args[0], source.args[1] % value(source.args[0]).dim()
     values = _scan(edit, x, axis, source.target is aten.cummax.default)
     if node.args[1] == 0:
@@ -63,6 +65,12 @@ def running_extreme(edit: Editor, node: Node) -> Node | None:
         aten.logical_or.default, edit(aten.eq.Tensor, x, values), edit(aten.ne.Tensor, x, x)
     )
     return _scan(edit, edit(aten.mul.Tensor, is_new, _positions(edit, value(x), axis)), axis, True)
+
+
+def _alone(edit: Editor, node: Node) -> Node:
+    """The value or the index that an op gives for a tensor of rank 0."""
+    pair, which = node.args
+    return edit(aten.full.default, [], 0, dtype=torch.int64) if which else pair.args[0]
 
 
 def _scan(edit: Editor, source: Node, axis: int, largest: bool) -> Node:
@@ -94,6 +102,8 @@ def sort(edit: Editor, node: Node) -> Node | None:
     source = node.args[0] if node.target is operator.getitem else None
     if source is None or source.target not in _SORTS:
         return None
+    if value(node).dim() == 0:
+        return _alone(edit, node)
     given, x = graphs.arguments(source), value(source.args[0])
     axis, element = given["dim"] % x.dim(), routines.element(x.dtype)
     operands = {"x": source.args[0], "places": _positions(edit, x, axis)}

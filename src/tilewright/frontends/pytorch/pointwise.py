@@ -112,7 +112,15 @@ def promote(edit: Editor, node: Node) -> Node | None:
 
 def to_bytes(edit: Editor, node: Node) -> Node | None:
     """A float reaches uint8 by way of a wide integer, or values over 127 would be lost."""
-    if node.target is not _CONVERT or value(node).dtype != torch.uint8:
+    if not is_tensor(node) or value(node).dtype != torch.uint8:
+        return None
+    if _packet(node) in (aten.full, aten.full_like) and isinstance(node.args[1], int | float):
+        filler = [f"%item = arith.constant {int(node.args[1]) % 256} : i8"]
+        return routines.call(
+            edit, "fill", {}, value(node), routines.generic({}, value(node), filler)
+        )
+    if node.target is not _CONVERT:
+        node.args = tuple(int(x) if isinstance(x, float) else x for x in node.args)
         return None
     if not value(node.args[0]).is_floating_point():
         return None

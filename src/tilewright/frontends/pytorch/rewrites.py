@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tilewright.frontends.pytorch import graphs, indices, orderings, pointwise, views
+from tilewright.frontends.pytorch import graphs, indices, orderings, pointwise, routines, views
 from tilewright.frontends.pytorch.attention import ATTENTION, attention
 from tilewright.frontends.pytorch.graphs import Editor, Graph, Node, aten, is_tensor, value
 
@@ -55,6 +55,14 @@ def _attention(edit: Editor, node: Node) -> Node | None:
     return attention(edit, node.args[0]) if is_output and node.args[0].target is ATTENTION else None
 
 
+def _without_elements(edit: Editor, node: Node) -> Node | None:
+    """torch-mlir fails on many ops whose result has none, and there is nothing to compute."""
+    if not is_tensor(node) or not any(graphs.is_static(n) and n == 0 for n in value(node).shape):
+        return None
+    body = ["%result = tensor.cast %empty : {0} to {0}".format(routines.type_of(value(node)))]
+    return routines.call(edit, "nothing", {}, value(node), body)
+
+
 def _zero_empty(edit: Editor, node: Node) -> Node | None:
     if node.target not in (aten.empty_strided.default, aten.empty_permuted.default):
         return None
@@ -71,6 +79,7 @@ def _item(edit: Editor, node: Node) -> Node | None:
 WITH_STRIDES: tuple[Rewrite, ...] = (_refuse, views.as_strided)
 ON_VALUES: tuple[Rewrite, ...] = (
     _drop_copy,
+    _without_elements,
     _attention,
     _zero_empty,
     _item,

@@ -137,12 +137,16 @@ on(aten.min.default)(lambda x: x.amin())
 
 @on(aten.topk.default)
 def _topk(x: Tensor, k: int, axis: int = -1, largest: bool = True, is_sorted: bool = True) -> Any:
+    if x.dim() == 0:
+        return tuple(x.sort())
     pair = x.sort(dim=axis, descending=largest, stable=True)
     return tuple(y.narrow(axis, 0, k).clone(memory_format=torch.contiguous_format) for y in pair)
 
 
 @on(aten.kthvalue.default)
 def _kthvalue(x: Tensor, k: int, axis: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    if x.dim() == 0:
+        return tuple(x.sort())
     pair = [y.narrow(axis, k - 1, 1) for y in x.sort(dim=axis, stable=True)]
     return tuple((y if keepdim else y.squeeze(axis)).clone() for y in pair)
 
@@ -150,6 +154,8 @@ def _kthvalue(x: Tensor, k: int, axis: int = -1, keepdim: bool = False) -> tuple
 @on(aten.median.dim)
 def _median(x: Tensor, axis: int, keepdim: bool = False) -> tuple[Tensor, ...]:
     """NaN if any element is."""
+    if x.dim() == 0:
+        return tuple(x.sort())
     middle, largest = x.kthvalue((x.shape[axis] + 1) // 2, axis, keepdim), x.max(axis, keepdim)
     return tuple(torch.where(largest[0].isnan(), a, b) for a, b in zip(largest, middle))
 

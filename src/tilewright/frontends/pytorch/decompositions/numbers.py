@@ -54,3 +54,16 @@ on(aten.fmax.default)(lambda x, y: torch.where(y.isnan() | (x > y), x, y))
 on(aten.fmin.default)(lambda x, y: torch.where(y.isnan() | (x < y), x, y))
 on(aten.all.dims)(lambda x, *axes, **keywords: ~aten.any.dims(x == 0, *axes, **keywords))
 on(aten.true_divide.Tensor)(aten.div.Tensor)
+
+
+@on(aten.cumsum.default, aten.cumprod.default)
+def _running_total(x: Tensor, axis: int, *, dtype: Any = None) -> Any:
+    """torch-mlir takes no tensor of rank 0."""
+    wanted = dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64)
+    return x.to(wanted).clone() if x.dim() == 0 else NotImplemented
+
+
+@on(aten._softmax.default)
+def _softmax(x: Tensor, axis: int, to_float: bool) -> Any:
+    """torch-mlir never finishes with a tensor of rank 0."""
+    return aten._softmax(x[None], 0, to_float)[0].clone() if x.dim() == 0 else NotImplemented
