@@ -168,7 +168,7 @@ def test_slices_are_stored_in_place_only_where_the_old_ones_are_not_read():
     ours, theirs = ([x.clone() for x in ours] for _ in range(2))
     fast = compiled(function)
     assert_close((fast(*ours), ours), (function(*theirs), theirs))
-    with pytest.raises(RunError):
+    with pytest.raises(RunError, match=__file__):
         compiled(lambda x, i: x.index_copy_(0, i, x.new_ones(1)))(torch.ones(3), torch.tensor([3]))
 
 

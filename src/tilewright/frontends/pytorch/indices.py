@@ -16,6 +16,10 @@ def _has_mask(indices: list[Node | None]) -> bool:
     return any(index is not None and not value(index).dtype.is_signed for index in indices)
 
 
+def _loc(node: Node) -> str:
+    return f"loc({routines.python_line(node)})"
+
+
 def index(edit: Editor, node: Node) -> Node | None:
     """`x[i, :, j]` as one loop nest, for any sizes."""
     if node.target not in (aten.index.Tensor, aten._unsafe_index.Tensor) or _has_mask(node.args[1]):
@@ -35,7 +39,7 @@ def index(edit: Editor, node: Node) -> Node | None:
         inputs[f"i{axis}"] = value(places), routines.broadcast(value(places), result, end)
         body += [f"%at{axis} = arith.index_cast %i{axis}_item : i64 to index"]
     place = ", ".join(f"%at{axis}" for axis in range(x.dim()))
-    body += [f"%item = tensor.extract %x[{place}] : {routines.type_of(x)}"]
+    body += [f"%item = tensor.extract %x[{place}] : {routines.type_of(x)} {_loc(node)}"]
     return routines.call(edit, "index", operands, result, routines.generic(inputs, result, body))
 
 
@@ -68,7 +72,7 @@ def _axis_of_slices(node: Node) -> int | None:
 
 
 def _each_slice(node: Node, axis: int, carried: str, store: str) -> list[str]:
-    """A loop over the positions. `store` is told the `place` and the `type` of each %piece."""
+    """A loop over the positions. `store` is told each %piece's `place`, `type` and `loc`."""
     x, listed = value(node), routines.type_of(value(node.args[1][axis]))
     piece = routines.tensor_type([*x.shape[:axis], 1, *x.shape[axis + 1 :]], x.dtype)
 
@@ -77,6 +81,7 @@ def _each_slice(node: Node, axis: int, carried: str, store: str) -> list[str]:
         offsets[axis], sizes[axis] = offset, "1"
         return " ".join(f"[{', '.join(part)}]" for part in (offsets, sizes, ["1"] * x.dim()))
 
+    stored = store.format(place=place("%at"), type=piece, loc=_loc(node))
     return [
         "%zero = arith.constant 0 : index",
         "%one = arith.constant 1 : index",
@@ -86,7 +91,7 @@ def _each_slice(node: Node, axis: int, carried: str, store: str) -> list[str]:
         "  %at = arith.index_cast %position : i64 to index",
         f"  %piece = tensor.extract_slice %new{place('%i')}",
         f"      : {routines.type_of(value(node.args[2]))} to {piece}",
-        *(f"  {line}" for line in store.format(place=place("%at"), type=piece).splitlines()),
+        *(f"  {line}" for line in stored.splitlines()),
         "}",
     ]
 
@@ -96,7 +101,9 @@ def put_slices(edit: Editor, node: Node) -> Node | None:
     if (axis := _axis_of_slices(node)) is None:
         return None
     whole = routines.type_of(value(node))
-    store = f"%next = tensor.insert_slice %piece into %now{{place}} : {{type}} into {whole}\n"
+    store = (
+        f"%next = tensor.insert_slice %piece into %now{{place}} : {{type}} into {whole} {{loc}}\n"
+    )
     store += f"scf.yield %next : {whole}"
     body = _each_slice(node, axis, f"%result = {{loop}} iter_args(%now = %x) -> ({whole})", store)
     operands = {"x": node.args[0], "positions": node.args[1][axis], "new": node.args[2]}
@@ -124,7 +131,7 @@ def put_in_place(mode: Any, change: Node) -> Node | None:
     piece = routines.tensor_type([*x.shape[:axis], 1, *x.shape[axis + 1 :]], x.dtype)
     strides = [int(math.prod(x.shape[i + 1 :])) for i in range(x.dim())]
     view = f"{routines.as_memref(piece)[:-1]}, strided<{strides}, offset: ?>>"
-    store = f"%view = memref.subview %x{{place}} : {routines.as_memref(whole)} to {view}\n"
+    store = f"%view = memref.subview %x{{place}} : {routines.as_memref(whole)} to {view} {{loc}}\n"
     store += "bufferization.materialize_in_destination %piece in writable %view\n"
     store += f"    : ({piece}, {view}) -> ()"
     body = _each_slice(node, axis, "{loop}", store)

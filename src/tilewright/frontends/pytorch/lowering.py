@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import subprocess
 from functools import cache
@@ -18,6 +17,7 @@ from torch_mlir.passmanager import PassManager
 from tilewright.errors import Error, UnsupportedError
 from tilewright.frontends.pytorch import graphs
 from tilewright.frontends.pytorch.graphs import Graph, Node
+from tilewright.frontends.pytorch.routines import python_line
 
 _PIPELINE = (
     "builtin.module(torchdynamo-export-to-torch-backend-pipeline,"
@@ -41,22 +41,12 @@ def to_linalg(graph: Graph) -> str:
         declaration = re.search(rf"func\.func private @{name}\(.*", text)
         if declaration:
             text = text.replace(declaration[0], f"func.func private @{name}{definition}")
-    return re.sub(rf'"{_NODE}":(\d+):0', lambda found: _python_line(nodes[int(found[1])]), text)
+    return re.sub(rf'"{_NODE}":(\d+):0', lambda found: python_line(nodes[int(found[1])]), text)
 
 
 def _with_memref(text: str, argument: str) -> str:
     """torch-mlir has only tensors. The argument's one use is as the first operand of a call."""
     return re.sub(rf"({argument}: |call @\w+\({argument}, .*? : \()tensor<", r"\1memref<", text)
-
-
-def _python_line(node: Node) -> str:
-    if (place := graphs.place(node)) is None:
-        return "unknown"
-    quoted = "".join(
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}"
-        for byte in os.fsencode(place.file)
-    )
-    return f'"{quoted}":{place.line}:{place.column}'
 
 
 def _import(graph: Graph, nodes: list[Node]) -> tuple[str, dict[tuple[str, str], str]]:

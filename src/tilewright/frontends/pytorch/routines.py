@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch_mlir.extras.fx_importer import TORCH_DTYPE_TO_MLIR_TYPE_ASM
 
+from tilewright.frontends.pytorch import graphs
 from tilewright.frontends.pytorch.graphs import Editor, Node, Size, Tensor, is_static, same, value
 
 
@@ -32,6 +34,17 @@ def tensor_type(shape: Iterable[Size], dtype: Any) -> str:
 
 def type_of(tensor: Tensor) -> str:
     return tensor_type(tensor.shape, tensor.dtype)
+
+
+def python_line(node: Node) -> str:
+    """The inside of a `loc(...)`. A routine gives one to each op that can fail when it runs."""
+    if (place := graphs.place(node)) is None:
+        return "unknown"
+    quoted = "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}"
+        for byte in os.fsencode(place.file)
+    )
+    return f'"{quoted}":{place.line}:{place.column}'
 
 
 def as_memref(text: str) -> str:
