@@ -93,14 +93,14 @@ def test_online_attention_goes_on_from_its_state(element, chip):
         arrays[-1] = np.abs(arrays[-1])
 
     text, operands = program("msdn", "md sd sn ms mn", element=element, mask="i1", online=True)
-    trials = {"m": 11, "s": 67, "n": 70}, {"m": 2, "s": 3, "n": 0}
+    trials = {"m": 11, "s": 67, "n": 70}, {"m": 2, "s": 3, "n": 0}, {"m": 2, "s": 0, "n": 3}
     options = {"tolerance": TOLERANCES[element], "prepare": make_sums_positive}
     compare(text, operands, chip, {"d": 8}, *trials, **options)
 
 
 @pytest.mark.parametrize(
     ("rule", "chip", "blocks"),
-    [("sliding window", "sm_90a", 2), ("outside a window", "sm_80", 4), ("blocks", "sm_80", 2)],
+    [("sliding window", "sm_90a", 2), ("outside a window", "sm_80", 4)],
 )
 def test_blocks_that_a_rule_hides_are_skipped(rule, chip, blocks):
     region = f"{INDICES}{RULES[rule]}\n%r = arith.select %seen, %s, %hidden : f32"

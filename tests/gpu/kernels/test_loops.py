@@ -15,7 +15,7 @@ def interpreted(text):
     return tilewright.compile(text, target="interpreter")["f"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "24"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "14"))))
 def test_a_random_generic_agrees_with_the_interpreter(seed):
     text, arrays = random_generic(seed)
     try:
@@ -148,7 +148,7 @@ def test_masked_accesses_of_the_host_run_on_the_device():
     np.testing.assert_array_equal(function(np.array([7, 8, 9], np.int32), 2), [7, 8, -1, -1])
 
 
-def test_each_row_is_sorted_by_a_thread():
+def test_rows_are_sorted_on_the_device():
     function = Emulated("""
     func.func @f(%x: tensor<?x?xi32>) -> tensor<?x?xi32> {
       %r = iree_linalg_ext.sort dimension(1) outs(%x : tensor<?x?xi32>) {

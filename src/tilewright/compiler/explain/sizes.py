@@ -19,12 +19,19 @@ _ON_SIZES: dict[str, Callable[[int, int], int | None]] = {
     **dict.fromkeys(("divui", "divsi", "floordivsi"), lambda a, b: a // b if b else None),
     **dict.fromkeys(("ceildivui", "ceildivsi"), lambda a, b: -(-a // b) if b else None),
     **dict.fromkeys(("remui", "remsi"), lambda a, b: a % b if b else None),
-    "minui": min, "maxui": max, "andi": operator.and_, "ori": operator.or_,
-    "xori": operator.xor, "shrui": operator.rshift,
+    "minui": min,
+    "maxui": max,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "shrui": operator.rshift,
 }
 _ON_ANY: dict[str, Callable[[int, int], int | None]] = {
-    "addi": operator.add, "subi": operator.sub, "muli": operator.mul,
-    "minsi": min, "maxsi": max,
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "minsi": min,
+    "maxsi": max,
 }
 _SAME_SIZES = ("memref.cast", "memref.memory_space_cast")
 

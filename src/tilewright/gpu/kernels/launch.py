@@ -30,7 +30,7 @@ _DEVICE_OPS = (*INDEX_OPS, _REQUIRE, "memref.load", "memref.store", "memref.get_
 
 @dataclass(frozen=True)
 class KernelPlan:
-    """What was decided for one kernel. An op may have several, of which each call runs some."""
+    """What was decided for one launch. An op may have several, of which each call runs some."""
 
     name: str  # of the gpu.func
     op: str

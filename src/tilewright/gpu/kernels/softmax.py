@@ -204,6 +204,7 @@ class Softmax:
     def hand_back(self, arrays: Mapping[str, Array], when: Condition) -> None:
         """Writes the maximum and the sum of each row to these arrays of the block's batch."""
         queries = self.problem.queries
+        ptx.warp_barrier(self.e)  # with no keys to see, nothing else follows the reads of `_resume`
         for row, query in self.queries.items():
             total = self._total(row)
             for _ in self.e.when(every(when, query < queries.size, self.own[1].eq(0))):
