@@ -9,8 +9,6 @@ import click
 
 from tilewright.cli import ranks, running, timing
 from tilewright.compiler.targets import Options
-from tilewright.ir.types import element_of
-from tilewright.runtime import values
 
 
 @click.command("bench")
@@ -40,9 +38,7 @@ def command(
         arguments = timing.arguments_for(entry, inputs)
         with running.interruptible():
             timed = timing.measure(entry, arguments, seconds)
-    types = [
-        values.spell_type(a.shape, element_of(p.type)) for a, p in zip(arguments, entry.inputs)
-    ]
+    types = timing.spelled_types(entry, arguments)
     if comm := options.pop("comm", None):
         options["ranks"] = comm.size
     if as_json:

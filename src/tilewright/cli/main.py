@@ -17,7 +17,18 @@ from tilewright.compiler.reproducers import explained
 from tilewright.errors import Error
 
 # Each is a module of this package with a click command named `command`, imported when asked for.
-_COMMANDS = ("run", "check", "bench", "compile", "opt", "shard", "schedule", "layout")
+_COMMANDS = (
+    "run",
+    "check",
+    "bench",
+    "compile",
+    "opt",
+    "shard",
+    "schedule",
+    "layout",
+    "explain",
+    "doctor",
+)
 ARGUMENTS = "tilewright.arguments"  # in click's `meta`: the words that the command was given
 SOURCE = "tilewright.source"  # and the program that it has read last
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EAGAIN)

@@ -33,8 +33,8 @@ class Line:
     def update(self, step: str, share: float | None) -> None:
         self._step, self._share = step, share
 
-    def draw(self) -> None:
-        if not self.is_shown or time.monotonic() < self._due:
+    def draw(self, at_once: bool = False) -> None:
+        if not self.is_shown or not (at_once or time.monotonic() >= self._due):
             return
         from rich.console import Console
         from rich.live import Live

@@ -26,7 +26,7 @@ LAUNCHER = "TILEWRIGHT_LAUNCHER"  # set for the ranks that `--ranks` starts
 _JOB_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _COMM = "tilewright.comm"
 
-_option = click.option(
+option = click.option(
     "--ranks",
     type=click.IntRange(1, MAX_RANKS),
     metavar="N",
@@ -52,21 +52,18 @@ def on_ranks(command: Callable[..., None]) -> Callable[..., None]:
             _require_fit(ranks, parameters)
             raise SystemExit(launch(ranks, click.get_current_context().meta[ARGUMENTS]))
 
-    return _option(run)
+    return option(run)
 
 
 def _require_fit(ranks: int, parameters: dict[str, Any]) -> None:
     """Before any process is started, where the program can be read twice."""
     from tilewright.cli import running
     from tilewright.compiler.distributed_plan import fitted
-    from tilewright.compiler.program import definition_of
     from tilewright.compiler.targets import Options
 
     if (path := parameters.get("file", "-")) != "-" and os.path.isfile(path):
         with running.opened(path, parameters["name"], Options()) as entry:
-            module = definition_of(entry.program, entry.name).parent
-            assert module is not None
-            fitted(module, entry.name, ranks)
+            fitted(entry.module, entry.name, ranks)
 
 
 def _as_one_rank(command: Callable[..., None], ranks: int | None, given: dict[str, Any]) -> None:

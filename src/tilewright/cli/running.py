@@ -22,6 +22,7 @@ from tilewright.compiler.program import Function, Program, definition_of, parame
 from tilewright.compiler.source import Source
 from tilewright.compiler.targets import MAX_THREADS, TARGETS, Options
 from tilewright.errors import ArgumentError, Error, Note, Place
+from tilewright.ir import Operation
 from tilewright.runtime.arguments import Parameter
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -65,11 +66,18 @@ def read_source(path: str) -> Source:
 class Entry:
     """The function that a command was asked for, not yet compiled."""
 
+    source: Source
     program: Program
     name: str
     place: Place | None
     inputs: list[Parameter]
     results: list[Parameter]
+
+    @property
+    def module(self) -> Operation:
+        module = definition_of(self.program, self.name).parent
+        assert module is not None
+        return module
 
     def compiled(self) -> Function:
         return compiled(self.program, self.name)
@@ -93,7 +101,7 @@ def opened(path: str, name: str | None, options: Options) -> Iterator[Entry]:
         program = Program(source, options)
         name = _chosen(program, source, name)
         definition = definition_of(program, name)
-        yield Entry(program, name, definition.location.place, *parameters(definition))
+        yield Entry(source, program, name, definition.location.place, *parameters(definition))
     except Error as error:
         raise source.quoted(error) from None
 

@@ -58,6 +58,10 @@ def arguments_for(entry: running.Entry, inputs: Sequence[str]) -> list[Array]:
     return [values.parse_value(text, input, fill) for text, input in zip(texts, entry.inputs)]
 
 
+def spelled_types(entry: running.Entry, arguments: Sequence[Array]) -> list[str]:
+    return [values.spell_type(a.shape, element_of(p.type)) for a, p in zip(arguments, entry.inputs)]
+
+
 def _static_type(parameter: Parameter) -> str:
     element = element_of(parameter.type)
     shape = tuple(128 if size is None else size for size in parameter.shape)

@@ -27,6 +27,7 @@ _TRIALS = 5
 class Limits:
     gflops: float  # f32, a multiply-add being two operations
     read_gb_per_second: float
+    tensor_gflops: float | None = None  # of a GPU's mma.sync on f16
 
 
 def _program(lanes: int, count: int, step: Callable[[int], str]) -> str:

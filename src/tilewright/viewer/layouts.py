@@ -22,6 +22,16 @@ from tilewright.viewer.tabs import Tab, make_tabs
 _NOTEBOOK_HEIGHT = 760
 
 
+def layouts_page(title: str, tabs: object) -> str:
+    known = presets()
+    examples = make_tabs([(preset.title, preset.layout) for preset in known])
+    listed = [
+        tab.to_json() | {"group": preset.group, "bits": preset.bits}
+        for preset, tab in zip(known, examples)
+    ]
+    return build_page("layouts", f"{title} - Tilewright", {"tabs": tabs, "presets": listed})
+
+
 class LayoutViewer:
     """Some layouts, ready to be served, saved, or shown as the result of a notebook's cell."""
 
@@ -55,17 +65,8 @@ class LayoutViewer:
 
     def to_html(self) -> str:
         """The whole page, which works offline."""
-        known = presets()
-        examples = make_tabs([(preset.title, preset.layout) for preset in known])
-        data = {
-            "tabs": [tab.to_json() for tab in self._tabs],
-            "presets": [
-                tab.to_json() | {"group": preset.group, "bits": preset.bits}
-                for preset, tab in zip(known, examples)
-            ],
-        }
         title = self._tabs[0].title if len(self._tabs) == 1 else "Layouts"
-        return build_page("layouts", f"{title} - Tilewright", data)
+        return layouts_page(title, [tab.to_json() for tab in self._tabs])
 
     def to_svg(self) -> str:
         return to_svg(self._tabs)

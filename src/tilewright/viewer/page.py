@@ -10,19 +10,20 @@ from importlib.resources import files
 from string import Template
 
 _STATIC = files("tilewright.viewer") / "static"
-_IMPORT = re.compile(r'(?<= from ")\./([\w.]+)(?=";)')
+_IMPORT = re.compile(r'(?<= from ")\.\.?/([\w.]+)(?=";)')
 
 
 def build_page(name: str, title: str, data: object) -> str:
     """The page in `static/<name>/`: its body.html, style.css and the modules of its main.js.
 
-    Every page also gets `static/base.css`. Its script finds `data` as JSON in the element `#data`.
+    Every page also gets `static/base.css` and `static/dom.js`. Its script finds `data` as JSON in
+    the element `#data`.
     """
     folder = _STATIC / name
     # A module in a data: URL has no folder, so relative imports become names in an import map.
     modules = {
         f"{name}/{file.name}": _data_url(_IMPORT.sub(rf"{name}/\1", file.read_text("utf-8")))
-        for file in sorted(folder.iterdir(), key=lambda file: file.name)
+        for file in sorted([*folder.iterdir(), _STATIC / "dom.js"], key=lambda file: file.name)
         if file.name.endswith(".js")
     }
     return Template((_STATIC / "page.html").read_text("utf-8")).substitute(

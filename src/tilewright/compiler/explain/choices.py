@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tilewright.codegen.decisions import CHOSEN, REJECTED, Decision, Fork, Member, Option, Record
@@ -97,7 +97,11 @@ def _settled(fork: Fork, sizes: Sizes) -> Choice:
     return Choice(fork.question, options, is_dynamic=is_dynamic)
 
 
-_preset = cache(load_accelerator)
+@cache
+def _preset(name: str) -> Accelerator:
+    """Without its caches. Each kernel blocks for those in its own way, which the model lacks."""
+    whole = load_accelerator(name)
+    return replace(whole, memories=whole.memories[-1:])
 
 
 def _model(preset: str, decision: Decision, member: Member) -> Accelerator | None:
@@ -118,7 +122,7 @@ def _estimate(
         return None
     pairs = enumerate(zip(option.schedule.extents, sizes))
     dynamic = {f"d{n}": size or 1 for n, (extent, size) in pairs if extent is None}
-    with suppress(Error):  # such as a tile that the preset's memories cannot hold
+    with suppress(Error):  # such as loops that are too long to cost
         cost = cost_schedule(model, Workload(option.schedule, sizes=dynamic)).cost
         return Estimate(
             model.name, cost.instructions * repeats, cost.utilisation, cost.compute_cycles * repeats

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tilewright.affine import Dim
@@ -16,6 +16,7 @@ from tilewright.errors import Place
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import Shape, element_of
+from tilewright.layout import LinearLayout
 
 _KERNEL, _LAUNCH = "tilewright.kernel", "gpu.launch_func"
 
@@ -85,6 +86,15 @@ class Kernel:
     choices: list[Choice] = field(default_factory=list)
     code: list[str] = field(default_factory=list)  # the names of its functions
     measured: Measured | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        launches = [replace(each, layouts=_bases(each.layouts)) for each in self.launches]
+        return asdict(replace(self, launches=launches))
+
+
+def _bases(layouts: Mapping[str, LinearLayout]) -> dict[str, Any]:
+    """As `LinearLayout.from_bases` takes them."""
+    return {name: {"bases": x.bases, "out_dims": x.out_dims} for name, x in layouts.items()}
 
 
 def kernels_of(module: Operation, journal: Journal, sizes: Sizes, preset: str) -> list[Kernel]:

@@ -142,7 +142,7 @@ class Snapshots(Watcher):
         if is_written:  # the user's names come first, so that none of ours takes one
             for value in names.values:
                 if (name := written_name(self._source, value)) and "#" not in name:
-                    self._name(value, name)
+                    self._name(value, name, is_new=False)
         for value, usual in names.values.items():
             if value not in self._names:
                 hint = usual.partition("#")[0]
@@ -152,9 +152,9 @@ class Snapshots(Watcher):
             own = [self._names[result] for result in op.results]
             names.results[op] = own[0] if len(own) == 1 else ", ".join(own) or head
 
-    def _name(self, value: Value, wanted: str) -> None:
+    def _name(self, value: Value, wanted: str, is_new: bool = True) -> None:
         name = wanted
-        while name in self._taken or name in ("%v", "%arg"):
+        while name in self._taken or (is_new and name in ("%v", "%arg")):
             stem = "%v" if _NUMBERED.fullmatch(wanted) else wanted
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}{'' if stem in ('%v', '%arg') else '_'}{self._counts[stem]}"

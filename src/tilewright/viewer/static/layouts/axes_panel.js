@@ -1,6 +1,6 @@
 // The controls that permute and slice the axes of a grid.
 
-import { dropdown, element, fill } from "./dom.js";
+import { dropdown, element, fill } from "../dom.js";
 
 /** "5" or "0:16" as [start, count], or null if it is no run of the axis's values. */
 function parseSlice(text, size) {

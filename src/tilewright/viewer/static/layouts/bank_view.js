@@ -14,7 +14,7 @@ import {
   wordOf,
 } from "./banks.js";
 import { fromHsv, inkOn, toCss } from "./colors.js";
-import { clamp, counted, dropdown, element, fill, range } from "./dom.js";
+import { clamp, counted, dropdown, element, fill, range } from "../dom.js";
 import { Span, combine, log2, units } from "./f2.js";
 import { Grid, arrange, shrink } from "./grid.js";
 import { Layout } from "./layout.js";

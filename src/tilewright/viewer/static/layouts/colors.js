@@ -1,7 +1,7 @@
 // Colouring cells by up to three inputs, as in tilewright/viewer/colors.py.
 // A colour is one opaque pixel of a little-endian canvas: 0xffBBGGRR.
 
-import { clamp } from "./dom.js";
+import { clamp } from "../dom.js";
 import { coordinate } from "./layout.js";
 
 const CHANNELS = ["H", "L", "S"];

@@ -2,7 +2,7 @@
 
 import { showAxes } from "./axes_panel.js";
 import { assignChannels } from "./colors.js";
-import { clamp, counted, element } from "./dom.js";
+import { clamp, counted, element } from "../dom.js";
 import { Grid, MOST_CELLS, shrink } from "./grid.js";
 import { coordinate } from "./layout.js";
 import { Pane } from "./pane.js";

@@ -1,7 +1,7 @@
 // The page: its tabs, views, editor and exports.
 
 import { BankView } from "./bank_view.js";
-import { byId, clamp, element, fill } from "./dom.js";
+import { byId, clamp, element, fill } from "../dom.js";
 import { evaluate, toPython } from "./language.js";
 import { LayoutError } from "./layout.js";
 import { LayoutView } from "./layout_view.js";

@@ -1,6 +1,6 @@
 // The layout as a matrix over F2. Its columns can be switched on, to build an input bit by bit.
 
-import { clamp, counted, element, fill, range } from "./dom.js";
+import { clamp, counted, element, fill, range } from "../dom.js";
 
 /** { axis, bit, position } for each bit of some axes. */
 const bitsOf = (axes) =>

@@ -4,7 +4,7 @@
 // size of a cell, and the box in which cells show. Rulers lie to the left of that box and above it.
 
 import { inkOn } from "./colors.js";
-import { clamp } from "./dom.js";
+import { clamp } from "../dom.js";
 import { BROADCAST, FADED } from "./picture.js";
 
 export const RULER = 17;

@@ -1,6 +1,6 @@
 // One grid on screen: its camera, and its pointer and keyboard handling.
 
-import { clamp, element, fill } from "./dom.js";
+import { clamp, element, fill } from "../dom.js";
 import { RULER, paintMarks, paintScene, readTheme, rulerWidth } from "./paint.js";
 
 const PADDING = 12;

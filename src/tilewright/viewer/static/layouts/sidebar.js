@@ -1,7 +1,7 @@
 // The inspector and the colour legend.
 
 import { colorizer, toCss } from "./colors.js";
-import { counted, dropdown, element, fill, range } from "./dom.js";
+import { counted, dropdown, element, fill, range } from "../dom.js";
 import { combine, units } from "./f2.js";
 import { coordinate } from "./layout.js";
 import { prefixes } from "./picture.js";

@@ -1,0 +1,32 @@
+// The report, and the long texts that are unpacked when they are first shown.
+
+import { byId } from "../dom.js";
+
+export const packed = JSON.parse(byId("data").textContent);
+
+export function unpack(text) {
+  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+export const report = await unpack(packed.report);
+export const source = await unpack(packed.source);
+export const kernels = report.kernels.map((kernel, index) => ({ ...kernel, index }));
+export const isGpu = report.target !== "cpu";
+
+export const sum = (items, read) => items.reduce((total, item) => total + (read(item) ?? 0), 0);
+
+/** The time of all kernels and collectives in one call. */
+export const timedSeconds =
+  sum(kernels, (kernel) => kernel.measured?.seconds) +
+  sum(report.measured?.collectives ?? [], (collective) => collective.seconds);
+
+export const gflops = ({ measured }) =>
+  measured?.work && measured.seconds ? measured.work / measured.seconds / 1e9 : null;
+
+/** Operations for each byte. A kernel that is launched many times has the mean. */
+export function intensity({ measured, work, bytes }) {
+  const each = measured ? measured.work / measured.launches : work;
+  return each && bytes ? each / bytes : null;
+}
