@@ -110,7 +110,7 @@ def _compiling() -> str:
 
 
 def _cache() -> str:
-    from tilewright.compiler.cache import folder
+    from tilewright.compiler.cache import folder, limit
 
     path = folder().absolute()
     existing = next(each for each in (path, *path.parents) if os.path.exists(each))
@@ -118,7 +118,7 @@ def _cache() -> str:
         raise RuntimeError(f"{path} cannot be written")
     sizes = [_size(file) for file in path.iterdir()] if existing == path else []
     count = f"{len(sizes)} {'entry' if len(sizes) == 1 else 'entries'}"
-    return f"{path}: {count}, {sum(sizes) / 2**20:.1f} MiB"
+    return f"{path}: {count}, {sum(sizes) / 2**20:,.1f} of at most {limit() / 2**20:,.0f} MiB"
 
 
 def _size(file: Path) -> int:
@@ -191,6 +191,7 @@ def _torch() -> str:
 
 _REINSTALL = "pip install --force-reinstall tilewright"
 _DRIVER = f"{_CUDA}, and install NVIDIA's driver; or use --target cuda-emulator"
+_CACHE = "set TILEWRIGHT_CACHE_DIR to a writable folder, and TILEWRIGHT_CACHE_SIZE to a size"
 _EVERYTHING = "compiling anything"
 
 # The name, how to look, what needs it, and how to get it.
@@ -200,7 +201,7 @@ _PIECES: tuple[tuple[str, Callable[[], str], str, str | None], ...] = (
     ("cpu", _cpu, _EVERYTHING, None),
     ("threads", _threads, _EVERYTHING, None),
     ("cpu target", _compiling, _EVERYTHING, _REINSTALL),
-    ("cache", _cache, "reusing compiled code", "set TILEWRIGHT_CACHE_DIR to a writable folder"),
+    ("cache", _cache, "reusing compiled code", _CACHE),
     ("mpi", _mpi, "--ranks", _MPI),
     ("cuda-bindings", lambda: _package("cuda.bindings", "cuda-bindings"), "--target cuda", _CUDA),
     ("gpu", _gpu, "--target cuda", _DRIVER),

@@ -12,7 +12,7 @@ from tilewright.affine import AffineMap
 from tilewright.dialects.structured import Structured
 from tilewright.ir import Block, Operation, Value
 from tilewright.schedule import Schedule, Template
-from tilewright.transforms.emitter import Condition, Emitter
+from tilewright.transforms.emitter import Condition, Emitter, Index
 
 CHOSEN, REJECTED = "chosen", "rejected"
 UNTRIED = "not tried"  # an earlier option had been taken
@@ -35,6 +35,7 @@ class Decision:
     loops: Sequence[Sequence[int]] = ()  # of the op, for each loop of the options' schedules
     template: Template | None = None
     op: Operation | None = None  # by default the kernel's first
+    part: str = ""
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class Member:
 class Record:
     members: list[Member] = field(default_factory=list)
     entries: list[Decision | Fork] = field(default_factory=list)
+    blockings: list[tuple[Block, Mapping[str, Index]]] = field(default_factory=list)
     subject: Operation | None = None
+    part: str = ""
 
 
 @dataclass
@@ -117,15 +120,19 @@ def _member(view: Structured) -> Member:
     return Member(view.op, view.iterators, view.maps, view.operands, view.outputs, names)
 
 
-def about(op: Operation) -> None:
-    """The decisions that follow are about this op. It may turn out to be no part of the kernel."""
+def about(op: Operation, part: str = "") -> None:
+    """The decisions that follow are about this op. It may turn out to be no part of the kernel.
+
+    `part` tells apart several placements of one op.
+    """
     if current := _current():
-        current.subject = op
+        current.subject, current.part = op, part
 
 
 def record(decision: Decision) -> None:
     if current := _current():
-        current.entries.append(replace(decision, op=current.subject))
+        part = current.part if decision.loops else ""
+        current.entries.append(replace(decision, op=current.subject, part=part))
 
 
 def first_of(question: str, obstacles: Mapping[str, str | None]) -> None:
@@ -154,6 +161,12 @@ def fork(
     if current := _current():
         current.entries.append(Fork(question, condition, (yes, no), rule, e.block))
     return condition
+
+
+def blocked(e: Emitter, sizes: Mapping[str, Index]) -> None:
+    """How the work is cut up, by names that a report can show."""
+    if current := _current():
+        current.blockings.append((e.block, sizes))
 
 
 def launched(plans: Mapping[Any, Any]) -> None:

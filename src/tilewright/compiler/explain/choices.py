@@ -43,6 +43,7 @@ class Choice:
     question: str
     options: list[Alternative]
     op: int = 0  # which of the kernel's ops it is about
+    part: str = ""
     unit: str = ""
     is_dynamic: bool = False  # the code has every option, and each call takes one
 
@@ -72,7 +73,9 @@ def choices(record: Record, sizes: Sizes, loops: Shape, preset: str) -> list[Cho
                     )
                     for o in entry.options
                 ]
-                yield Choice(entry.question, options, ops.index(entry.op or ops[0]), entry.unit)
+                yield Choice(
+                    entry.question, options, ops.index(entry.op or ops[0]), entry.part, entry.unit
+                )
             elif sizes.reaches(entry.block) is not False:
                 yield _settled(entry, sizes)
 

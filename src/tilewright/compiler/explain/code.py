@@ -14,6 +14,7 @@ _TIMING = re.compile(r"call \w+ @tw_(start|stop)_timing\(ptr %frame(?:, i64 (\d+
 _LABEL = re.compile(rf"^_?((?:{_OURS}|{ENTRY})(?:\.[\w.]+)?):", re.M)
 _END = re.compile(r"^(?:\.?Lfunc_end\d+:|\s*\.(?:section|cfi_endproc|subsections_via))", re.M)
 _NOISE = re.compile(r"^\s*\.(?:cfi_\w+|p2align|globl|type|size)\b.*\n", re.M)
+_PTX_NOISE = re.compile(r"^\s*// (?:begin|end) inline asm\n", re.M)
 _PTX_ENTRY = re.compile(r"^(?:\.\w+ +)*\.entry +([^\s(]+).*?^\}", re.M | re.S)
 
 
@@ -31,7 +32,7 @@ def assembly_functions(assembly: str) -> dict[str, str]:
 
 def ptx_functions(images: Iterable[bytes]) -> dict[str, str]:
     texts = (image.decode("utf-8", "replace") for image in images)
-    return {match[1]: match[0] for text in texts for match in _PTX_ENTRY.finditer(text)}
+    return {m[1]: _PTX_NOISE.sub("", m[0]) for text in texts for m in _PTX_ENTRY.finditer(text)}
 
 
 def functions_by_kernel(llvm_text: str, present: Iterable[str]) -> dict[int, list[str]]:

@@ -13,10 +13,11 @@ from tilewright.compiler.explain.sizes import Sizes, product
 from tilewright.dialects import func
 from tilewright.dialects.structured import is_array
 from tilewright.errors import Place
-from tilewright.ir import Operation, Value
+from tilewright.ir import Block, Operation, Value
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import Shape, element_of
 from tilewright.layout import LinearLayout
+from tilewright.transforms.emitter import Val
 
 _KERNEL, _LAUNCH = "tilewright.kernel", "gpu.launch_func"
 
@@ -84,6 +85,7 @@ class Kernel:
     bytes: int | None = None
     nests: list[Nest] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
+    blocking: dict[str, int] = field(default_factory=dict)  # as far as the sizes are known
     code: list[str] = field(default_factory=list)  # the names of its functions
     measured: Measured | None = None
 
@@ -124,9 +126,9 @@ def _kernel(op: Operation, number: int, journal: Journal, sizes: Sizes, preset: 
         [_launch(inner, journal, sizes) for inner in op.walk() if inner.name == _LAUNCH],
         sizes.number(op["work"]),
     )
-    record, outside = journal.records.get(op.body), dict[Value, Value]()
+    record, outside, holder = journal.records.get(op.body), dict[Value, Value](), op
     if record is None and (call := op.body.last) and call.name in func.CALLS:
-        callee = func.callee(call)  # which kernels that are alike share
+        holder = callee = func.callee(call)  # which kernels that are alike share
         record, sizes = journal.records.get(callee.body), sizes.inside(call, callee)
         outside = dict(zip(callee.body.arguments, call.operands))
     if record is not None:
@@ -134,7 +136,21 @@ def _kernel(op: Operation, number: int, journal: Journal, sizes: Sizes, preset: 
         kernel.bytes = _bytes(record, sizes, lambda v: _is_private(outside.get(v, v), op))
         loops = tuple(loop.size for loop in kernel.nests[0].loops)
         kernel.choices = choices(record, sizes, loops, preset)
+        kernel.blocking = dict(_blocking(record, holder, sizes))
     return kernel
+
+
+def _blocking(record: Record, holder: Operation, sizes: Sizes) -> Iterator[tuple[str, int]]:
+    """Tasks and threads are those of the first parallel loop that runs."""
+    loops = (op for op in holder.walk() if op.name == "tilewright.parallel")
+    first = next((op for op in loops if sizes.reaches(op.block) is not False), None)
+    cuts: list[tuple[Block | None, Mapping[str, Val | Value | int]]] = list(record.blockings)
+    if first is not None:
+        cuts.append((first.block, {"tasks": first["tasks"], "threads": first["threads"]}))
+    for block, named in cuts:
+        for name, size in named.items() if sizes.reaches(block) else ():
+            if (number := sizes.number(size.value if isinstance(size, Val) else size)) is not None:
+                yield name, number
 
 
 def _own(op: Operation, name: str) -> SourceOp:

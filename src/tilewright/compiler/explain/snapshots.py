@@ -9,14 +9,15 @@ from __future__ import annotations
 import re
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilewright.affine import AffineMap
 from tilewright.compiler.passes import Watcher
 from tilewright.compiler.written_names import written_name
-from tilewright.ir import Operation, Value, symbols
+from tilewright.ir import Operation, Value
 from tilewright.ir import attributes as a
 from tilewright.text.printer import Printer
 
@@ -64,6 +65,21 @@ def shortened(text: str) -> str:
     return f"{head} … {len(text) - len(head) - len(tail):,} more characters … {tail}"
 
 
+class _Owned(NamedTuple):
+    """What is remembered of an op, which loses its parts when it is erased."""
+
+    likeness: Hashable
+    results: tuple[Value, ...]
+    arguments: tuple[Value, ...]
+
+    @staticmethod
+    def of(op: Operation) -> _Owned:
+        arguments = (v for region in op.regions for block in region.blocks for v in block.arguments)
+        # The name of a constant tells its value.
+        likeness = op.name, op.location.place, op.attributes.get("value")
+        return _Owned(likeness, tuple(op.results), tuple(arguments))
+
+
 class _Printer(Printer):
     """Leaves out the elements of large constants, and notes the order in which ops start."""
 
@@ -95,38 +111,47 @@ class Snapshots(Watcher):
         self._taken: set[str] = set()
         self._counts: dict[str, int] = {}
         self._aliases: dict[AffineMap, str] = {}
-        self._module: Operation | None = None
+        self._ops: dict[Operation, _Owned] = {}
         self._start = 0.0
 
     def before(self, name: str, position: int, count: int, module: Operation) -> None:
         if not self.stages:
             self.take("input", None, module)
-        elif module is not self._module:
-            self._adopt(module)
         self._start = time.perf_counter()
 
     def after(self, name: str, position: int, count: int, module: Operation) -> None:
         self.take(name, time.perf_counter() - self._start, module)
 
-    def _adopt(self, copy: Operation) -> None:
-        """A list of passes starts on a copy of the module. Its ops stand for their originals."""
-        assert self._module is not None
-        originals, twins = (
-            symbols.symbol_table(self._module),
-            dict[Any, Operation]({self._module: copy}),
-        )
-        for name, op in symbols.symbol_table(copy).items():
-            twins.update(zip(originals[name].walk(), op.walk()) if name in originals else ())
-        for old, new in twins.items():
-            pairs = zip(_values(old), _values(new))
-            self._names.update({b: self._names[a] for a, b in pairs if a in self._names})
-        self._listing = [line._replace(op=twins.get(line.op)) for line in self._listing]
-
     def take(self, name: str, seconds: float | None, module: Operation) -> None:
-        self._module = module
+        self._inherit(module)
         listing = self._print(module, is_written=not self.stages)
         self.stages.append(Stage(name, seconds, len(listing), differences(self._listing, listing)))
         self._listing = listing
+
+    def _inherit(self, module: Operation) -> None:
+        """An op that a pass has made anew, or copied, takes the place and the names of the old."""
+        before, self._ops = self._ops, {op: _Owned.of(op) for op in module.walk()}
+        gone: dict[Hashable, deque[Operation]] = defaultdict(deque)
+        for op, owned in before.items():
+            if op not in self._ops:
+                gone[owned.likeness].append(op)
+        alive = {value for owned in self._ops.values() for value in owned.results + owned.arguments}
+        heirs: dict[Operation | None, Operation] = {}
+        for op, new in self._ops.items():
+            former = op
+            if op not in before and (alike := gone.get(new.likeness)):
+                heirs[former := alike.popleft()] = op
+            if old := before.get(former):
+                for was, now in (
+                    *zip(old.results, new.results),
+                    *zip(old.arguments, new.arguments),
+                ):
+                    if was not in alive and now not in self._names and was in self._names:
+                        self._names[now] = self._names.pop(was)
+        if heirs:
+            self._listing = [
+                line._replace(op=heirs.get(line.op, line.op)) for line in self._listing
+            ]
 
     def _print(self, module: Operation, is_written: bool) -> list[Line]:
         printer = _Printer(module, self._aliases)
@@ -160,10 +185,6 @@ class Snapshots(Watcher):
             name = f"{stem}{'' if stem in ('%v', '%arg') else '_'}{self._counts[stem]}"
         self._taken.add(name)
         self._names[value] = name
-
-
-def _values(op: Operation) -> list[Value]:
-    return [*op.results, *(v for region in op.regions for b in region.blocks for v in b.arguments)]
 
 
 def _stem(name: str) -> str:

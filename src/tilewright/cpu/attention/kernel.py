@@ -94,6 +94,7 @@ class AttentionKernel:
             (_OUTPUTS, self.values, ("value", "scores", "output")),
         )
         for (accesses, third, roles), own in zip(halves, (self.op.head, self.op.values)):
+            decisions.about(self.op.op, f"in the product with the {roles[0]}s")
             placed = self.tile.place([None] * 3, accesses, (self.op.queries, self.op.keys, own))
             assert placed is not None
             walks = (self.queries, self.keys, third)

@@ -133,6 +133,10 @@ class Kernel:
         chunks = round_up(e.max(chunks, 1), e.choose(is_even, 1, threads))
         chunk_rows = round_up(ceil_div(m, chunks), tile.rows)
         chunks = ceil_div(m, chunk_rows)
+        cuts = {"depth of a block": self.depth, "blocks of columns": blocks}
+        decisions.blocked(
+            e, cuts | {"rows of a task": chunk_rows, "shares of the depth": sums.shares}
+        )
 
         scratch, steps = Scratch(tile.element), self._panel_rows(self.depth)
         packed = (ceil_div(count, blocks) + 1) * tile.columns * steps

@@ -131,7 +131,7 @@ class ContractionKernel:
             self.columns.size > small.shape[1],
             count * 4 >= chip.multiprocessors * 3,
         )
-        rule = f"a result with such a tile for 3 in 4 of {chip.multiprocessors} multiprocessors"
+        rule = f"enough such tiles for 3/4 of the {chip.multiprocessors} multiprocessors"
         if large != small:
             decisions.fork(self.e, pays, "Which tiling?", str(large), str(small), rule)
         return (large if holds else small for holds in self.e.branches(pays))

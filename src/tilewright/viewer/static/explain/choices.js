@@ -6,7 +6,7 @@ import { amount, code, note, percent, rounded, section, table } from "./parts.js
 
 const SIGNS = { chosen: "✓", rejected: "✕", "not tried": "–", "at run time": "?" };
 
-function choice({ question, options, unit, op, is_dynamic }, nests) {
+function choice({ question, options, unit, op, part, is_dynamic }, nests) {
   const preset = options.find((option) => option.estimate)?.estimate.preset;
   const columns = [
     { title: "Verdict", kind: "verdict", cell: ({ verdict }) => `${SIGNS[verdict]} ${verdict}` },
@@ -16,7 +16,8 @@ function choice({ question, options, unit, op, is_dynamic }, nests) {
     preset && { title: "In use", origin: "model", kind: "number", cell: ({ estimate }) => estimate && percent(estimate.utilisation) },
     preset && { title: "Cycles", origin: "model", kind: "number", cell: ({ estimate }) => estimate && amount(estimate.cycles) },
   ];
-  const about = nests.length > 1 && unit && element("span", { class: "muted" }, ` for ${op + 1}. ${nests[op].op}`);
+  const subject = part || (nests.length > 1 && unit && `for ${op + 1}. ${nests[op].op}`);
+  const about = subject && element("span", { class: "muted" }, ` ${subject}`);
   const isSettled = options.some((option) => option.verdict === "chosen");
   return element(
     "div",

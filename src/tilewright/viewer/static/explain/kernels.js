@@ -89,7 +89,7 @@ function fusedInto({ fused }) {
   return section(title, table(columns, fused.toSorted((a, b) => a.line - b.line)));
 }
 
-function loopsOf({ nests }) {
+function loopsOf({ nests, blocking }) {
   const loop = ({ name, kind, size }) =>
     element("span", { class: `chip ${kind === "parallel" ? "" : "summed"}`, title: kind }, `${name} < ${whole(size)}`, kind !== "parallel" && ` ${kind}`);
   const operand = ({ name, element: type, shape: sizes, indices }) =>
@@ -101,7 +101,9 @@ function loopsOf({ nests }) {
       element("div", { class: "row wrap" }, element("h3", {}, nests.length > 1 && `${at + 1}. `, op), loops.map(loop)),
       element("div", { class: "operands" }, operands.map(operand)),
     );
-  return nests.length > 0 && section("Loops, after fusion", nests.map(nest));
+  const cuts = Object.entries(blocking).map(([name, count]) => element("span", { class: "chip" }, `${name}: ${whole(count)}`));
+  const cut = cuts.length > 0 && element("div", { class: "row wrap nest" }, element("h3", {}, "Cut into"), cuts);
+  return nests.length > 0 && section("Loops, after fusion", nests.map(nest), cut);
 }
 
 function launchesOf({ index, launches }) {

@@ -117,7 +117,7 @@ export class Listing {
     const { scrollTop, clientHeight } = this.node;
     const start = this.starts[position];
     if (above !== undefined) this.node.scrollTop = this.starts[Math.max(position - above, 0)];
-    else if (start < scrollTop || start + ROW > scrollTop + clientHeight)
+    else if (start < scrollTop || this.starts[position + 1] > scrollTop + clientHeight)
       this.node.scrollTop = start - clientHeight / 4;
     this.draw(true);
   }

@@ -57,7 +57,7 @@ export function overview() {
     ["Kernels", `${whole(kernels.length)} from ${counted(ops.size, "op")}`],
     work && [measured ? "Operations in a call" : "Operations, each kernel once", amount(work), "counted"],
     ranks && sharding && ["Collectives", whole(sharding.collectives.length)],
-    [counted(passes.length - 1, "pass").replace("passs", "passes"), duration(sum(passes, (pass) => pass.seconds)), "measured"],
+    [`${passes.length - 1} passes`, duration(sum(passes, (pass) => pass.seconds)), "measured"],
     !isGpu && ["LLVM", duration(report.backend_seconds), "measured"],
   );
   const origins = Object.entries(ORIGINS).map(([kind, text]) => element("p", {}, origin(kind), " ", text));

@@ -88,14 +88,17 @@ function pictures(values, grid) {
 }
 
 function collectives(all) {
-  const times = (collective) => report.measured.collectives.filter(({ name, place }) => name === collective.name && place?.line === collective.place?.line);
-  const alike = (collective) => all.filter(({ name, place }) => name === collective.name && place?.line === collective.place?.line);
-  const time = (collective) => (times(collective).length === alike(collective).length ? duration(times(collective)[alike(collective).indexOf(collective)].seconds) : "?");
+  // Times are paired with the collectives of the same place in order, where there are as many.
+  const time = (collective) => {
+    const isThere = ({ place }) => JSON.stringify(place) === JSON.stringify(collective.place);
+    const [times, alike] = [report.measured.collectives.filter(isThere), all.filter(isThere)];
+    return times.length === alike.length ? duration(times[alike.indexOf(collective)].seconds) : "?";
+  };
   const remark = ({ repeats, finds_a_size }) => [repeats && "on each trip of a loop", finds_a_size && "to find a dynamic size"].filter(Boolean).join(", ");
   const columns = [
-    { title: "Collective", cell: (each) => code(each.name) },
+    { title: "Collective", kind: "tight", cell: (each) => code(each.name) },
     { title: "Where", kind: "tight", cell: (each) => lineLink(each.place?.line) },
-    { title: "Grid axes", cell: (each) => each.axes.join(", ") },
+    { title: "Grid axes", kind: "tight", cell: (each) => each.axes.join(", ") },
     { title: "Operand", origin: "counted", kind: "number", cell: (each) => size(each.operand_bytes) },
     { title: "Received by a rank", origin: "model", kind: "number", cell: (each) => size(each.received_bytes) },
     report.measured && report.ranks && { title: "Time", origin: "measured", kind: "number", cell: time },
@@ -112,6 +115,7 @@ function memory(rows) {
     { title: "Arguments", origin: "counted", kind: "number", cell: (row) => size(row.arguments) },
     { title: "Results", origin: "counted", kind: "number", cell: (row) => size(row.results) },
     { title: "Peak", origin: "model", kind: "number", cell: (row) => size(row.peak) },
+    { title: "", cell: () => "" },
   ];
   return section("Memory", rows ? [table(columns, rows), note("The peak is that of the tensors before fusion, without the kernels’ scratch space.")] : note("It depends on sizes that are dynamic."));
 }
@@ -120,7 +124,7 @@ export function sharding() {
   const { grid, values, warnings } = report.sharding;
   const split = values.filter((value) => value.splits.some(({ axes }) => axes.length));
   const columns = [
-    { title: "Value", cell: (value) => code(value.name) },
+    { title: "Value", kind: "tight", cell: (value) => code(value.name) },
     { title: "Where", kind: "tight", cell: (value) => lineLink(value.place?.line) },
     { title: "Type", kind: "tight", cell: (value) => code(value.type) },
     { title: "Sharding", kind: "tight", cell: (value) => code(value.sharding) },
@@ -141,7 +145,7 @@ export function sharding() {
         "Each rank’s part",
         drawnCount ? pictures(split, grid) : note("The grid’s size is open. Give ", code("--ranks N"), " to see it drawn."),
         drawnCount < grid.ranks && note(`Only the first ${drawnCount} ranks are drawn.`),
-        drawnCount && note("Every rank holds all of the other tensors."),
+        drawnCount && note("The other tensors are whole on every rank."),
       ),
     collectives(report.sharding.collectives),
     memory(report.sharding.memory),
