@@ -17,7 +17,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 bench: .venv/bench.installed
-	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 # For a machine with an NVIDIA GPU. The benchmark runs even if a test fails.
 gpu: .venv/dev.installed .venv/torch.installed

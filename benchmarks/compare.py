@@ -11,12 +11,18 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
-from comparison import report
+from comparison import chart, report
 from comparison.engines import PEERS
 from comparison.rounds import Session
-from comparison.rows import ROWS
+from comparison.rows import ROWS, sweep
 from comparison.worker import Settings
+
+from tilewright import files
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
+START, END = "<!-- table -->", "<!-- end of table -->"
 
 
 def positive(text: str) -> int:
@@ -32,14 +38,27 @@ def parse_arguments(cores: list[int]) -> argparse.Namespace:
     parser.add_argument("--chip", help="the LLVM CPU that Tilewright compiles for")
     parser.add_argument("--threads", type=positive, default=len(cores), help="for every engine")
     parser.add_argument("--peer", action="append", choices=PEERS, help="default all; may repeat")
+    parser.add_argument("--sweep", type=positive, metavar="N", help="N random shapes for rows")
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep")
+    parser.add_argument("--openblas-core", metavar="NAME", help="NumPy's kernel, such as Haswell")
+    parser.add_argument("--record", action="store_true", help=f"update {PAGE.name} and its chart")
     parser.add_argument("--json", action="store_true", help="print every sample as JSON")
     arguments = parser.parse_args()
     if arguments.threads > len(cores):
         parser.error(f"--threads is more than the {len(cores)} cores that this process may use")
+    if arguments.record and (arguments.rows or arguments.sweep or arguments.peer or arguments.chip):
+        parser.error("--record is for the whole table")
     for pattern in arguments.rows:
         if not fnmatch.filter(ROWS, pattern):
             parser.error(f"no row matches '{pattern}'; choose from {', '.join(ROWS)}")
     return arguments
+
+
+def record(summary: report.Data) -> None:
+    before, rest = PAGE.read_text().split(START)
+    table = f"{START}\n{report.markdown(summary)}\n{END}"
+    files.write_text(PAGE.parent / "images" / "performance.svg", chart.svg(summary))
+    files.write_text(PAGE, before + table + rest.split(END)[1])
 
 
 def main() -> int:
@@ -50,14 +69,17 @@ def main() -> int:
         os.sched_setaffinity(0, cores[: arguments.threads])
     patterns = arguments.rows or ["*"]
     names = dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(ROWS, pattern))
-    settings = Settings(arguments.threads, arguments.chip)
+    rows = sweep(arguments.sweep, arguments.seed) if arguments.sweep else map(ROWS.get, names)
+    settings = Settings(arguments.threads, arguments.chip, arguments.openblas_core)
     with Session(settings, arguments.peer or PEERS) as session:
         results = []
-        for name in names:
-            results.append(session.compare(ROWS[name], arguments.rounds))
+        for row in rows:
+            results.append(session.compare(row, arguments.rounds, with_floor=not arguments.sweep))
             print(report.progress(results[-1]), file=sys.stderr)
         summary = report.summary(session, results, arguments.rounds)
     print(json.dumps(summary, indent=2) if arguments.json else report.markdown(summary))
+    if arguments.record:
+        record(summary)
     return int(any(result.ours.fault for result in results))
 
 

@@ -28,7 +28,7 @@ class Process:
     kernel hangs it up if the parent is killed while it is stopped.
     """
 
-    def __init__(self, threads: int):
+    def __init__(self, threads: int, variables: dict[str, str] | None = None):
         self._connection, theirs = multiprocessing.Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         code = "from comparison.worker import serve; serve()"
@@ -38,7 +38,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                env=_environment(threads),
+                env=_environment(threads) | (variables or {}),
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
 from comparison.engines import OURS, TITLES
@@ -29,8 +29,11 @@ def _processor() -> str:
 def _row(result: Result) -> Data:
     best, ours = result.best_peer, result.ours.seconds
     ratios = result.ratios(best) if best else []
+    shares = [floor / seconds for floor, seconds in zip(result.floors, ours)]
     return {
         "name": result.row.name,
+        "in_mean": result.row.in_mean,
+        "share_of_floor": median(shares) if shares else None,
         "gflops": 1e-9 * result.row.work / median(ours) if ours and result.row.work else None,
         "best_peer": best,
         "ratio": median(ratios) if ratios else None,
@@ -74,6 +77,7 @@ def _cells(row: Data, engines: Sequence[str]) -> list[str]:
         row["name"],
         *(_milliseconds(row["engines"][name]) for name in engines),
         f"{row['gflops']:.0f}" if row["gflops"] else "",
+        f"{row['share_of_floor']:.0%}" if row["share_of_floor"] else "",
         f"**{row['ratio']:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})" if ratios else "",
         f"{TITLES[best]}: {row['engines'][best]['choice']['form']}" if best else "",
     ]
@@ -97,9 +101,21 @@ def _setting(data: Data) -> list[str]:
     return lines
 
 
+def overall(data: Data) -> list[str]:
+    ratios = {row["name"]: row["ratio"] for row in data["rows"] if row["ratio"] and row["in_mean"]}
+    if len(ratios) < 2:
+        return []
+    lowest = min(ratios, key=ratios.get)
+    return [
+        f"The geometric mean of {len(ratios)} rows is **{geometric_mean(ratios.values()):.2f}**. "
+        f"The lowest is {ratios[lowest]:.2f}, on {lowest}."
+    ]
+
+
 def markdown(data: Data) -> str:
     engines = list(dict.fromkeys((OURS, *data["versions"])))
-    header = ["Row", *(TITLES[name] for name in engines), "Our GFLOP/s", "Ratio", "Best peer"]
+    header = ["Row", *(TITLES[name] for name in engines), "Our GFLOP/s"]
+    header += ["Share of floor", "Ratio", "Best peer"]
     rule = ["---", *["---:"] * (len(header) - 2), "---"]
     rows = [header, rule, *(_cells(row, engines) for row in data["rows"])]
     notes = [f"- {TITLES.get(name, name)}: skipped: {why}" for name, why in data["missing"].items()]
@@ -109,5 +125,5 @@ def markdown(data: Data) -> str:
         for name, entry in row["engines"].items()
         if entry["fault"] and name not in data["missing"]
     ]
-    parts = (_setting(data), [f"| {' | '.join(cells)} |" for cells in rows], notes)
+    parts = (_setting(data), [f"| {' | '.join(cells)} |" for cells in rows], overall(data), notes)
     return "\n\n".join("\n".join(lines) for lines in parts if lines)

@@ -30,6 +30,7 @@ class Entry:
 class Result:
     row: Row
     entries: dict[str, Entry]
+    floors: list[float]  # for each round
 
     @property
     def ours(self) -> Entry:
@@ -65,7 +66,7 @@ class Session:
         for process in self._processes.values():
             process.close()
 
-    def compare(self, row: Row, rounds: int) -> Result:
+    def compare(self, row: Row, rounds: int, with_floor: bool = True) -> Result:
         inputs = row.inputs()
         expected = row.reference(inputs)
         entries = {name: Entry() for name in self.engines}
@@ -75,6 +76,10 @@ class Session:
                 entry.choice = self._ask(name, Engine.prepare, row, inputs, expected)
             except Unfit as reason:
                 entry.fail(reason)
+        size = sum(array.nbytes for array in inputs) + 4 * expected.size
+        floors: list[float] = []
+        if with_floor:
+            self._ask_machine(Machine.prepare, row, size)
         for round in range(rounds):
             first = round % len(self.engines)  # so that no engine always leads
             for name in self.engines[first:] + self.engines[:first]:
@@ -83,11 +88,19 @@ class Session:
                         entries[name].seconds.append(self._ask(name, Engine.slice))
                 except Unfit as reason:
                     entries[name].fail(reason)
+                if with_floor and name == OURS:
+                    floors += self._ask_machine(Machine.floor)
+        if with_floor:
+            self.limits += self._ask_machine(Machine.limits)
+        return Result(row, entries, floors)
+
+    def _ask_machine(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """The answer, or none if the probes cannot run."""
         try:
-            self.limits += [self._ask(MACHINE, Machine.limits) for _ in range(2)]
+            return [self._ask(MACHINE, method, *arguments)]
         except Unfit as reason:
             self.missing[MACHINE] = str(reason)
-        return Result(row, entries)
+            return []
 
     def _ask(self, name: str, method: Callable[..., Any], *arguments: Any) -> Any:
         if name in self.missing:
@@ -99,7 +112,8 @@ class Session:
     def _start(self, name: str) -> None:
         if name in self._processes:  # it crashed on an earlier row
             self._processes[name].close()
-        process = self._processes[name] = Process(self.settings.threads)
+        core = {"OPENBLAS_CORETYPE": x for x in [self.settings.openblas_core] if x}
+        process = self._processes[name] = Process(self.settings.threads, core)
         try:
             if name == MACHINE:
                 process.ask(Machine, self.settings)

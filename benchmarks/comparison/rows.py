@@ -1,6 +1,7 @@
 """What is measured: each row's program, its inputs, and its answer in float64."""
 
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,12 +25,13 @@ class Row:
     work: int = 0  # arithmetic operations, a multiply-add being two; 0 where memory is the limit
     dtype: type = np.float32
     peer_tolerance: float = TOLERANCE
+    in_mean: bool = True  # false for another spelling of a row
 
     def inputs(self) -> list[np.ndarray]:
-        random = np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         if self.dtype is np.int8:
-            return [random.integers(-128, 128, shape, np.int8) for shape in self.shapes]
-        return [random.standard_normal(s, np.float32).astype(self.dtype) for s in self.shapes]
+            return [rng.integers(-128, 128, shape, np.int8) for shape in self.shapes]
+        return [rng.standard_normal(s, np.float32).astype(self.dtype) for s in self.shapes]
 
     def reference(self, inputs: list[np.ndarray]) -> np.ndarray:
         return _REFERENCES[self.kind](*(array.astype(np.float64) for array in inputs))
@@ -90,7 +92,7 @@ ROWS = {
     for row in (
         _matmul("matmul-128", 128, 128, 128),
         _matmul("matmul-1024", *_CUBE),
-        _matmul("matmul-1024-generic", *_CUBE, "matmul_generic"),
+        _matmul("matmul-1024-generic", *_CUBE, "matmul_generic", in_mean=False),
         _matmul("matmul-2048", 2048, 2048, 2048),
         _matmul("matmul-odd", 997, 515, 1031),
         _matmul("matmul-gemv", 1, 4096, 4096),
@@ -123,3 +125,32 @@ ROWS = {
         ),
     )
 }
+
+_SWEEP_WORK = (1e6, 6e9)  # from a few microseconds to some tens of milliseconds
+_SWEEP_ELEMENTS = 3e7
+
+
+def sweep(count: int, seed: int) -> list[Row]:
+    """Random shapes: three matmuls for every two attentions, with log-uniform sizes."""
+    r = random.Random(seed)
+
+    def size(low: int, high: int) -> int:
+        return round(math.exp(r.uniform(math.log(low), math.log(high))))
+
+    def draw(is_matmul: bool) -> Row:
+        if is_matmul:
+            m, k, n = size(1, 16384), size(8, 65536), size(1, 16384)
+            return _matmul(f"matmul {m}x{k}x{n}", m, k, n)
+        head, is_causal = r.choice([32, 40, 64, 80, 96, 128]), r.random() < 0.25
+        batch, keys = size(1, 64), r.choice([77, 197, size(32, 4096), size(1024, 131072)])
+        queries = keys if is_causal else r.choice([1, keys, keys, size(1, 2048)])
+        name = f"{'causal' if is_causal else 'attention'} {batch}x{queries}x{keys}x{head}"
+        return _attend(name, batch, queries, keys, head, is_causal)
+
+    rows: list[Row] = []
+    while len(rows) < count:
+        row = draw(len(rows) % 5 < 3)
+        elements = sum(map(math.prod, row.shapes)) + row.shapes[0][-2] * row.shapes[1][-1]
+        if _SWEEP_WORK[0] <= row.work <= _SWEEP_WORK[1] and elements <= _SWEEP_ELEMENTS:
+            rows.append(row)
+    return rows

@@ -23,6 +23,7 @@ _HOPELESS = 10  # a form whose first call is this many times slower than the bes
 class Settings:
     threads: int
     chip: str | None
+    openblas_core: str | None = None
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,7 @@ from tilewright.transforms.emitter import (
     round_up,
 )
 
-_SCORE_BYTES = 6 * 1024  # of L1, for one block of scores
-_MIN_KEY_TILES = 8
+_KEY_TILES = 16  # in one block of scores, which then takes 6 to 24 KB of L1
 _MAX_QUERIES = 128  # in one task; all of them use each block of keys while it is in the cache
 _KEYS_PER_SHARE = 256
 _KEYS_AHEAD = 16
@@ -74,8 +73,7 @@ class AttentionKernel:
             nest.walk(c, merge) for c in (op.batch, op.queries, op.keys)
         )
         self.head, self.values = nest.walk(op.head), nest.walk(op.values)
-        key_tiles = _SCORE_BYTES // (tile.rows * tile.columns * byte_size(tile.element))
-        self.block_keys = max(key_tiles, _MIN_KEY_TILES) * tile.rows
+        self.block_keys = _KEY_TILES * tile.rows
 
     @property
     def work(self) -> Index:

@@ -36,12 +36,13 @@ from tilewright.transforms.emitter import (
     round_up,
 )
 
-_STRIP_BYTES = 12 * 1024  # of L1, for the rows of a; b streams through the rest
+_STRIP_BYTES = 24 * 1024  # of L1, for the rows of a; b streams through the rest
+_MIN_PANELS = 2  # in a block of b, for each strip to be worth fetching
 _WORK_PER_THREAD = 1 << 17  # multiply-adds
 _TASKS_PER_THREAD = 4  # so that a slow thread holds up the end by little
 _ROWS_PER_PACKING = 256  # enough to make the packing of b a few percent of the work
-_STREAMED_DEPTH = 8  # rows of b that are read side by side, where it is read in place
-_STREAMED_BYTES = 16 * 1024  # of L1, for the sums meanwhile
+_STREAMED_ROWS = 12  # with no more than these, b is read in place
+_STREAMED_DEPTH = 16  # rows of b that are read side by side, where it is read in place
 _DEEP = 8  # times the rows and the columns; from there on threads share the depth
 _LINES_PER_STRETCH = 8
 
@@ -84,12 +85,14 @@ class Kernel:
         self.p, self.e, self.tile = p, p.e, p.tile
         self.words = Words(p.e, p.op) if p.tile.dot else None
         self.width = byte_size(p.tile.element)
-        self.max_depth = _STRIP_BYTES // (p.tile.rows * self.width) * p.tile.group
+        self.room = p.op.chip.l2_bytes // 2  # for a block of b
+        steps = min(_STRIP_BYTES // p.tile.rows, self.room // (_MIN_PANELS * p.tile.columns))
+        self.max_depth = steps // self.width * p.tile.group
         self.a_in_place = microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)
-        # With one strip of rows, each element of b is used once, and packing cannot pay.
+        # With so few rows, packing b would cost more than multiplying it.
         can_stream = microkernel.reads_in_place(p.b) and known(p.b.column_stride, 1)
         is_flat = len(p.b.rows.loops) == 1 and not p.is_packed
-        self.streams: Condition = every(can_stream and is_flat, p.m <= 2 * p.tile.rows)
+        self.streams: Condition = every(can_stream and is_flat, p.m <= _STREAMED_ROWS)
         rule = f"at most {2 * p.tile.rows} rows, and a plain row-major factor"
         ways = "in place", "from packed panels"
         decisions.fork(p.e, self.streams, "How is the second factor read?", *ways, rule)
@@ -105,7 +108,7 @@ class Kernel:
         p, e, tile = self.p, self.e, self.tile
         m, n, batches = p.m, p.n, p.batch.size
         work = batches * round_up(m, tile.rows) * n * p.k // tile.group
-        self.threads = threads = threads_for(e, work, _WORK_PER_THREAD)
+        threads = threads_for(e, work, _WORK_PER_THREAD)
         wanted = (threads - 1) * _TASKS_PER_THREAD * 2 + 1
         # A last panel that is less than half full goes with the one before.
         self.count = count = e.max((n + tile.columns // 2) // tile.columns, 1)
@@ -121,14 +124,18 @@ class Kernel:
         # With few rows, fetching b takes a good part of the time, and is best done in small blocks.
         self.is_short = every(m <= _ROWS_PER_PACKING, m <= n, negated(self.streams))
         blocks = ceil_div(count, e.max(self._widest(depth) // tile.columns, 1))
-        evenly = e.choose(m < 2 * n, round_up(blocks, threads), blocks)
+
+        def is_level(blocks: Index) -> Condition:
+            return either(equal(blocks, 1), count >= wanted, equal(n % (blocks * tile.columns), 0))
+
+        evenly = round_up(blocks, threads)
+        evenly = e.choose(either(m < n, every(m < 2 * n, is_level(evenly))), evenly, blocks)
         more = e.choose(self.is_short, e.max(blocks, ceil_div(wanted - 1, batches)), evenly)
         is_scarce = every(batches * blocks < wanted, equal(sums.shares, 1))
         self.blocks = blocks = e.max(e.min(e.choose(is_scarce, more, blocks), count), 1)
 
         others = batches * blocks * sums.shares
-        is_level = either(equal(blocks, 1), count >= wanted, equal(n % (blocks * tile.columns), 0))
-        is_even = either(others >= wanted, every(equal(others % threads, 0), is_level))
+        is_even = either(others >= wanted, every(equal(others % threads, 0), is_level(blocks)))
         chunks = e.min(ceil_div(wanted - 1, others), m // _ROWS_PER_PACKING)
         chunks = round_up(e.max(chunks, 1), e.choose(is_even, 1, threads))
         chunk_rows = round_up(ceil_div(m, chunks), tile.rows)
@@ -137,6 +144,7 @@ class Kernel:
         decisions.blocked(
             e, cuts | {"rows of a task": chunk_rows, "shares of the depth": sums.shares}
         )
+        self.turn = ceil_div(threads, chunks)  # blocks from one of a thread's tasks to its next
 
         scratch, steps = Scratch(tile.element), self._panel_rows(self.depth)
         packed = (ceil_div(count, blocks) + 1) * tile.columns * steps
@@ -145,22 +153,22 @@ class Kernel:
         self.strip_stride = round_up(steps, tile.lanes) + tile.lanes
         self.strip = scratch.reserve(self.strip_stride * tile.rows)
         with sums.gathered(), tasks(e, others * chunks, threads, scratch) as task:
-            rest = task.number // blocks
-            row, rest = rest % chunks * chunk_rows, rest // chunks
+            row, rest = task.number % chunks * chunk_rows, task.number // chunks
+            number, rest = rest % blocks, rest // blocks
             share = sums.share(rest % sums.shares, rest // sums.shares)
-            self._task(task, share, row, e.min(chunk_rows, m - row), task.number % blocks)
+            self._task(task, share, row, e.min(chunk_rows, m - row), number)
 
     def _widest(self, depth: Index) -> Index:
         """The most columns in a block."""
-        p, e = self.p, self.e
-        small = p.op.chip.l2_bytes // (8 if self.a_in_place else 4)
-        room = e.choose(self.is_short, small, p.op.chip.l2_bytes // 2)
+        e = self.e
+        small = self.room // (4 if self.a_in_place else 2)
+        room = e.choose(self.is_short, small, self.room)
         packed = room // (ceil_div(depth, self.tile.group) * self.width)
         return e.choose(self.streams, self._streamed_columns, packed)
 
     @property
     def _streamed_columns(self) -> Index:
-        return _STREAMED_BYTES // self.width // self.e.min(self.p.m, 2 * self.tile.rows)
+        return self.p.op.chip.l2_bytes // 4 // self.width // self.e.min(self.p.m, _STREAMED_ROWS)
 
     def _columns(self, block: Index) -> tuple[Index, Index]:
         """Where a block starts, and its width. Blocks differ by at most one panel."""
@@ -242,7 +250,7 @@ class Kernel:
         p, e, width = self.p, self.e, self.tile.columns
         if b.window or len(b.rows.loops) > 1 or len(b.columns.loops) > 1 or self.is_short is False:
             return None
-        following = e.choose(is_last, number + self.threads, number)
+        following = e.choose(is_last, number + self.turn, number)
         column, columns = self._columns(following)
         start = e.choose(is_last, share.start, block.row + self.depth)
         depth = e.min(self.depth, share.stop - start)
