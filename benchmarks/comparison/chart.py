@@ -11,7 +11,8 @@ _AHEAD, _BEHIND, _INK, _FAINT = "#2a78c2", "#d9822b", "#1f2328", "#6e7781"
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start", color: str = _INK) -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" fill="{color}">{escape(words)}</text>'
+    place = f'x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}"'
+    return f'<text {place} fill="{color}">{escape(words)}</text>'
 
 
 def _line(x1: float, y1: float, x2: float, y2: float, color: str) -> str:
@@ -35,18 +36,20 @@ def svg(data: Data) -> str:
     for number, (row, (low, _, high)) in enumerate(zip(rows, spans)):
         y, ratio = _TOP + _STEP * number, row["ratio"]
         color = _AHEAD if round(ratio, 2) >= 1 else _BEHIND
+        bar = f'width="{x(ratio) - _LEFT:.1f}" height="16"'
         parts += [
             _text(_LEFT - 10, y + 14, row["name"], "end"),
-            f'<rect x="{_LEFT}" y="{y + 2}" width="{x(ratio) - _LEFT:.1f}" height="16" fill="{color}"/>',
+            f'<rect x="{_LEFT}" y="{y + 2}" {bar} fill="{color}"/>',
             _line(x(low), y + 10, x(high), y + 10, _INK),
             _text(_WIDTH - _RIGHT + 16, y + 14, f"{ratio:.2f}x"),
             _text(_WIDTH - _RIGHT + 64, y + 14, TITLES[row["best_peer"]], color=_FAINT),
         ]
     parts.append(_line(x(1), _TOP - 6, x(1), bottom, _INK))
     size = f'viewBox="0 0 {_WIDTH} {bottom + 34}" width="{_WIDTH}"'
+    font = 'font-family="sans-serif" font-size="13"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>',
             '<rect width="100%" height="100%" fill="#fff"/>',
             *parts,
             "</svg>\n",

@@ -112,7 +112,8 @@ class Session:
     def _start(self, name: str) -> None:
         if name in self._processes:  # it crashed on an earlier row
             self._processes[name].close()
-        core = {"OPENBLAS_CORETYPE": x for x in [self.settings.openblas_core] if x}
+        kernel = self.settings.openblas_core
+        core = {"OPENBLAS_CORETYPE": kernel} if kernel else {}
         process = self._processes[name] = Process(self.settings.threads, core)
         try:
             if name == MACHINE:

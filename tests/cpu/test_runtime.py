@@ -159,3 +159,16 @@ for trial in range(300):
     attend(*ins, out=out)
 print("clean")
 """) == ["clean"]
+
+
+def test_a_large_result_is_an_ordinary_array_whose_pages_serve_the_next():
+    matmul = tilewright.compile(MATMUL)["matmul_f32"]
+    a, b = np.ones((1100, 2), np.float32), np.ones((2, 1000), np.float32)
+    first, second = matmul(a, b), matmul(a, 2 * b)
+    address = first.ctypes.data
+    assert first.flags.owndata and first.base is None and address % 64 == 0
+    del first
+    third = matmul(a, 3 * b)
+    assert third.ctypes.data == address and (second == 4).all()
+    third.resize((1200, 1000), refcheck=False)
+    assert (third[:1100] == 6).all() and not third[1100:].any()

@@ -6,6 +6,7 @@ import ctypes
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
+from math import prod
 from types import SimpleNamespace
 from typing import Any
 
@@ -78,7 +79,8 @@ class Launcher:
             array = destinations[wanted.result] if destinations else None
             if array is None or list(array.shape) != shape or not array.flags.carray:
                 try:
-                    array = np.empty(shape, self._result_dtypes[wanted.result])
+                    empty = np.empty if prod(shape) < _LARGE else self._runtime.results.empty
+                    array = empty(shape, self._result_dtypes[wanted.result])
                 except (MemoryError, ValueError):
                     message = f"cannot allocate a result of shape {shape}: out of memory"
                     raise RunError(message, wanted.place) from None
@@ -173,6 +175,7 @@ class Launcher:
         return [provided[n] if n in provided else next(others).copy() for n in numbers]
 
 
+_LARGE = 1 << 14  # elements of a result
 _ALLOCATIONS = int(Slot.ALLOCATIONS)
 
 

@@ -54,7 +54,7 @@ def safe_softmax(g, s):
 
 def attend(g, adjust, softmax, shared="bh"):
     q = g.input([2, 3, 21, 8])
-    k, v = (g.input([2, 3][: len(shared)] + [50, width]) for width in (8, 5))
+    k, v = (g.input([*[2, 3][: len(shared)], 50, width]) for width in (8, 5))
     q = g.generic([(q, "bhmd")], "bhmd", f"%y = arith.mulf %x0, {g.number(0.35)} : T")
     turned = g.generic([(k, f"{shared}kd")], f"{shared}dk", "%y = arith.mulf %x0, %x0 : T")
     weights = softmax(g, adjust(g, g.product(q, "bhmd", turned, f"{shared}dk", SCORES)))

@@ -7,11 +7,9 @@ and values stream through once, along their rows.
 from __future__ import annotations
 
 from tilewright.cpu import microkernel
-from tilewright.cpu.launch import CACHE_LINE
 from tilewright.cpu.microkernel import Rows
 from tilewright.cpu.packing import Matrix, Plane
 from tilewright.cpu.templates import RegisterTile
-from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import I32, VectorType
 from tilewright.transforms.emitter import Emitter, Index, Val, known
 
@@ -52,12 +50,6 @@ def scores(
         is_own = e.iota(lanes).to(I32).eq(query.to(I32))
         result.set(e.select(is_own, e.fold_lanes("arith.addf", total), result))
     return result.frozen()
-
-
-def prefetch(e: Emitter, matrix: Matrix, start: Index, length: Index) -> None:
-    """One row. Asking for keys and values side by side keeps memory busy all the time."""
-    with e.loop(0, length, CACHE_LINE // byte_size(matrix.buffer.element)) as at:
-        e.prefetch(matrix.buffer, start + at, distant=True)
 
 
 def accumulate(

@@ -26,7 +26,7 @@ from tilewright.cpu import microkernel, packing
 from tilewright.cpu.attention import few_queries, softmax
 from tilewright.cpu.attention.softmax import Panel
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.launch import Scratch, threads_for
+from tilewright.cpu.launch import CACHE_LINE, Scratch, threads_for
 from tilewright.cpu.microkernel import Rows
 from tilewright.cpu.packing import Block, Matrix, Plane
 from tilewright.dialects.linalg_ext import Attention
@@ -44,6 +44,7 @@ from tilewright.transforms.emitter import (
     known,
     negated,
     round_up,
+    times,
 )
 
 _KEY_TILES = 16  # in one block of scores, which then takes 6 to 24 KB of L1
@@ -223,7 +224,7 @@ class AttentionKernel:
             widths = sorted({last, tile.vectors if queries > tile.columns else last}, reverse=True)
         for vectors in e.at_most(ceil_div(panel.count, tile.lanes), widths):
             with e.region("tilewright.outline"):
-                self._scores(panel, vectors, k, keys)
+                self._scores(panel, vectors, k, key, keys)
             self._weights(panel, vectors, key, keys)
             with e.region("tilewright.outline"):
                 self._accumulate(panel, vectors, v, keys)
@@ -231,10 +232,7 @@ class AttentionKernel:
     def _few_step(self, panel: Panel, k: Rows, v: Rows, key: Index, keys: Index) -> None:
         e, tile, buffer, plane = self.e, self.tile, self.buffer, self._plane("scores")
         with e.region("tilewright.outline"), e.loop(0, keys) as i:
-            key_matrix, value = self.matrix["key"], self.matrix["value"]
-            ahead = key_matrix.row_offset(key + i) + key_matrix.row_stride * _KEYS_AHEAD
-            few_queries.prefetch(e, key_matrix, ahead, self.head.size)
-            few_queries.prefetch(e, value, value.transposed.row_offset(key + i), self.values.size)
+            self._prefetch(key + i)
             raw = few_queries.scores(e, tile, k, i, self._query_rows, panel.count, self.head.size)
             e.store(raw, buffer, plane.at(i))
         self._weights(panel, 1, key, keys)
@@ -242,6 +240,16 @@ class AttentionKernel:
             weights, output = plane.moved(0, query), self._output_rows.moved(query)
             decay = e.load(buffer, self.at["decay"] + query)
             few_queries.accumulate(e, tile, v, weights, keys, decay, output, self.values.size)
+
+    def _prefetch(self, key: Index) -> None:
+        """This key's value and a later key. Asking for both side by side keeps memory busy."""
+        e, keys, values = self.e, self.matrix["key"], self.matrix["value"].transposed
+        for matrix, ahead in ((keys, _KEYS_AHEAD), (values, 0)):
+            if len(matrix.columns.loops) == 1 and known(matrix.column_stride, 1):
+                start = matrix.row_offset(key) + times(matrix.row_stride, ahead)
+                line = CACHE_LINE // byte_size(matrix.buffer.element)
+                with e.loop(0, matrix.columns.size, line) as at:
+                    e.prefetch(matrix.buffer, start + at, distant=True)
 
     @property
     def _query_rows(self) -> Plane:
@@ -345,9 +353,12 @@ class AttentionKernel:
     def _plane(self, role: str) -> Plane:
         return Plane(self.buffer, self.at[role], self.tile.columns)
 
-    def _scores(self, panel: Panel, vectors: int, k: Rows, keys: Index) -> None:
+    def _scores(self, panel: Panel, vectors: int, k: Rows, key: Index, keys: Index) -> None:
         e, tile, plane = self.e, self.tile, self._plane("scores")
         with e.loop(0, keys, tile.rows) as first:
+            for _ in e.when(equal(panel.query.offset, self.at["query"])):  # the first panel
+                with e.loop(key + first, key + first + tile.rows) as each:
+                    self._prefetch(each)
             for rows in self._strips(first, keys - first, self.keys.size, vectors):
                 starts = [k.start(i) for i in rows]
                 sums = microkernel.multiply(

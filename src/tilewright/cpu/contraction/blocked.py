@@ -10,7 +10,7 @@ for each batch, block of columns, chunk of rows and share of the depth, in paral
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.codegen import decisions
@@ -42,6 +42,7 @@ _WORK_PER_THREAD = 1 << 17  # multiply-adds
 _TASKS_PER_THREAD = 4  # so that a slow thread holds up the end by little
 _ROWS_PER_PACKING = 256  # enough to make the packing of b a few percent of the work
 _STREAMED_ROWS = 12  # with no more than these, b is read in place
+_STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
 _STREAMED_DEPTH = 16  # rows of b that are read side by side, where it is read in place
 _DEEP = 8  # times the rows and the columns; from there on threads share the depth
 _LINES_PER_STRETCH = 8
@@ -119,7 +120,8 @@ class Kernel:
         sums = Sums(p, e.choose(shares_depth, threads, 1))
         some = e.max(sums.length, 1)
         depth = round_up(ceil_div(some, ceil_div(some, self.max_depth)), tile.group)
-        self.depth = e.choose(self.streams, _STREAMED_DEPTH, depth)
+        streamed = e.min(e.max(_STREAMED_BYTES // self.width // n, _STREAMED_DEPTH), depth)
+        self.depth = e.choose(self.streams, streamed, depth)
 
         # With few rows, fetching b takes a good part of the time, and is best done in small blocks.
         self.is_short = every(m <= _ROWS_PER_PACKING, m <= n, negated(self.streams))
@@ -147,7 +149,7 @@ class Kernel:
         self.turn = ceil_div(threads, chunks)  # blocks from one of a thread's tasks to its next
 
         scratch, steps = Scratch(tile.element), self._panel_rows(self.depth)
-        packed = (ceil_div(count, blocks) + 1) * tile.columns * steps
+        packed = e.choose(self.streams, 0, (ceil_div(count, blocks) + 1) * tile.columns * steps)
         self.panels = scratch.reserve(0 if p.is_packed else packed)
         self.stage = scratch.reserve(steps * (tile.columns if self.words else self.dotted))
         self.strip_stride = round_up(steps, tile.lanes) + tile.lanes
@@ -308,35 +310,35 @@ class Kernel:
         static = self.p.n % tile.columns - self.dotted
         if known(static, 0):
             return
+
+        def fetch(stretch: Index) -> None:
+            assert next_strip is not None
+            self._prefetch(next_strip, stretch, 2 * _LINES_PER_STRETCH, True)
+
         for _ in e.when(rest > 0):
-            rows = microkernel.clamped(e, 0, line.rows, tile.rows)
-            starts, targets = self._places(line, rows)
-            for vectors in self._widths(static if isinstance(static, int) else rest):
-                last = (static if isinstance(static, int) else rest) - (vectors - 1) * tile.lanes
-                with e.region("tilewright.outline"):
-                    mask = None if known(last, tile.lanes) else e.first_lanes(last, tile.lanes)
-
-                    def meanwhile(stretch: Index) -> None:
-                        if next_strip:
-                            self._prefetch(next_strip, stretch, 2 * _LINES_PER_STRETCH, True)
-
-                    is_only = isinstance(self.p.n, int) and self.p.n < tile.columns
-                    self._tile(
-                        line, starts, targets, column, vectors, mask, meanwhile if is_only else None
-                    )
-
-    def _widths(self, columns: Index) -> Iterator[int]:
-        vectors = ceil_div(columns, self.tile.lanes)
-        return self.e.at_most(vectors, range(self.tile.vectors, 0, -1))
+            rest = static if isinstance(static, int) else rest
+            for is_low in e.branches(every(self.streams, line.rows <= 2)):
+                rows = microkernel.clamped(e, 0, line.rows, 2 if is_low else tile.rows)
+                starts, targets = self._places(line, rows)
+                may_be_only = not isinstance(self.p.n, int) or self.p.n < tile.columns
+                meanwhile = fetch if next_strip and may_be_only and not is_low else None
+                for vectors in e.at_most(ceil_div(rest, tile.lanes), range(tile.vectors, 0, -1)):
+                    with e.region("tilewright.outline"):
+                        last = rest - (vectors - 1) * tile.lanes
+                        mask = None if known(last, tile.lanes) else e.first_lanes(last, tile.lanes)
+                        self._tile(line, starts, targets, column, vectors, mask, meanwhile)
 
     def _dots(self, line: _Line, columns: Plane) -> None:
         e, tile = self.e, self.tile
         for _ in e.when(self._has_dots(line.block)):
             starts, targets = self._places(line, microkernel.clamped(e, 0, line.rows, tile.rows))
-            with e.region("tilewright.outline"), e.loop(0, self.dotted) as j:
-                depth, column = line.block.rows, line.block.columns - self.dotted + j
-                totals = thin.dots(e, tile, line.left.buffer, starts, columns.moved(j), depth)
-                thin.add(line.share, totals, [at + column for at in targets], line.is_first)
+            depth, first = line.block.rows, line.block.columns - self.dotted
+            with e.region("tilewright.outline"):
+                for found in thin.dots(
+                    e, tile, line.left.buffer, starts, columns, self.dotted, depth
+                ):
+                    places = [targets[i] + first + j for i, j, _ in found]
+                    thin.add(line.share, [x for *_, x in found], places, line.is_first)
 
     def _places(self, line: _Line, rows: Sequence[Index]) -> tuple[list[Index], list[Index]]:
         """Where each row starts in a, and in the sums."""

@@ -33,11 +33,10 @@ def pack_panels(e: Emitter, tile: RegisterTile, b: Matrix, block: Block, target:
             part = replace(block, column=block.column + column, columns=block.columns - column)
             _pack_vector(e, b, part, plane, tile.lanes)
         return
-    done: Index = 0
     if is_flat:  # whole rows at a time, which is how the cache fetches them
         done = block.columns // width * width
         with e.region("tilewright.outline"):
-            for plane, piece in b.planes(e, replace(block, columns=done)):
+            for plane, piece in b.planes(e, block):
                 with e.loop(0, piece.rows) as k, e.loop(0, done, width) as column:
                     for lane in range(0, width, tile.lanes):
                         if lane * byte_size(plane.buffer.element) % CACHE_LINE == 0:
@@ -45,9 +44,15 @@ def pack_panels(e: Emitter, tile: RegisterTile, b: Matrix, block: Block, target:
                         value = e.load(plane.buffer, plane.at(k, column + lane), tile.lanes)
                         at = start + column * block.rows + (piece.row + k) * width + lane
                         e.store(b.convert(value) if b.convert else value, target.buffer, at)
-        if known(b.columns.size % width, 0):
-            return
-    with e.loop(done, block.columns, width) as column:
+                if known(b.columns.size % width, 0):
+                    continue
+                with e.loop(0, piece.rows) as k, e.loop(done, block.columns, tile.lanes) as column:
+                    mask = e.first_lanes(block.columns - column, tile.lanes)
+                    value = e.load(plane.buffer, plane.at(k, column), tile.lanes, mask)
+                    at = start + done * block.rows + (piece.row + k) * width + column - done
+                    e.store(b.convert(value) if b.convert else value, target.buffer, at)
+        return
+    with e.loop(0, block.columns, width) as column:
         part = replace(
             block, column=block.column + column, columns=e.min(width, block.columns - column)
         )

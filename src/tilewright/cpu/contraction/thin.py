@@ -7,7 +7,7 @@ along the depth, as a language model's weights do when it decodes, the same is d
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilewright.cpu import microkernel, packing
 from tilewright.cpu.contraction.problem import Problem
@@ -30,9 +30,8 @@ from tilewright.transforms.emitter import (
     round_up,
 )
 
-_MOST = 8
 _THIN_BYTES = 16 * 1024  # of L1, for a block of the thin operand
-_FOLD_COST = 7  # of adding up a vector's lanes, in steps along the depth
+_FOLD_COST = 5  # of adding up a vector's lanes, in steps along the depth
 _WORK_PER_THREAD = 1 << 15  # elements of the wide operand
 _TASKS_PER_THREAD = 4
 _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
@@ -40,8 +39,9 @@ _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
 
 def pays(tile: RegisterTile, count: Index, depth: Index) -> Condition:
     """Whether `count` dot products cost less than one vector of columns."""
-    most = min(_MOST, tile.lanes // 2)
-    return every(count <= most, count * (depth + _FOLD_COST * tile.lanes) <= depth * tile.lanes)
+    return every(
+        count < tile.lanes, count * (depth + _FOLD_COST * tile.lanes) <= depth * tile.lanes
+    )
 
 
 def _streams(wide: Matrix, thin: Matrix) -> bool:
@@ -65,28 +65,70 @@ def dots(
     wide: Val,
     starts: Sequence[Index],
     thin: Plane,
+    count: Index,
     depth: Index,
     convert: Elementwise | None = None,
     ahead: Index | None = None,
-) -> list[Val]:
-    """The products of the rows at `starts` with one row. Memory `ahead` of those is prefetched."""
+) -> Iterator[list[tuple[int, Index, Val]]]:
+    """The products of the rows at `starts` with `count` rows of `thin`.
+
+    Emits the caller's loop body for some of them at a time, each with the numbers of its two rows.
+    Memory `ahead` of the wide rows is prefetched.
+    """
+    width = min(count, tile.vectors) if isinstance(count, int) else tile.vectors
+    together = (count + (width - 1) // 2) // width * width  # the last row may be done twice
+    for first, stop, step in ((0, together, width), (together, count, 1)):
+        if not (isinstance(first, int) and isinstance(stop, int) and first >= stop):
+            with e.loop(first, stop, step) as j:
+                rows = microkernel.clamped(e, j, count - j, step)
+                others = [thin.at(row) for row in rows]
+                sums = _multiply(e, tile, wide, starts, thin.buffer, others, depth, convert, ahead)
+                yield [(i, row, x) for i, line in enumerate(sums) for row, x in zip(rows, line)]
+
+
+def _multiply(
+    e: Emitter,
+    tile: RegisterTile,
+    wide: Val,
+    starts: Sequence[Index],
+    thin: Val,
+    others: Sequence[Index],
+    depth: Index,
+    convert: Elementwise | None,
+    ahead: Index | None,
+) -> list[list[Val]]:
     lanes, whole = tile.lanes, depth // tile.lanes * tile.lanes
-    sums = [e.var(e.const(-0.0, VectorType((lanes,), tile.element))) for _ in starts]
+    zero = e.const(-0.0, VectorType((lanes,), tile.element))
+    sums = [[e.var(zero) for _ in others] for _ in starts]
+    carry = [total for line in sums for total in line]
 
     def step(k: Index, mask: Val | None) -> None:
-        right = e.load(thin.buffer, thin.offset + k, lanes, mask)
-        for start, total in zip(starts, sums):
+        right = [e.load(thin, at + k, lanes, mask) for at in others]
+        for start, line in zip(starts, sums):
             left = e.load(wide, start + k, lanes, mask)
-            new = e.fma(convert(left) if convert else left, right, total)
-            total.set(new if mask is None else e.select(mask, new, total))
+            left = convert(left) if convert else left
+            for total, vector in zip(line, right):
+                new = e.fma(left, vector, total)
+                total.set(new if mask is None else e.select(mask, new, total))
             if ahead is not None and mask is None:
                 e.prefetch(wide, start + k + ahead, distant=True)
 
-    with e.loop(0, whole, lanes, sums) as k:
+    with e.loop(0, whole, lanes, carry) as k:
         step(k, None)
-    for _ in e.when(whole < depth, sums):
+    for _ in e.when(whole < depth, carry):
         step(whole, e.first_lanes(depth - whole, lanes))
-    return [e.fold_lanes("arith.addf" if x.is_float else "arith.addi", x) for x in sums]
+    totals = iter(_lane_sums(e, [total.frozen() for total in carry]))
+    return [[next(totals) for _ in others] for _ in starts]
+
+
+def _lane_sums(e: Emitter, vectors: list[Val]) -> list[Val]:
+    """Halves of two vectors are added at once, so that all lanes stay busy."""
+    count, lanes = len(vectors), vectors[0].lanes or 1
+    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
+        vectors = [e.shuffle(a, b, evens) + e.shuffle(a, b, odds) for a, b in pairs]
+    return [e.lane(vectors[n // lanes], n % lanes) for n in range(count)]
 
 
 def add(share: Share, totals: Sequence[Val], places: Sequence[Index], is_first: Condition) -> None:
@@ -137,12 +179,11 @@ class Kernel:
                 rows = microkernel.clamped(e, row, first + count - row, tile.rows)
                 starts = [wide.row_offset(i) + start for i in rows]
                 ahead = wide.row_stride * tile.rows
-                with e.loop(0, self.few) as j:
-                    totals = dots(
-                        e, tile, wide.buffer, starts, packed.moved(j), depth, wide.convert, ahead
-                    )
-                    pairs = ((j, i) if self.is_turned else (i, j) for i in rows)
+                for found in dots(
+                    e, tile, wide.buffer, starts, packed, self.few, depth, wide.convert, ahead
+                ):
+                    pairs = ((j, rows[i]) if self.is_turned else (rows[i], j) for i, j, _ in found)
                     places = [share.row_offset(down) + across for down, across in pairs]
-                    add(share, totals, places, equal(start, share.start))
+                    add(share, [x for *_, x in found], places, equal(start, share.start))
         block = (0, self.few, first, count) if self.is_turned else (first, count, 0, self.few)
         share.finish(Block(*block))
