@@ -101,3 +101,40 @@ def test_a_softmax_over_another_axis_is_not_attention():
 def test_weights_that_are_returned_too_are_not_computed_twice():
     g = Graph(1, dynamic=0, element="f32")
     assert not any("attention" in name for name in names(g, *attend(g, capped, named_softmax)))
+
+
+def divided_last(g, inverse=False, axis="bhm"):
+    q, k, v = g.input([2, 3, 21, 8]), g.input([2, 3, 21, 8]), g.input([2, 3, 21, 5])
+    s = causal(g, g.product(q, "bhmd", k, "bhkd", SCORES))
+    shifted = g.binary("sub", s, SCORES, g.fold("max", s, SCORES, "bhm", -math.inf), "bhm")
+    powers = g.generic([(shifted, SCORES)], SCORES, "%y = math.exp %x0 : T")
+    total = g.fold("add", powers, SCORES, axis, 0)
+    if inverse:
+        total = g.generic([(total, "bhm")], "bhm", f"%y = arith.divf {g.number(1)}, %x0 : T")
+    sums = g.product(powers, SCORES, v, "bhkn", "bhmn")
+    body = f"%y = arith.{'mulf' if inverse else 'divf'} %x0, %x1 : T"
+    return g.generic([(sums, "bhmn"), (total, "bhm")], "bmhn", body)
+
+
+@pytest.mark.parametrize(("inverse", "axis"), [(True, "bhm"), (False, "bhk")])
+def test_the_division_may_come_last_if_it_is_by_the_sum_of_the_row(inverse, axis):
+    g = Graph(1, dynamic=0, element="f32")
+    found = names(g, divided_last(g, inverse, axis))
+    assert any("attention" in name for name in found) == (axis == "bhm")
+
+
+def test_no_keys_give_nan_where_the_division_comes_last():
+    g = Graph(1, dynamic=1, element="f32")
+    ours, _ = both_targets(g.text([divided_last(g)]))
+    q, k, v = g.arrays
+    assert any("attention" in kernel.name for kernel in profile(ours, g.arrays))
+    assert np.isnan(ours(q, k[:, :, :0], v[:, :, :0])).all()
+
+
+def test_weights_that_are_quantised_stay_so():
+    def quantised(g, s):
+        body = "%t = arith.truncf %x0 : T to f8E5M2 %y = arith.extf %t : f8E5M2 to T"
+        return g.generic([(named_softmax(g, s), SCORES)], SCORES, body)
+
+    g = Graph(1, dynamic=0, element="f32")
+    assert not any("attention" in name for name in names(g, attend(g, capped, quantised)[0]))

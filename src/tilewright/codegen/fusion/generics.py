@@ -100,7 +100,7 @@ def size_of(e: Emitter, tensor: Value, axis: int) -> Index:
         elif op.name == "tensor.expand_shape":
             return e.like(e.index(mixed(op, "output_shape")[axis]))
         elif op.name == "tensor.collapse_shape":
-            return product(size_of(e, op["src"], i) for i in views.reassociation(op)[axis])
+            return e.like(product(size_of(e, op["src"], i) for i in views.reassociation(op)[axis]))
         else:
             break
     return e.make("tensor.dim", [tensor, e.constant(axis)], INDEX) if size is None else size

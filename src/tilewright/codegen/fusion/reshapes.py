@@ -10,13 +10,13 @@ neighbour's loop is split. Kernels merge loops that adjoin in memory, so splitti
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from tilewright.affine import AffineMap, Const, Dim, Expr
 from tilewright.codegen import bodies
 from tilewright.codegen.fusion import generics
+from tilewright.codegen.fusion.chains import RESHAPES, Axes, Chain, Factor
 from tilewright.codegen.fusion.generics import Values, on_tensors
 from tilewright.dialects import views
 from tilewright.dialects.common import constant_integer
@@ -25,129 +25,22 @@ from tilewright.dialects.structured import VIEWS, Structured, is_array
 from tilewright.ir import Block, Builder, Operation, Region, Rewrites, Value
 from tilewright.ir.rewriter import IN_PLACE
 from tilewright.ir.types import Shape, TensorType
-from tilewright.text.format import mixed, unmixed
+from tilewright.text.format import unmixed
 from tilewright.transforms.decompose import blank
 from tilewright.transforms.emitter import Emitter, Index, Val
 
 SIZES, UNITS, SPLITS = Rewrites(), Rewrites(), Rewrites()
 
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 _MAX_LOOPS = 10
 
 
 @SIZES.on("tensor.dim")
 def size_at_its_source(b: Builder, op: Operation) -> Values:
     source, axis = op["source"], constant_integer(op["index"])
-    if axis is None or not source.made_by(*VIEWS, *_RESHAPES, "tensor.empty"):
+    if axis is None or not source.made_by(*VIEWS, *RESHAPES, "tensor.empty"):
         return None
     e = Emitter.before(op)
     return e.values([generics.size_of(e, source, axis)])
-
-
-@dataclass(frozen=True, eq=False)
-class _Factor:
-    """A run of elements that no reshape of a chain cuts. Its size is that of a tensor's axis."""
-
-    size: int | None
-    tensor: Value | None = None
-    axis: int = 0
-
-    def value(self, e: Emitter) -> Index:
-        if self.size is not None:
-            return self.size
-        assert self.tensor is not None
-        return generics.size_of(e, self.tensor, self.axis)
-
-
-_Axes = list[list[_Factor]]  # an axis of size 1 has no factors
-
-
-@dataclass(frozen=True)
-class _Chain:
-    """A tensor as a reshape of `root`. The axes of both are runs of the same factors."""
-
-    root: Value
-    before: _Axes
-    after: _Axes
-    is_private: bool = True  # whether nothing else uses the root or any step of the way
-
-    @staticmethod
-    def of(value: Value) -> _Chain:
-        if op := value.made_by(*_RESHAPES):
-            inner, groups = _Chain.of(op["src"]), views.reassociation(op)
-            private = inner.is_private and len(op["src"].users) == 1
-            if op.name == "tensor.collapse_shape":
-                merged = [[f for axis in group for f in inner.after[axis]] for group in groups]
-                return _Chain(inner.root, inner.before, merged, private)
-            if expanded := inner._expanded(op, groups, private):
-                return expanded
-        axes = _axes_of(value)
-        return _Chain(value, axes, axes)
-
-    def _expanded(self, op: Operation, groups: list[list[int]], private: bool) -> _Chain | None:
-        wanted, pieces = _axes_of(op.result), dict[_Factor, list[_Factor]]()
-        for have, group in zip(self.after, groups):
-            want = [factor for axis in group for factor in wanted[axis]]
-            if not _refine(have, want, pieces, mixed(op, "output_shape")):
-                return None
-
-        def cut(axes: _Axes) -> _Axes:
-            return [[piece for factor in axis for piece in pieces[factor]] for axis in axes]
-
-        return _Chain(self.root, cut(self.before), cut(wanted), private)
-
-
-def _axes_of(tensor: Value) -> _Axes:
-    shape = tensor.shaped.shape
-    return [[_Factor(size, tensor, axis)] * (size != 1) for axis, size in enumerate(shape)]
-
-
-def _refine(
-    have: list[_Factor],
-    want: list[_Factor],
-    pieces: dict[_Factor, list[_Factor]],
-    given: Sequence[Value | int],
-) -> bool:
-    """Cut two lists of factors with one product into the same pieces, if that can be done."""
-    if len(have) == 1 and want:
-        pieces |= {have[0]: want, **{factor: [factor] for factor in want}}
-        return True
-    if any(not factor.size for factor in (*have, *want)):
-        if [f.size for f in have] != [f.size for f in want]:
-            return False
-        unsure = [
-            b for a, b in zip(have, want) if b.size is None and not _is_size(given[b.axis], a)
-        ]
-        pieces |= {factor: [a] for a, b in zip(have, want) for factor in (a, b)}
-        return len(unsure) <= 1
-    pieces |= {factor: [] for factor in (*have, *want)}
-    stacks = [[(f, f.size or 1) for f in reversed(side)] for side in (have, want)]
-    while all(stacks):
-        tops = [stack.pop() for stack in stacks]
-        piece = _Factor(size := min(rest for _, rest in tops))
-        for stack, (factor, rest) in zip(stacks, tops):
-            if rest % size:
-                return False
-            pieces[factor].append(piece)
-            stack += [(factor, rest // size)] * (rest > size)
-    return not any(stacks)
-
-
-def _is_size(size: Value | int, factor: _Factor) -> bool:
-    """Whether `size` is known to be the size of a factor."""
-    tensor, axis = factor.tensor, factor.axis
-    assert tensor is not None
-    while (op := tensor.op) is not None:
-        if op.name in VIEWS:
-            tensor = op.operands[len(op.operands) - len(op.results) + tensor.index]
-        elif op.name == "tensor.empty":
-            return op.operands[tensor.shaped.shape[:axis].count(None)] is size
-        elif op.name == "tensor.expand_shape":
-            return mixed(op, "output_shape")[axis] is size
-        else:
-            break
-    dim = size.made_by("tensor.dim") if isinstance(size, Value) else None
-    return dim is not None and dim["source"] is tensor and constant_integer(dim["index"]) == axis
 
 
 def _shape(sizes: Sequence[Index]) -> Shape:
@@ -177,7 +70,7 @@ def _remade(e: Emitter, tensor: Value, sizes: Sequence[Index]) -> Value | None:
     type = TensorType(_shape(sizes), tensor.shaped.element)
     if tensor.made_by("tensor.empty"):
         return blank(e, type, sizes)
-    while reshape := tensor.made_by(*_RESHAPES):
+    while reshape := tensor.made_by(*RESHAPES):
         tensor = reshape["src"]
     op = tensor.made_by(*generics.LINALG)
     if op is None or not bodies.is_fill(view := VIEWS[op.name](op)):
@@ -193,19 +86,19 @@ def _remade(e: Emitter, tensor: Value, sizes: Sequence[Index]) -> Value | None:
 @on_tensors(UNITS, tuple(VIEWS))
 def needless_reshapes(e: Emitter, view: Structured) -> Values:
     """An operand that has been reshaped back to what it was is taken from before."""
-    operands = [_earliest(value) if is_array(value) else value for value in view.operands]
+    operands = [_earliest(e, value) if is_array(value) else value for value in view.operands]
     if tuple(operands) == view.operands:
         return None
     view.op.set_operands(operands)
     return IN_PLACE
 
 
-@SPLITS.on(*_RESHAPES)
+@SPLITS.on(*RESHAPES)
 def one_expansion(b: Builder, op: Operation) -> Values:
     """Reshapes that in the end only add axes of size 1 are one, or none."""
-    if not op["src"].made_by(*_RESHAPES):
+    if not op["src"].made_by(*RESHAPES):
         return None
-    e, chain = Emitter.before(op), _Chain.of(op.result)
+    e, chain = Emitter.before(op), Chain.of(op.result)
     if chain.root is op.result or chain.before != [axis for axis in chain.after if axis]:
         return None
     sizes = iter(generics.sizes_of(e, chain.root))
@@ -213,6 +106,7 @@ def one_expansion(b: Builder, op: Operation) -> Values:
     extents = [next(sizes) if factors else 1 for factors in chain.after]
     if _shape(extents) != op.result.shaped.shape:
         return None
+    chain.guard(e)
     return [_expand(e, chain.root, _groups_around(kept, len(extents)), extents)]
 
 
@@ -221,11 +115,14 @@ def _groups_around(kept: list[int], rank: int) -> list[list[int]]:
     return [list(range(a, b)) for a, b in pairwise([0, *kept[1:], rank])] if kept else []
 
 
-def _earliest(value: Value) -> Value:
-    if not value.made_by(*_RESHAPES):
+def _earliest(e: Emitter, value: Value) -> Value:
+    if not value.made_by(*RESHAPES):
         return value
-    chain = _Chain.of(value)
-    return chain.root if chain.before == chain.after and chain.root.type == value.type else value
+    chain = Chain.of(value)
+    if chain.root is value or chain.before != chain.after or chain.root.type != value.type:
+        return value
+    chain.guard(e)
+    return chain.root
 
 
 # Axes of size 1
@@ -294,14 +191,19 @@ def _unit_loops(view: Structured, bounds: Shape) -> frozenset[int]:
         for loop, axes in enumerate(view.loop_axes)
         if all(view.shapes[axis.operand][axis.position] == 1 for axis in axes)
     }
+    while needed := units.intersection(_tying(view, bounds, units)):
+        units -= needed
+    return frozenset(units)
+
+
+def _tying(view: Structured, bounds: Shape, units: set[int]) -> Iterator[int]:
+    """The loops of each index that, without `units`, is one loop on an axis of another size."""
     loops = [Const(0) if d in units else Dim(d) for d in range(view.num_loops)]
     for map, shape in zip(view.maps, view.shapes):
         for index, size in zip(map.results, shape):
             rest = index.substitute(loops)
-            if isinstance(rest, Dim) and rest != index:
-                is_tied = size is not None and size == bounds[rest.position]
-                units -= set() if is_tied else index.dims
-    return frozenset(units)
+            if isinstance(rest, Dim) and (size is None or size != bounds[rest.position]):
+                yield from index.dims
 
 
 def _rebuilt(
@@ -337,9 +239,9 @@ def _rebuilt(
 def split_consumer(e: Emitter, view: Structured) -> Values:
     """An op takes on the finer axes in which another op made one of its operands."""
     for value, map in zip(view.operands, view.maps):
-        if value.made_by(*_RESHAPES):
-            chain = _Chain.of(value)
-            if chain.root.made_by(*VIEWS) and (made := _split(e, view, map, chain.after)):
+        if value.made_by(*RESHAPES):
+            chain = Chain.of(value)
+            if chain.root.made_by(*VIEWS) and (made := _split(e, view, map, chain.after, chain)):
                 return made
     return None
 
@@ -348,19 +250,21 @@ def split_consumer(e: Emitter, view: Structured) -> Values:
 def split_producer(e: Emitter, view: Structured) -> Values:
     """The op that made an operand takes on its finer axes, if the two may then be fused."""
     for value in view.inputs:
-        if not value.made_by(*_RESHAPES) or len(value.users) > 1:
+        if not value.made_by(*RESHAPES) or len(value.users) > 1:
             continue
-        chain = _Chain.of(value)
+        chain = Chain.of(value)
         producer = generics.maker(chain.root, view.op.block)
         if producer is None or not chain.is_private or len(producer.outputs) > 1:
             continue
         if any(len(axis) != 1 for axis in chain.after) or not all(chain.before):
             continue
-        if made := _split(e, producer, producer.maps[-1], chain.before):
+        if producer.maps[-1].positions is None:
+            continue
+        if made := _split(e, producer, producer.maps[-1], chain.before, chain):
             collapse = made[0].op
             assert collapse is not None
             view.op.set_operands([collapse["src"] if v is value else v for v in view.operands])
-            while step := value.made_by(*_RESHAPES):
+            while step := value.made_by(*RESHAPES):
                 value = step["src"]
                 if not step.result.users:
                     step.erase()
@@ -370,7 +274,7 @@ def split_producer(e: Emitter, view: Structured) -> Values:
     return None
 
 
-def _split(e: Emitter, view: Structured, map: AffineMap, axes: _Axes) -> Values:
+def _split(e: Emitter, view: Structured, map: AffineMap, axes: Axes, chain: Chain) -> Values:
     """The op with each loop that walks one of these axes cut into its factors."""
     cuts = {
         index.position: factors
@@ -380,6 +284,7 @@ def _split(e: Emitter, view: Structured, map: AffineMap, axes: _Axes) -> Values:
     count = view.num_loops + sum(len(factors) - 1 for factors in cuts.values())
     if not cuts or count > _MAX_LOOPS or not _can_split(view, cuts):
         return None
+    chain.guard(e)
     sizes = {loop: [factor.value(e) for factor in factors] for loop, factors in cuts.items()}
     numbers = iter(range(count))
     parts = [[Dim(next(numbers)) for _ in cuts.get(d, "1")] for d in range(view.num_loops)]
@@ -419,7 +324,7 @@ def _split(e: Emitter, view: Structured, map: AffineMap, axes: _Axes) -> Values:
     ]
 
 
-def _can_split(view: Structured, cuts: dict[int, list[_Factor]]) -> bool:
+def _can_split(view: Structured, cuts: dict[int, list[Factor]]) -> bool:
     """Only loops that walk whole axes, each of which is static if and only if its factors are."""
     for map, shape in zip(view.maps, view.shapes):
         for index, size in zip(map.results, shape):

@@ -17,7 +17,7 @@ from tilewright.dialects.common import constant_attribute
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.attributes import FloatAttr
-from tilewright.ir.types import INDEX, Type
+from tilewright.ir.types import INDEX, Type, bit_width
 from tilewright.transforms.emitter import Emitter, Val
 
 _MAX_STEPS = 400
@@ -77,6 +77,11 @@ def walk(term: Term) -> Iterator[Term]:
         yield from walk(operand)
 
 
+def reads(term: Term) -> list[Read]:
+    """Those of tensors with axes, each once."""
+    return list(dict.fromkeys(p for p in walk(term) if isinstance(p, Read) and p.indices))
+
+
 def loops_of(term: Term) -> frozenset[int]:
     found = frozenset[int]()
     for part in walk(term):
@@ -87,7 +92,8 @@ def loops_of(term: Term) -> frozenset[int]:
 
 
 def uncast(term: Term) -> Term:
-    while isinstance(term, Apply) and term.name in _CASTS:
+    """Rounding to fewer than 16 bits is quantisation, which is part of what a program means."""
+    while isinstance(term, Apply) and term.name in _CASTS and bit_width(type_of(term)) >= 16:
         term = term.operands[0]
     return term
 

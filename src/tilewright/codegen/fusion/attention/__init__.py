@@ -1,0 +1,84 @@
+"""Recognises attention that is written as separate ops.
+
+    sum_k (exp(s - max_k s) / sum_k exp(s - max_k s)) * v,   where s = g(sum_d q * k)
+
+The division may also follow the outer sum. Constant factors become the scale, an added tensor
+becomes the mask, and the rest of `g` becomes the score region. The ops' meaning is kept: a row
+whose keys are all masked gives NaN, unless the program itself sets it to zero, as PyTorch does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tilewright.affine import AffineMap, Expr
+from tilewright.codegen import bodies
+from tilewright.codegen.fusion import generics, terms
+from tilewright.codegen.fusion.attention.building import Replacement
+from tilewright.codegen.fusion.attention.matching import Match, Matcher, division
+from tilewright.codegen.fusion.generics import Values, on_tensors
+from tilewright.codegen.fusion.terms import Read, Reader, Term
+from tilewright.dialects.structured import Structured
+from tilewright.ir import Rewrites
+from tilewright.transforms.decompose import compute
+from tilewright.transforms.emitter import Emitter
+
+REWRITES = Rewrites()
+
+
+@on_tensors(REWRITES)
+def fuse(e: Emitter, view: Structured) -> Values:
+    match = _match(view)
+    made = match and Replacement(e, view, match).build()
+    return [made] if made else None
+
+
+@on_tensors(REWRITES)
+def fuse_with_division(e: Emitter, view: Structured) -> Values:
+    """An op that divides a contraction's result by the sum of its weights."""
+    may_divide = any(op.name in ("arith.divf", "arith.mulf") for op in view.body)
+    if not may_divide or not generics.is_elementwise(view) or not generics.is_plain(view.body):
+        return None
+    dividend, *_ = _quotient(view, AffineMap.identity(view.num_loops).results) or [None]
+    if not isinstance(dividend, Read) or len(dividend.tensor.users) > 1:
+        return None
+    product = generics.maker(dividend.tensor, view.op.block)
+    map = AffineMap(view.num_loops, dividend.indices)
+    if product is None or map.positions is None or len(map.results) < view.num_loops:
+        return None
+    at = dict(zip(map.positions, product.maps[-1].results))
+    match = _match(product, _quotient(view, [at[loop] for loop in sorted(at)])[1])
+    if not match or not (made := Replacement(e, product, match).build()):
+        return None
+    output, element = view.outputs[0], view.outputs[0].shaped.element
+    return [compute(e, [made], output, lambda x, _: x.to(element), [map, view.maps[-1]])]
+
+
+def _quotient(view: Structured, loops: Sequence[Expr]) -> tuple[Term, ...]:
+    reader = Reader(view.op.block, _only_moves_or_divides)
+    try:
+        return division(reader.value(view, view.body.terminator.operands[0], loops))
+    except terms.TooLargeError:
+        return ()
+
+
+def _only_moves_or_divides(view: Structured) -> bool:
+    allowed = ("arith.extf", "arith.truncf", "arith.divf", "arith.constant")
+    return all(op.name in allowed for op in view.body.without_terminator())
+
+
+def _match(view: Structured, divisor: Term | None = None) -> Match | None:
+    """`view` as the second contraction. Its result may then be divided by `divisor`."""
+    update = bodies.update_of(view, 0) if len(view.outputs) == 1 else None
+    product = update.term.made_by("arith.mulf") if update else None
+    if not update or update.op.name != "arith.addf" or not product:
+        return None
+    reduced = set(range(view.num_loops)) - view.maps[-1].dims
+    if len(reduced) != 1 or view.maps[-1].positions is None or not generics.is_plain(view.body):
+        return None
+    for weight, value in (product.operands, product.operands[::-1]):
+        with suppress(terms.TooLargeError):
+            if match := Matcher(view, min(reduced)).match(weight, value, divisor):
+                return match
+    return None
