@@ -38,10 +38,13 @@ class Graph:
         self.room = room  # elements in one tensor, about
         self.lines, self.arguments, self.arrays, self.pool = [], [], [], []
 
-    def build(self):
-        r, steps = self.r, [self.elementwise] * 4 + [self.contract, self.reshape, self.reduce] * 2
+    def steps(self):
+        steps = [self.elementwise] * 4 + [self.contract, self.reshape, self.reduce] * 2
         steps += [self.transpose, self.convolve, self.slice, self.pad, self.concat, self.normalise]
-        steps += [self.softmax, self.attend, self.attend] * self.is_float
+        return steps + [self.softmax, self.attend, self.attend] * self.is_float
+
+    def build(self):
+        r, steps = self.r, self.steps()
         self.pool.append(self.input(self.sizes(r.randint(1, 4))))
         for _ in range(r.randint(2, 7)):
             x = self.pool[-1] if r.random() < 0.8 else r.choice(self.pool)
@@ -119,12 +122,12 @@ class Graph:
             name = self.let(f"linalg.fill ins({value} : {element}) outs({name} : {type}) -> {type}")
         return Tensor(name, tuple(x.shape[axis] for x, axis in axes), static, element)
 
-    def generic(self, inputs, result, body, fill=None, element=None):
+    def generic(self, inputs, result, body, fill=None, element=None, out=None):
         """Operands come with their indices, as lists of loop names. `body` makes `%y`."""
         loops = sorted({loop for _, indices in inputs for loop in indices})
         self.r.shuffle(loops)
         axes = [next((x, at.index(loop)) for x, at in inputs if loop in at) for loop in result]
-        out = self.blank(axes, fill, element)
+        out = out or self.blank(axes, fill, element)
         maps = affine_maps(loops, *(", ".join(at) for at in (*(at for _, at in inputs), result)))
         kinds = ", ".join('"parallel"' if loop in result else '"reduction"' for loop in loops)
         arguments = ", ".join(f"%x{n}: {x.element}" for n, (x, _) in enumerate(inputs))
@@ -204,7 +207,7 @@ class Graph:
         depth = at[-r.randint(1, min(2, len(at))) :] if r.random() < 0.7 else [r.choice(at)]
         batch = [loop for loop in at if loop not in depth and r.random() < 0.25]
         size = dict(zip(at, x.shape))
-        taken = max(math.prod(size[loop] for loop in batch + depth), math.prod(x.shape) // 16)
+        taken = max(math.prod(size[loop] for loop in batch + depth), math.prod(x.shape) // 16, 1)
         columns = list("mn"[: r.choice([0, 1, 1, 1, 2])])
         size |= zip(columns, self.sizes(len(columns), self.room // taken))
         w_at = self.shuffled(r.choice([batch + depth + columns, batch + columns + depth]))
@@ -214,7 +217,7 @@ class Graph:
 
     def convolve(self, x):
         r = self.r
-        if len(x.shape) != 4:
+        if len(x.shape) != 4 or 0 in x.shape:
             x = self.input([r.choice([1, 2]), *r.choices([3, 7, 9, 16, 20, 33], k=3)])
         layout = r.choice(["nchw_fchw", "nhwc_hwcf", "nhwc_fhwc"])
         spatial = [layout.index(d) for d in "hw"]
@@ -254,7 +257,9 @@ class Graph:
             static = (*after[:axis], None if None in pair else math.prod(pair), *after[axis + 2 :])
             op, extra = "collapse", ""
         else:
-            inner = r.choice([n for n in range(1, x.shape[axis] + 1) if x.shape[axis] % n == 0])
+            inner = r.choice(
+                [n for n in range(1, (x.shape[axis] or 3) + 1) if x.shape[axis] % n == 0]
+            )
             outer, sizes = x.shape[axis] // inner, [self.dim(x, n) for n in range(rank)]
             sizes[axis] = self.let(
                 f"arith.divui {sizes[axis]}, {self.number(inner, 'index')} : index"
@@ -273,7 +278,7 @@ class Graph:
     def slice(self, x):
         r = self.r
         strides = [r.choice([1, 1, 2]) for _ in x.shape]
-        offsets = [r.choice([0, r.randrange(n)]) for n in x.shape]
+        offsets = [r.choice([0, r.randrange(n or 1)]) for n in x.shape]
         shape = tuple((n - 1 - at) // step + 1 for n, at, step in zip(x.shape, offsets, strides))
         cut = f"{offsets} {list(shape)} {strides} : {x.type} to {tensor(shape, x.element)}"
         return Tensor(self.let(f"tensor.extract_slice {x.name}{cut}"), shape, shape, x.element)
@@ -285,7 +290,7 @@ class Graph:
             given or [self.r.choice([0, 0, 1, 3]) for _ in x.shape] for given in (low, high)
         )
         shape = tuple(map(sum, zip(x.shape, low, high)))
-        static = tuple(n and size for n, size in zip(x.static, shape))
+        static = tuple(None if n is None else size for n, size in zip(x.static, shape))
         counters = ", ".join(f"%i{axis}: index" for axis in range(len(shape)))
         value = self.number(self.r.choice([0, 0, 3]))
         name = self.let(
@@ -300,7 +305,7 @@ class Graph:
         axis = self.r.randrange(len(x.shape))
         y = self.r.choice([y for y in self.pool if (y.shape, y.static) == (x.shape, x.static)])
         shape = tuple(n * (1 + (i == axis)) for i, n in enumerate(x.shape))
-        static = tuple(n and size for n, size in zip(x.static, shape))
+        static = tuple(None if n is None else size for n, size in zip(x.static, shape))
         types = f"({x.type}, {y.type}) -> {tensor(static, x.element)}"
         name = self.let(f"tensor.concat dim({axis}) {x.name}, {y.name} : {types}")
         return Tensor(name, shape, static, x.element)

@@ -7,6 +7,7 @@ from chips import CHIPS, compiled
 from guarded import call_guarded
 from interpreter.support import on_mlir_runner
 from programs import assert_same
+from random_flows import Flow
 from random_graphs import Graph
 
 import tilewright
@@ -16,7 +17,16 @@ SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "70"))
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_random_program_agrees_with_the_interpreter_and_stays_inside_its_arrays(seed):
-    text, arrays = Graph(seed).build()
+    check(Graph(seed), seed)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 5))
+def test_so_does_one_with_loops_branches_buffers_and_empty_tensors(seed):
+    check(Flow(seed), seed)
+
+
+def check(graph, seed):
+    text, arrays = graph.build()
     expected = tilewright.compile(text, target="interpreter")["f"](*arrays)
     chip = CHIPS[seed // 2 % len(CHIPS)] if seed % 2 else "host"
     for actual in call_guarded(compiled(text, chip=chip, threads=3), arrays, expected):
