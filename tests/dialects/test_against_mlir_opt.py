@@ -6,7 +6,7 @@ import pytest
 import upstream
 from upstream import GENERIC, mlir_opt, parse
 
-from tilewright.dialects.linalg_retired import RETIRED
+from tilewright.dialects.linalg.retired import RETIRED
 from tilewright.ir.definition import REGISTRY
 from tilewright.text import print_ir
 from tilewright.transforms.canonicalize.constants import hoist_constants

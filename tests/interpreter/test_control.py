@@ -5,7 +5,7 @@ import pytest
 from interpreter.support import assert_agrees_with_mlir_runner, function, interpret
 
 from tilewright import dialects
-from tilewright.dialects.linalg_retired import RETIRED
+from tilewright.dialects.linalg.retired import RETIRED
 from tilewright.errors import CheckError, RunError, UnsupportedError
 from tilewright.interpreter import Interpreter
 from tilewright.interpreter.meanings import MEANINGS

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from itertools import product
 
-LEVELS = ("register", "lane", "warp", "block")
-
 
 def evaluate(layout):
     """{inputs: outputs} for every input, as tuples in the layout's order."""

@@ -19,7 +19,7 @@ from tilewright.dialects import func, memref, views
 from tilewright.dialects.bufferization import BORROWS_BUFFER
 from tilewright.dialects.common import static_sizes
 from tilewright.dialects.linalg_ext import is_attention
-from tilewright.dialects.linalg_ext_rows import SORTS, TOPKS
+from tilewright.dialects.linalg_ext.rows import SORTS, TOPKS
 from tilewright.dialects.structured import VIEWS, Structured, structured
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value, symbols

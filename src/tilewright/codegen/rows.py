@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilewright.dialects.vector import accessed
-from tilewright.dialects.vector_transfers import walked_axes
+from tilewright.dialects.vector.transfers import walked_axes
 from tilewright.ir import Operation, Value
 from tilewright.transforms.emitter import Emitter, Val, dot, known
 from tilewright.transforms.strided import Strided

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewright.dialects.shard_layout import Grid, Sharding
+from tilewright.dialects.shard.layout import Grid, Sharding
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import TensorType
 from tilewright.runtime.arguments import Parameter

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.codegen.accumulators import widen_accumulators
 from tilewright.dialects import func, shard
-from tilewright.dialects.shard_layout import Grid
+from tilewright.dialects.shard.layout import Grid
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation, verify
 from tilewright.ir.attributes import DenseArray

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from tilewright.codegen.bodies import has_effects
 from tilewright.cpu.launch import threads_for
-from tilewright.dialects import linalg_ext_rows as rows
-from tilewright.dialects.linalg_ext_common import ins_of, outs_of
+from tilewright.dialects.linalg_ext import rows
+from tilewright.dialects.linalg_ext.operands import ins_of, outs_of
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import I1, I64, INDEX, MemRefType
 from tilewright.transforms.decompose.elements import call, require_sizes

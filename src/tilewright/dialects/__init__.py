@@ -1,4 +1,4 @@
-"""The ops: one module for each dialect, with its syntax, verifiers and structured views.
+"""The ops: a module or a package for each dialect, with its syntax, verifiers and structured views.
 
 Importing this package registers them all, but for those of GPUs, which `load_for` brings in.
 """
@@ -12,7 +12,6 @@ from importlib import import_module
 
 from tilewright.dialects import (  # noqa: F401
     affine,
-    affine_loops,
     arith,
     bufferization,
     builtin,
@@ -25,28 +24,23 @@ from tilewright.dialects import (  # noqa: F401
     index,
     linalg,
     linalg_ext,
-    linalg_ext_convolutions,
-    linalg_ext_former,
-    linalg_named,
-    linalg_pack,
-    linalg_retired,
-    linalg_winograd,
     math,
     memref,
-    memref_more,
     scf,
-    scf_parallel,
     shard,
-    shard_collectives,
     tensor,
     tilewright,
     tm_tensor,
     util,
     vector,
-    vector_compute,
-    vector_shapes,
-    vector_transfers,
 )
+from tilewright.dialects.affine import loops  # noqa: F401
+from tilewright.dialects.linalg import named, pack, retired, winograd  # noqa: F401
+from tilewright.dialects.linalg_ext import convolutions, former  # noqa: F401
+from tilewright.dialects.memref import atomics, buffers  # noqa: F401
+from tilewright.dialects.scf import parallel  # noqa: F401
+from tilewright.dialects.shard import collectives  # noqa: F401
+from tilewright.dialects.vector import compute, shapes, transfers  # noqa: F401
 from tilewright.errors import Error
 from tilewright.ir import Operation, verify
 from tilewright.text.blobs import Blobs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.dialects import common
-from tilewright.dialects.memref_more import signature
+from tilewright.dialects.common import signature
 from tilewright.ir import Operation, Trait
 from tilewright.ir.types import I1, MemRefType, ShapedType, TensorType, Type
 from tilewright.text import fields

@@ -147,6 +147,21 @@ def labelled_operands(label: str, slot: str) -> Syntax:
     return Syntax(parse, print)
 
 
+def signature(*slots: str) -> Syntax:
+    """`(a, b) -> result` for operands in slots of their own."""
+
+    def parse(p: Parser, state: OpState) -> None:
+        start, type = p.start, p.function_type()
+        if len(type.inputs) != len(slots):
+            raise p.error(f"expected {len(slots)} operand types", start)
+        state.types.update({slot: [input] for slot, input in zip(slots, type.inputs)})
+        state.types["result"] = list(type.results)
+
+    return Syntax(
+        parse, lambda p, op: f" {p.functional_type(map(op.__getitem__, slots), op.results)}"
+    )
+
+
 def arrow_results(parentheses: bool = False) -> Syntax:
     """`-> types`, which is left out where there are no results."""
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from tilewright.dialects import common
-from tilewright.dialects import linalg_ext_indexed as indexed
-from tilewright.dialects import linalg_ext_rows as rows
-from tilewright.dialects.linalg_ext_common import (
+from tilewright.dialects.linalg_ext import indexed, rows
+from tilewright.dialects.linalg_ext.operands import (
     INS_OUTS,
     RESULTS,
     Labelled,

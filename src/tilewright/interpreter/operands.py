@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialects.linalg_ext_common import ins_of, outs_of, size_fault
+from tilewright.dialects.linalg_ext.operands import ins_of, outs_of, size_fault
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.meanings import fault, meaning
 from tilewright.ir import Operation

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects import shard
-from tilewright.dialects.shard_collectives import EXCHANGE, combiner_of, grid_axes, reduction_kind
-from tilewright.dialects.shard_layout import Grid, Sharding, Split
+from tilewright.dialects.shard.collectives import EXCHANGE, combiner_of, grid_axes, reduction_kind
+from tilewright.dialects.shard.layout import Grid, Sharding, Split
 from tilewright.errors import UnsupportedError
 from tilewright.interpreter.combiners import Combiner
 from tilewright.interpreter.frame import Frame

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NoReturn
 
-from tilewright.dialects.shard_layout import Grid
+from tilewright.dialects.shard.layout import Grid
 from tilewright.errors import ArgumentError, Error, UnsupportedError
 
 GRACE_SECONDS = 3.0  # that a rank with an error waits for all the others to have one too

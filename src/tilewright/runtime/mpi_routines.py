@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialects.shard_layout import Grid, Split
+from tilewright.dialects.shard.layout import Grid, Split
 from tilewright.errors import RunError
 from tilewright.ir.dtypes import Array
 from tilewright.runtime.mpi import Job

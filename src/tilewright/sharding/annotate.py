@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.dialects import func, shard
-from tilewright.dialects.shard_layout import Grid, Sharding
+from tilewright.dialects.shard.layout import Grid, Sharding
 from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.attributes import UNIT, DenseArray, SymbolRef
 from tilewright.sharding.graph import Use, programs, uses_of

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.dialects.shard_layout import Grid, Sharding, Split
+from tilewright.dialects.shard.layout import Grid, Sharding, Split
 from tilewright.ir import Operation
 from tilewright.sharding.rules import Dims, Rule, Splits
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.dialects import views
-from tilewright.dialects.shard_layout import Sharding
+from tilewright.dialects.shard.layout import Sharding
 from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.attributes import DenseElements, IntegerAttr, element_attribute
 from tilewright.ir.definition import REGISTRY

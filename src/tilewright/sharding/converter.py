@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.dialects import func
-from tilewright.dialects.shard_layout import Sharding, Split
+from tilewright.dialects.shard.layout import Sharding, Split
 from tilewright.errors import Note
 from tilewright.ir import Block, Operation, Region, Value, symbols
 from tilewright.ir.types import Type

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.dialects import shard
-from tilewright.dialects.shard_collectives import EXCHANGE, grid_axes
+from tilewright.dialects.shard.collectives import EXCHANGE, grid_axes
 from tilewright.dialects.structured import structured
 from tilewright.errors import Place
 from tilewright.ir import Block, Operation, Value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.dialects import shard
-from tilewright.dialects.shard_collectives import EXCHANGE
+from tilewright.dialects.shard.collectives import EXCHANGE
 from tilewright.ir import Operation
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects import shard, views
-from tilewright.dialects.shard_layout import Grid, Sharding, Split, block
+from tilewright.dialects.shard.layout import Grid, Sharding, Split, block
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.attributes import DenseElements, IntegerAttr, SymbolRef
 from tilewright.ir.dtypes import Array

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilewright.dialects import func, shard
-from tilewright.dialects.shard_collectives import (
+from tilewright.dialects.shard.collectives import (
     COMMUNICATE,
     EXCHANGE,
     combiner_of,
     grid_axes,
     reduction_kind,
 )
-from tilewright.dialects.shard_layout import Grid, Sharding, Split, block
+from tilewright.dialects.shard.layout import Grid, Sharding, Split, block
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import DenseArray

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tilewright.dialects import func, shard
-from tilewright.dialects.shard_layout import Sharding
+from tilewright.dialects.shard.layout import Sharding
 from tilewright.errors import Note
 from tilewright.ir import Block, Operation, symbols
 from tilewright.ir.types import FunctionType

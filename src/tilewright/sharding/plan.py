@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from tilewright.dialects.shard_layout import Grid, Sharding, Split
+from tilewright.dialects.shard.layout import Grid, Sharding, Split
 from tilewright.dialects.structured import structured
 from tilewright.errors import ArgumentError, Note, UnsupportedError
 from tilewright.ir import Operation, Value

@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap
-from tilewright.dialects.shard_collectives import (
-    COMBINERS,
-    grid_axes,
-    reduction_attribute,
-)
+from tilewright.dialects.shard.collectives import COMBINERS, grid_axes, reduction_attribute
 from tilewright.ir import Operation, Value
 from tilewright.sharding.local import LocalEmitter, Span
 from tilewright.transforms.decompose import cast, compute

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.dialects import shard
-from tilewright.dialects.shard_collectives import EXCHANGE
-from tilewright.dialects.shard_layout import Sharding, Split
+from tilewright.dialects.shard.collectives import EXCHANGE
+from tilewright.dialects.shard.layout import Sharding, Split
 from tilewright.ir import Value
 from tilewright.ir.attributes import DenseArray, SymbolRef
 from tilewright.ir.dtypes import Array

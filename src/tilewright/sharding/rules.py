@@ -9,7 +9,7 @@ from tilewright.affine import Dim, Expr
 from tilewright.dialects import views
 from tilewright.dialects.common import constant_integer
 from tilewright.dialects.linalg_ext import attention, is_attention
-from tilewright.dialects.shard_layout import WHOLE, Grid, Sharding, Split
+from tilewright.dialects.shard.layout import WHOLE, Grid, Sharding, Split
 from tilewright.dialects.structured import Structured, structured
 from tilewright.interpreter.combiners import Combiner
 from tilewright.ir import Operation, Trait, Value

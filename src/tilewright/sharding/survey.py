@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.dialects import shard
 from tilewright.dialects.common import constant_attribute, constant_integer
-from tilewright.dialects.shard_layout import Grid
+from tilewright.dialects.shard.layout import Grid
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import array_of
 from tilewright.ir.dtypes import Array

@@ -17,7 +17,7 @@ from typing import Any, overload
 
 from tilewright.dialects.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tilewright.dialects.common import constant_integer
-from tilewright.dialects.linalg_bodies import convert
+from tilewright.dialects.linalg.bodies import convert
 from tilewright.ir import Block, Builder, Region, Value
 from tilewright.ir.attributes import UNIT, DenseArray, DialectAttr, IntegerAttr
 from tilewright.ir.types import (

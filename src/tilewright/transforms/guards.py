@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from tilewright.dialects import views
 from tilewright.dialects.common import constant_integer
-from tilewright.dialects.memref_more import VIEW_MISALIGNED, VIEW_OUTSIDE
+from tilewright.dialects.memref.buffers import VIEW_MISALIGNED, VIEW_OUTSIDE
 from tilewright.dialects.structured import VIEWS, SameSize, Structured
 from tilewright.dialects.vector import accessed
-from tilewright.dialects.vector_transfers import walked_axes
+from tilewright.dialects.vector.transfers import walked_axes
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT
 from tilewright.ir.dtypes import byte_size

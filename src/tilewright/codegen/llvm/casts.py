@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.codegen.llvm import memory
 from tilewright.codegen.llvm.writer import Descriptor, Writer, literal, llvm_type, translates
-from tilewright.dialects.memref_more import ATOMIC_KINDS
+from tilewright.dialects.memref.atomics import ATOMIC_KINDS
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import byte_size

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilewright.codegen.llvm import memory
 from tilewright.codegen.llvm.interface import Collective, Described, Slot
 from tilewright.codegen.llvm.writer import Writer, translates
-from tilewright.dialects.shard_collectives import COMMUNICATE
+from tilewright.dialects.shard.collectives import COMMUNICATE
 from tilewright.ir import Operation
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tilewright.dialects.shard_layout import Grid, Split
+from tilewright.dialects.shard.layout import Grid, Split
 
 MAX_DRAWN = 64  # ranks
 

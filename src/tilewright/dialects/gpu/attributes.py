@@ -48,7 +48,6 @@ def cases(dialect: str, kind: str, words: str, pad: str = " ") -> fields.TextFie
 
 fields.enumeration("gpu.address_space", ("global", "workgroup", "private"))
 WORKGROUP = DialectAttr("gpu.address_space", "workgroup")
-PRIVATE = DialectAttr("gpu.address_space", "private")
 
 
 def in_workgroup(type: Type) -> bool:

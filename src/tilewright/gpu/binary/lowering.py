@@ -9,7 +9,7 @@ from tilewright.codegen.narrow_floats import expand_narrow_floats
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import device
 from tilewright.dialects.llvm import types as lt
-from tilewright.dialects.memref_more import ATOMIC_KINDS
+from tilewright.dialects.memref.atomics import ATOMIC_KINDS
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Rewrites, Value, symbols
 from tilewright.ir import types as t

@@ -1,8 +1,7 @@
-"""The meaning of each op: one module for each dialect. Importing this package registers them."""
+"""The meaning of each op, dialect by dialect. Importing this package registers them."""
 
 from tilewright.interpreter.dialects import (  # noqa: F401
     affine,
-    affine_loops,
     arith,
     bufferization,
     builtin,
@@ -15,20 +14,18 @@ from tilewright.interpreter.dialects import (  # noqa: F401
     index,
     linalg,
     linalg_ext,
-    linalg_ext_compound,
-    linalg_ext_convolutions,
-    linalg_ext_indexed,
-    linalg_ext_rows,
-    linalg_tiles,
     math,
     memref,
-    memref_more,
-    parallel_loops,
     scf,
     tensor,
     tilewright,
     tm_tensor,
     util,
     vector,
-    vector_more,
 )
+from tilewright.interpreter.dialects.affine import loops  # noqa: F401
+from tilewright.interpreter.dialects.linalg import tiles  # noqa: F401
+from tilewright.interpreter.dialects.linalg_ext import compound, convolutions, indexed, rows  # noqa: F401
+from tilewright.interpreter.dialects.memref import buffers  # noqa: F401
+from tilewright.interpreter.dialects.scf import parallel  # noqa: F401
+from tilewright.interpreter.dialects.vector import compute, shapes  # noqa: F401

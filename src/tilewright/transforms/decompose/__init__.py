@@ -15,16 +15,13 @@ from tilewright.transforms.decompose import (  # noqa: F401
     flow,
     indexing,
     linalg,
-    linalg_ext_compound,
-    linalg_ext_convolutions,
-    linalg_ext_indexed,
-    linalg_ext_rows,
     packing,
     tensor,
     tm_tensor,
 )
 from tilewright.transforms.decompose.affine import affine_value
 from tilewright.transforms.decompose.arrays import blank, cast, compute, fill
+from tilewright.transforms.decompose.linalg_ext import compound, convolutions, indexed, rows  # noqa: F401
 from tilewright.transforms.decompose.table import DECOMPOSITIONS
 
 __all__ = ["affine_value", "blank", "cast", "compute", "decompose", "fill"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tilewright.affine import AffineMap
 from tilewright.dialects import linalg
-from tilewright.dialects.linalg_ext_common import size_rules
+from tilewright.dialects.linalg_ext.operands import size_rules
 from tilewright.dialects.structured import PARALLEL, REDUCTION
 from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.types import MemRefType, TensorType, VectorType

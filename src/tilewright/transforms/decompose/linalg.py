@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilewright.affine import AffineMap, Dim
-from tilewright.dialects import linalg_winograd as winograd
+from tilewright.dialects.linalg import winograd
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import DenseElements
 from tilewright.ir.dtypes import rounded

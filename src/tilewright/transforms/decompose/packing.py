@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap
-from tilewright.dialects.linalg_pack import COUNT_MISMATCH, TILE_MISMATCH, TILE_NOT_POSITIVE, Tiling
+from tilewright.dialects.linalg.pack import COUNT_MISMATCH, TILE_MISMATCH, TILE_NOT_POSITIVE, Tiling
 from tilewright.ir import Operation, Value
 from tilewright.transforms.decompose.arrays import (
     blank,

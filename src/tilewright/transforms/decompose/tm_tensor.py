@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from tilewright.affine import AffineMap, Const
 from tilewright.dialects import linalg_ext, views
 from tilewright.dialects.common import constant_attribute
-from tilewright.dialects.linalg_ext_common import ins_of, outs_of
+from tilewright.dialects.linalg_ext.operands import ins_of, outs_of
 from tilewright.dialects.structured import Structured, structured
 from tilewright.dialects.tm_tensor import ATTENTION
 from tilewright.ir import Block, Operation, Trait, Value

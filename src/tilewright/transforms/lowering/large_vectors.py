@@ -11,9 +11,9 @@ from typing import Any
 from tilewright.affine import AffineMap, Const, Dim
 from tilewright.dialects import views
 from tilewright.dialects.vector import MAX_LANES, accessed, combining_op
-from tilewright.dialects.vector_compute import masked_op
-from tilewright.dialects.vector_shapes import printed_text
-from tilewright.dialects.vector_transfers import walked_axes
+from tilewright.dialects.vector.compute import masked_op
+from tilewright.dialects.vector.shapes import printed_text
+from tilewright.dialects.vector.transfers import walked_axes
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.types import (

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import affine_loops
+from tilewright.dialects.affine import loops as affine_loops
 from tilewright.dialects.common import types_of
 from tilewright.ir import Block, Operation, Region, Value
 from tilewright.ir.types import I1

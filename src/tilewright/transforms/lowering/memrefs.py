@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tilewright.dialects import memref, views
 from tilewright.dialects.bufferization import lent_buffer
-from tilewright.dialects.memref_more import atomic_op
+from tilewright.dialects.memref.atomics import atomic_op
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT

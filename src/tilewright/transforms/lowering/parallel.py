@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tilewright.dialects import scf_parallel, views
+from tilewright.dialects import views
 from tilewright.dialects.bufferization import TAKES_BUFFER
-from tilewright.dialects.memref_more import atomic_op, reduction_start
+from tilewright.dialects.memref.atomics import atomic_op, reduction_start
+from tilewright.dialects.scf import parallel as scf_parallel
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT
 from tilewright.ir.types import INDEX, MemRefType, ShapedType

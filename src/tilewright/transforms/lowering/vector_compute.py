@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.dialects.memref_more import neutral
+from tilewright.dialects.memref.atomics import neutral
 from tilewright.dialects.vector import combining_op
-from tilewright.dialects.vector_compute import loop_sizes
+from tilewright.dialects.vector.compute import loop_sizes
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import Array

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.affine import AffineMap
 from tilewright.dialects.vector import accessed
-from tilewright.dialects.vector_transfers import walked_axes
+from tilewright.dialects.vector.transfers import walked_axes
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import DYNAMIC, DenseArray, IntegerAttr

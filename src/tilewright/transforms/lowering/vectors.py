@@ -14,8 +14,8 @@ import numpy as np
 
 from tilewright.dialects import func
 from tilewright.dialects.vector import MAX_LANES
-from tilewright.dialects.vector_compute import masked_op
-from tilewright.dialects.vector_shapes import numbers, printed_text
+from tilewright.dialects.vector.compute import masked_op
+from tilewright.dialects.vector.shapes import numbers, printed_text
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value, symbols
 from tilewright.ir.types import I1, INDEX, MemRefType, TensorType, Type, VectorType

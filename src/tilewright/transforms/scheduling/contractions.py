@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.affine import AffineMap
 from tilewright.dialects import linalg
-from tilewright.dialects.linalg_bodies import convert
+from tilewright.dialects.linalg.bodies import convert
 from tilewright.dialects.linalg_ext import Attention
 from tilewright.dialects.structured import PARALLEL, REDUCTION
 from tilewright.ir import Block, Builder, Operation, Value

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.dialects import views
 from tilewright.dialects.common import static_sizes
-from tilewright.dialects.scf_parallel import bounds
+from tilewright.dialects.scf.parallel import bounds
 from tilewright.interpreter import shapes
 from tilewright.interpreter.frame import Frame, Steps
 from tilewright.interpreter.meanings import fault, meaning

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilewright.dialects import linalg_winograd as winograd
-from tilewright.dialects.linalg_pack import Tiling
+from tilewright.dialects.linalg import winograd
+from tilewright.dialects.linalg.pack import Tiling
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.meanings import fault, meaning
 from tilewright.interpreter.numbers import rounded

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap, Dim, Expr
-from tilewright.dialects import linalg_ext_convolutions as convolutions
-from tilewright.dialects.linalg_ext_convolutions import KERNEL, OUTPUT_TILE
+from tilewright.dialects.linalg_ext import convolutions
+from tilewright.dialects.linalg_ext.convolutions import KERNEL, OUTPUT_TILE
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import DenseElements
 from tilewright.ir.dtypes import dtype_of

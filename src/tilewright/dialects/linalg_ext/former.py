@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.dialects import linalg_pack  # noqa: F401
+from tilewright.dialects.linalg import pack  # noqa: F401
 from tilewright.ir import Operation
 from tilewright.ir.definition import REGISTRY
 from tilewright.text.format import Syntax, define

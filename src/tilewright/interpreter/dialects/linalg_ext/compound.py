@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.dialects import linalg_ext_compound as compound
-from tilewright.dialects.linalg_ext_compound import loops_of, map_within
+from tilewright.dialects.linalg_ext import compound
+from tilewright.dialects.linalg_ext.compound import loops_of, map_within
 from tilewright.dialects.structured import Structured
 from tilewright.interpreter import numbers
 from tilewright.interpreter.frame import Frame, Steps

@@ -12,8 +12,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tilewright.affine import AffineMap, Const, Symbol
-from tilewright.dialects import common, memref_more, scf
-from tilewright.dialects.affine_syntax import (
+from tilewright.dialects import common, scf
+from tilewright.dialects.affine.syntax import (
     Expressions,
     IntegerSet,
     expressions_text,
@@ -22,7 +22,8 @@ from tilewright.dialects.affine_syntax import (
     parse_operands,
 )
 from tilewright.dialects.common import require_body, require_types, require_yield, types_of
-from tilewright.dialects.memref_more import ATOMIC_KINDS
+from tilewright.dialects.memref import atomics, buffers
+from tilewright.dialects.memref.atomics import ATOMIC_KINDS
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.attributes import DenseElements, IntegerAttr
 from tilewright.ir.types import I32, INDEX, TensorType
@@ -213,7 +214,7 @@ def _verify_parallel(op: Operation) -> None:
     if len(kinds) != len(op.results):
         raise op.error("a reduction must be specified for each output")
     for kind, result in zip(kinds, op.results):
-        memref_more.require_kind_fits(op, kind, result.type)
+        atomics.require_kind_fits(op, kind, result.type)
     require_yield(require_body(op, [INDEX] * rank), types_of(op.results))
 
 
@@ -306,15 +307,14 @@ for _name, _rest, _value, _result in (
     ("store", _TYPED, "value=element(memref)", ""),
     ("vector_load", f"{_TYPED} `,` type($result)", "", "result:vector"),
     ("vector_store", f"{_TYPED} `,` type($value)", "value:vector", ""),
-    ("prefetch", memref_more.PREFETCH_FORMAT, "", ""),
+    ("prefetch", buffers.PREFETCH_FORMAT, "", ""),
 ):
     define(
         f"affine.{_name}",
         f"{'$value `,`' if _value else ''} $memref custom(subscripts) {_rest}",
         operands=f"{_value} memref:memref indices*:index",
         results=_result,
-        attributes={"map": fields.MAP}
-        | (memref_more.PREFETCH_HINTS if _name == "prefetch" else {}),
+        attributes={"map": fields.MAP} | (buffers.PREFETCH_HINTS if _name == "prefetch" else {}),
         traits=Trait.READS if _result else Trait.NONE,
         custom={"subscripts": Syntax(_parse_subscripts, _print_subscripts, ("map",))},
         verify=_verify_access,

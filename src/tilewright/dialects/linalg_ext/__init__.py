@@ -1,4 +1,4 @@
-"""The attention ops of IREE's iree_linalg_ext dialect. Its other ops are in `linalg_ext_*`."""
+"""The attention ops of IREE's iree_linalg_ext dialect. Its other ops are in the modules here."""
 
 from __future__ import annotations
 
@@ -6,8 +6,13 @@ from dataclasses import dataclass
 
 from tilewright.affine import AffineMap
 from tilewright.dialects import common
-from tilewright.dialects.linalg_ext_common import INS_OUTS, RESULTS, operand_list, parse_properties
-from tilewright.dialects.linalg_ext_compound import CUSTOM
+from tilewright.dialects.linalg_ext.compound import CUSTOM
+from tilewright.dialects.linalg_ext.operands import (
+    INS_OUTS,
+    RESULTS,
+    operand_list,
+    parse_properties,
+)
 from tilewright.dialects.structured import PARALLEL, REDUCTION, VIEWS, Structured, verify_view
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value
 from tilewright.ir.types import F32, F64, I1, I8, FloatType, Type, element_of, shape_of

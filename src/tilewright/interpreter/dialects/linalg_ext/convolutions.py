@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilewright.dialects import linalg_ext_convolutions as convolutions
-from tilewright.dialects.linalg_ext_convolutions import OUTPUT_TILE, TILE
+from tilewright.dialects.linalg_ext import convolutions
+from tilewright.dialects.linalg_ext.convolutions import OUTPUT_TILE, TILE
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.meanings import fault
 from tilewright.interpreter.numbers import rounded

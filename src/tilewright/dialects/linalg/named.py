@@ -7,9 +7,8 @@ from functools import cache
 
 from tilewright.affine import AffineMap, Dim, Expr
 from tilewright.dialects import linalg
-from tilewright.dialects import linalg_bodies as bodies
-from tilewright.dialects.linalg import Loops
-from tilewright.dialects.linalg_bodies import Body
+from tilewright.dialects.linalg import Loops, bodies
+from tilewright.dialects.linalg.bodies import Body
 from tilewright.dialects.structured import PARALLEL, REDUCTION
 from tilewright.errors import ParseError
 from tilewright.ir import Builder, Operation, Value

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import linalg_ext_rows as rows
-from tilewright.dialects.linalg_ext_common import ins_of, outs_of
+from tilewright.dialects.linalg_ext import rows
+from tilewright.dialects.linalg_ext.operands import ins_of, outs_of
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import F32, F64, I32, INDEX
 from tilewright.transforms.decompose import elements

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.dialects import common
-from tilewright.dialects.linalg_ext_common import (
+from tilewright.dialects.linalg_ext.operands import (
     INS_OUTS,
     RESULTS,
     Label,

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tilewright.dialects import linalg_ext_rows as rows
-from tilewright.dialects.linalg_ext_common import outs_of
+from tilewright.dialects.linalg_ext import rows
+from tilewright.dialects.linalg_ext.operands import outs_of
 from tilewright.interpreter import numbers
 from tilewright.interpreter.combiners import Combiner
 from tilewright.interpreter.frame import Frame

@@ -1,23 +1,20 @@
-"""The memref ops that are rewritten early in terms of those in `memref`, or are rarely met."""
+"""The memref ops on a whole buffer: other views of it, its address, its lifetime, and hints."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from tilewright.dialects import common
 from tilewright.dialects.memref import layout_of
 from tilewright.ir import Operation, Trait
-from tilewright.ir.attributes import FloatAttr, IntegerAttr, number
+from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.types import (
     I1,
     I8,
     I32,
     FloatType,
-    IntegerType,
     ShapedType,
     Type,
-    bit_width,
     element_of,
 )
 from tilewright.text import fields
@@ -25,54 +22,8 @@ from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
 from tilewright.text.printer import Printer
 
-ATOMIC_KINDS = (
-    *("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxs", "maxu"),
-    *("minimumf", "minnumf", "mins", "minu", "mulf", "muli", "ori", "xori"),
-)
-
 VIEW_OUTSIDE = "a view of {} elements from byte {} runs outside a buffer of {} bytes"
 VIEW_MISALIGNED = "byte {} is not a multiple of the size of an element, {}"
-
-
-def atomic_op(kind: IntegerAttr) -> str | None:
-    """The arith op that an atomic update or an affine reduction applies; None to assign."""
-    name = ATOMIC_KINDS[kind.value]
-    return None if name == "assign" else f"arith.{name}{'i' * name.endswith(('s', 'u'))}"
-
-
-def neutral(name: str, type: Type) -> IntegerAttr | FloatAttr:
-    """The number that the arith op of this name leaves any other unchanged by."""
-    kind, top = name.removeprefix("arith."), 1 << (bit_width(type) - 1)
-    extremes = {"maximumf": -math.inf, "minimumf": math.inf, "maxsi": top, "minsi": top - 1}
-    others = {"addf": -0.0, "mulf": 1, "muli": 1, "andi": -1, "minui": -1}
-    return number(math.nan if "numf" in kind else (extremes | others).get(kind, 0), type)
-
-
-def reduction_start(kind: IntegerAttr, type: Type) -> IntegerAttr | FloatAttr:
-    """What a reduction of `affine.parallel` gives if there are no trips."""
-    name = atomic_op(kind)
-    return number(0, type) if name in (None, "arith.addf") else neutral(name or "", type)
-
-
-def require_kind_fits(op: Operation, kind: IntegerAttr, type: Type) -> None:
-    name = ATOMIC_KINDS[kind.value]
-    if name != "assign" and not isinstance(type, FloatType if name[-1] == "f" else IntegerType):
-        raise op.error(f"with kind '{name}' cannot take a value of type '{type}'")
-
-
-def signature(*slots: str) -> Syntax:
-    """`(a, b) -> result` for operands in slots of their own."""
-
-    def parse(p: Parser, state: OpState) -> None:
-        start, type = p.start, p.function_type()
-        if len(type.inputs) != len(slots):
-            raise p.error(f"expected {len(slots)} operand types", start)
-        state.types.update({slot: [input] for slot, input in zip(slots, type.inputs)})
-        state.types["result"] = list(type.results)
-
-    return Syntax(
-        parse, lambda p, op: f" {p.functional_type(map(op.__getitem__, slots), op.results)}"
-    )
 
 
 def _require_dense(op: Operation, *types: Type) -> None:
@@ -152,7 +103,7 @@ define(
     results="result:anymemref",
     traits=Trait.READS,
     named="reshape",
-    custom={"types": signature("source", "shape")},
+    custom={"types": common.signature("source", "shape")},
     verify=_verify_reshape,
 )
 define(
@@ -242,40 +193,6 @@ define(
     verify=lambda op: common.require_indices(op, "memref"),
 )
 
-
-def _verify_atomic(op: Operation) -> None:
-    common.require_indices(op, "memref")
-    if op.regions:
-        common.require_yield(common.require_body(op, [op.result.type]), [op.result.type])
-    else:
-        require_kind_fits(op, op.attributes["kind"], op.result.type)
-
-
-define(
-    "memref.atomic_rmw",
-    "$kind $value `,` $memref `[` $indices `]` attr-dict `:` custom(types)",
-    operands="value=element(memref) memref:memref indices*:index",
-    results="result=element(memref)",
-    attributes={"kind": fields.keyword(ATOMIC_KINDS)},
-    custom={"types": signature("value", "memref")},
-    verify=_verify_atomic,
-)
-define(
-    "memref.generic_atomic_rmw",
-    "$memref `[` $indices `]` `:` type($memref) $body attr-dict",
-    operands="memref:memref indices*:index",
-    results="result=element(memref)",
-    regions="body",
-    terminator="memref.atomic_yield",
-    verify=_verify_atomic,
-)
-define(
-    "memref.atomic_yield",
-    "$value attr-dict `:` type($value)",
-    operands="value",
-    traits=Trait.PURE | Trait.TERMINATOR,
-    parents=("memref.generic_atomic_rmw",),
-)
 
 _ARROW = common.arrow_results(parentheses=True)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.affine import AffineMap
 from tilewright.dialects import common
-from tilewright.dialects.linalg_ext_common import (
+from tilewright.dialects.linalg_ext.operands import (
     INS_OUTS,
     RESULTS,
     Labelled,

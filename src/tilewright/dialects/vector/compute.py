@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tilewright.dialects import common
 from tilewright.dialects.common import types_of
 from tilewright.dialects.vector import KIND, verify_kind
-from tilewright.dialects.vector_transfers import transfer_mask_shape
+from tilewright.dialects.vector.transfers import transfer_mask_shape
 from tilewright.ir import Operation, Trait
 from tilewright.ir.attributes import DialectAttr
 from tilewright.ir.types import (

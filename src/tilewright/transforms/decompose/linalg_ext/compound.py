@@ -6,9 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import linalg_ext_compound as compound
-from tilewright.dialects.linalg_ext import INDEX_OP
-from tilewright.dialects.linalg_ext_compound import loops_of, map_within
+from tilewright.dialects.linalg_ext import INDEX_OP, compound
+from tilewright.dialects.linalg_ext.compound import loops_of, map_within
 from tilewright.dialects.structured import SameSize, Structured
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import I32, I64, INDEX, TensorType, bit_width

@@ -7,8 +7,8 @@ from functools import partial
 
 from tilewright.affine import AffineMap
 from tilewright.dialects import common, linalg
-from tilewright.dialects import linalg_bodies as bodies
-from tilewright.dialects.linalg_named import KINDS, UNSIGNED, build_body, loops_of
+from tilewright.dialects.linalg import bodies
+from tilewright.dialects.linalg.named import KINDS, UNSIGNED, build_body, loops_of
 from tilewright.dialects.structured import PARALLEL
 from tilewright.errors import ParseError
 from tilewright.ir import Builder, Operation, Value

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import linalg_ext_indexed as indexed
 from tilewright.dialects import views
-from tilewright.dialects.linalg_ext_indexed import Indexed
+from tilewright.dialects.linalg_ext import indexed
+from tilewright.dialects.linalg_ext.indexed import Indexed
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import I1, INDEX, IntegerType, TensorType
 from tilewright.transforms.decompose import elements

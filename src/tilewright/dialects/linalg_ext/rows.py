@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilewright.dialects import common
-from tilewright.dialects.linalg_ext_common import (
+from tilewright.dialects.linalg_ext.operands import (
     INS_OUTS,
     RESULTS,
     Label,

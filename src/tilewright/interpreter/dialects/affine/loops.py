@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.affine import AffineMap
-from tilewright.dialects import affine_loops
-from tilewright.dialects.memref_more import atomic_op, reduction_start
-from tilewright.interpreter.dialects.parallel_loops import points
+from tilewright.dialects.affine import loops as affine_loops
+from tilewright.dialects.memref.atomics import atomic_op, reduction_start
+from tilewright.interpreter.dialects.scf.parallel import points
 from tilewright.interpreter.frame import Frame, Steps
 from tilewright.interpreter.meanings import fault, meaning
 from tilewright.interpreter.memory import MemRef, require_inside

@@ -1,4 +1,4 @@
-"""The memref dialect's rarer ops."""
+"""The memref ops on a whole buffer, and atomic updates."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialects.memref_more import VIEW_MISALIGNED, VIEW_OUTSIDE, atomic_op
+from tilewright.dialects.memref.atomics import atomic_op
+from tilewright.dialects.memref.buffers import VIEW_MISALIGNED, VIEW_OUTSIDE
 from tilewright.interpreter import memory, shapes
 from tilewright.interpreter.dialects.memref import new_memref
 from tilewright.interpreter.frame import Frame, Steps

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects import common
-from tilewright.dialects.linalg_ext_common import (
+from tilewright.dialects.linalg_ext.operands import (
     INS_OUTS,
     RESULTS,
     Label,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.dialects import linalg_ext_indexed as indexed
+from tilewright.dialects.linalg_ext import indexed
 from tilewright.interpreter import numbers
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.grids import all_at_points, at_points
