@@ -20,7 +20,7 @@ from pathlib import Path
 
 import atheris
 
-sys.path[:0] = [str(Path(__file__).parent.parent / "tests")]
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 SECONDS, MEMORY, LONGEST = 2, 2 << 30, 1200
 
@@ -76,7 +76,9 @@ def main(name, seconds, folder=None):
             return atheris.Mutate(data, longest)
         if choice < 0.45 and (numbers := list(re.finditer("[0-9]+", text))):
             old, new = r.choice(numbers), 2 ** r.randrange(r.choice([8, 70]))
-            return f"{text[: old.start()]}{new}{text[old.end() :]}".encode(errors="replace")[:longest]
+            return f"{text[: old.start()]}{new}{text[old.end() :]}".encode(errors="replace")[
+                :longest
+            ]
         return mutate(text, r).encode("utf-8", "surrogateescape")[:longest]
 
     def test(data):

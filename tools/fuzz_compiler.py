@@ -9,6 +9,7 @@ what it has not written.
 """
 
 import collections
+import gc
 import os
 import random
 import resource
@@ -17,8 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parent.parent / "tests")]
-os.environ.update(TILEWRIGHT_CACHE_SIZE="0", TILEWRIGHT_TRACEBACK="1", TILEWRIGHT_VERIFY_EACH="1")
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import numpy as np
 from fuzz import MEMORY, Faults, Hang, hang
@@ -96,11 +96,14 @@ def cpu_seconds():
 
 
 def main(seconds, folder=None, seed=0):
+    os.environ.update(TILEWRIGHT_CACHE_SIZE="0", TILEWRIGHT_TRACEBACK="1")
+    os.environ["TILEWRIGHT_VERIFY_EACH"] = "1"
     folder = Path(folder or tempfile.mkdtemp(prefix="tilewright-fuzz-"), "compiler", "faults")
     folder.mkdir(parents=True, exist_ok=True)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     signal.signal(signal.SIGPROF, hang)
     tilewright.compile("func.func @f() { return }")["f"]()  # so that the children import nothing
+    gc.freeze()  # nor copy the pages that the collector would visit
     counts, r, tried = collections.Counter(), random.Random(int(seed)), set()
     for text, name in valid_mutants(r):
         if cpu_seconds() > float(seconds):

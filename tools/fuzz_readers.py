@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright import dialects, files
+from tilewright import dialects
 from tilewright.compiler.source import Source
 from tilewright.ir.types import element_of
 from tilewright.runtime import array_files, values
@@ -67,7 +67,7 @@ _LAYOUTS = [
     "#ttg.amd_mfma<{version = 3, warpsPerCTA = [1, 1], instrShape = [32, 32, 8]}>",
     "#ttg.amd_wmma<{version = 1, isTranspose = false, warpsPerCTA = [2, 2]}>",
     "memdesc<8x8xf16, #ttg.swizzled_shared<{vec = 2, perPhase = 1, maxPhase = 4, order = [1, 0]}>>",
-    "memdesc<8x64xf16, #ttg.nvmma_shared<{swizzlingByteWidth = 32, elementBitWidth = 16}>, #s, 8x64>",
+    "memdesc<8x8xf32, #ttg.nvmma_shared<{swizzlingByteWidth = 32, elementBitWidth = 32}>, #s, 8x8>",
     "#ttg.linear<{register = [[0, 1]], lane = [[1, 0], [2, 0]], warp = [], block = []}>",
     "#ttg.shared_linear<{offset = [[0, 1], [1, 1]], block = []}, alignment = 16>",
     '{"bases": [["lane", [[1], [2]]]], "out_dims": [["x", 4]], "title": "t"}',
@@ -111,7 +111,9 @@ def value():
         parameter = parameters[sum(data[:1]) % len(parameters)]
         if (array := values.parse_value(text, parameter)).size < 1000:
             again = values.format_value(array, element_of(parameter.type))
-            same = values.format_value(values.parse_value(again, parameter), element_of(parameter.type))
+            same = values.format_value(
+                values.parse_value(again, parameter), element_of(parameter.type)
+            )
             assert same == again
 
     seeds = [chr(n) + text for n, texts in enumerate(_VALUES.values()) for text in texts]

@@ -172,3 +172,94 @@ def test_a_large_result_is_an_ordinary_array_whose_pages_serve_the_next():
     assert third.ctypes.data == address and (second == 4).all()
     third.resize((1200, 1000), refcheck=False)
     assert (third[:1100] == 6).all() and not third[1100:].any()
+
+
+@linux_only
+def test_memory_stays_flat_through_100_000_calls_and_many_programs():
+    calls, programs = run('''
+import gc
+TEXT = """func.func @f(%t: tensor<?xf32>, %n: index) -> (tensor<?xf32>, tensor<?xf32>) {
+  %s = tensor.extract_slice %t[0] [%n] [1] : tensor<?xf32> to tensor<?xf32>
+  %r = arith.mulf %t, %t : tensor<?xf32>
+  return %r, %s : tensor<?xf32>, tensor<?xf32>
+}"""
+def resident(): return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def growth(count, work):
+    for turn in range(count + count // 4):
+        if turn == count // 4:
+            gc.collect()
+            before = resident()
+        work()
+    gc.collect()
+    return (resident() - before) // count
+f, t, n = tilewright.compile(TEXT)["f"], a[0, :8], np.array(3)
+print(growth(100_000, lambda: f(t, n)))
+os.environ["TILEWRIGHT_CACHE_SIZE"] = "0"
+print(growth(40, lambda: tilewright.compile("func.func @f() { return }")["f"]()))
+''')
+    assert int(calls) < 8 and int(programs) < 30_000  # bytes for each
+
+
+def test_a_fork_amid_other_threads_calls_and_compilations():
+    assert (
+        run("""
+import threading, warnings
+warnings.simplefilter("ignore")
+matmul, stop = tilewright.compile(MATMUL, threads=2)["matmul_f32"], threading.Event()
+os.environ["TILEWRIGHT_CACHE_SIZE"] = "0"
+def fresh(): return tilewright.compile("func.func @f(%x: i8) -> i8 { return %x : i8 }")["f"](7)
+def repeat(work):
+    while not stop.is_set():
+        work()
+threads = [threading.Thread(target=repeat, args=[w]) for w in (fresh, lambda: matmul(a, a))]
+[thread.start() for thread in threads]
+for _ in range(8):
+    time.sleep(0.01)
+    if (child := os.fork()) == 0:
+        import signal; signal.alarm(60)
+        os._exit(0 if fresh() == 7 and (matmul(a, a) == 300).all() else 1)
+    print(os.waitpid(child, 0)[1])
+stop.set()
+""")
+        == ["0"] * 8
+    )
+
+
+def test_buffers_that_together_exceed_the_memory_are_refused():
+    assert run('''
+from tilewright.compiler.native import _runtime
+f = tilewright.compile("""func.func @f(%n: index, %i: index, %x: i8) -> i8 {
+  %a = memref.alloc(%n) : memref<?xi8>
+  %b = memref.alloc(%n) : memref<?xi8>
+  memref.store %x, %a[%i] : memref<?xi8>
+  memref.copy %a, %b : memref<?xi8> to memref<?xi8>
+  %r = memref.load %b[%i] : memref<?xi8>
+  return %r : i8
+}""")["f"]
+_runtime().set("tw_memory_limit", 10**6)
+for size in (400_000, 600_000, 400_000):
+    try:
+        print(f(size, 0, 7))
+    except tilewright.Error as error:
+        print(error.place.line, "memory" in error.message)
+''') == ["7", "3", "True", "7"]
+
+
+@linux_only
+def test_code_loads_beside_arrays_of_many_gigabytes():
+    """The only free page above a large mapping must not part code from its constants."""
+    assert run("""
+import ctypes, mmap
+libc, page, size = ctypes.CDLL(None), mmap.PAGESIZE, 8 << 30
+libc.mmap.restype = ctypes.c_void_p
+def reserve(size):
+    return libc.mmap(None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+def exp():
+    text = "func.func @f(%x: f32) -> f32 { %r = math.exp %x : f32 return %r : f32 }"
+    return tilewright.compile(text)["f"]
+first, start = exp(), reserve(size)
+while reserve(page) > start:
+    pass
+libc.munmap(ctypes.c_void_p(start + size - page), page)
+print(f"{exp()(1.0):.4f}")
+""") == ["2.7183"]

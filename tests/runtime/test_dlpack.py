@@ -6,6 +6,9 @@ import numpy as np
 import outside
 import pytest
 
+import tilewright
+from tilewright.gpu.device import DeviceArray
+from tilewright.gpu.emulator import Emulator
 from tilewright.runtime import dlpack
 
 TYPES = ["float32", "int8", "bool", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
@@ -49,3 +52,23 @@ def test_a_gpu_array_is_refused_before_it_is_exported():
 
     with pytest.raises(BufferError, match="on a CUDA device; copy it to the CPU"):
         dlpack.to_numpy(OnGpu())
+
+
+def test_a_copy_that_the_producer_made_is_not_written_in_vain():
+    class Copying:
+        def __dlpack__(self, **options):
+            return np.ones(2, np.float32).__dlpack__(**options | {"copy": True})
+
+    function = tilewright.compile(
+        "func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }",
+        "interpreter",
+    )["f"]
+    assert function(Copying()).tolist() == [1, 1]
+    with pytest.raises(tilewright.Error, match="writable"):
+        function(Copying(), out=Copying())
+
+
+def test_our_own_copies_say_that_they_are_copies():
+    array = DeviceArray.from_numpy(Emulator("sm_80"), np.ones(2, np.float32))
+    for options, is_copy in (({}, False), ({"copy": True}, True), ({"dl_device": (1, 0)}, True)):
+        assert dlpack.is_read_only(array.__dlpack__(max_version=(1, 1), **options)) == is_copy

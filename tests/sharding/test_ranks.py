@@ -237,3 +237,25 @@ def test_a_job_across_two_network_namespaces(tmp_path):
         )
         assert done.stdout == "1 result as expected\n", done.stderr
         assert received() >= 8 * 16 * 64 * 4  # the other rank's share of the result
+
+
+def test_calls_that_mpi_forbids_raise_and_do_not_end_the_process():
+    support.needs_mpi()
+    script = f"""import mpi4py, threading, numpy as np, tilewright
+mpi4py.rc.thread_level = "funneled"
+from mpi4py import MPI
+f = tilewright.compile({DIVIDE.replace("= 2", "= 1")!r}, "interpreter", comm=MPI.COMM_WORLD)["f"]
+def call():
+    try:
+        print(f(*np.ones((2, 4), np.int32)).sum())
+    except tilewright.Error as error:
+        print(error)
+call()
+(thread := threading.Thread(target=call)).start()
+thread.join()
+MPI.Finalize()
+call()"""
+    command, environment = ranks_launcher.mpiexec(1)
+    said = subprocess.check_output([*command, sys.executable, "-c", script], env=environment)
+    right, threaded, late = said.decode().splitlines()
+    assert right == "4" and "only one thread" in threaded and "MPI.Finalize" in late

@@ -7,6 +7,7 @@ import inspect
 import json
 import os
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -178,7 +179,8 @@ class _Expression:
 
     def evaluate(self) -> Given:
         try:
-            self._root = ast.parse(self._text, mode="eval").body
+            with warnings.catch_warnings(action="ignore"):
+                self._root = ast.parse(self._text, mode="eval").body
         except (SyntaxError, ValueError, RecursionError) as error:
             raise ParseError(f"cannot read {self._text!r}: {error.args[0]}") from None
         layout = tl.as_layout(self._value(self._root))

@@ -16,6 +16,10 @@ declare ptr @memset(ptr, i32, i64)
 @spares = internal global ptr null
 @spare.bytes = internal global i64 0
 
+; The system would promise more memory than it has, and then kill the process that used it.
+@tw_memory_limit = global i64 9223372036854775807
+@live.bytes = internal global i64 0
+
 ; Takes the newest spare of at least %bytes and at most twice that, or gives null.
 define internal ptr @take_spare(i64 %bytes) {
 entry:
@@ -89,8 +93,12 @@ define internal ptr @obtain(i64 %count, i64 %width) {
   %product = call {i64, i1} @llvm.umul.with.overflow.i64(i64 %count, i64 %width)
   %bytes = extractvalue {i64, i1} %product, 0
   %wrapped = extractvalue {i64, i1} %product, 1
-  %negative = icmp slt i64 %bytes, 0
-  %absurd = or i1 %wrapped, %negative
+  %limit = load i64, ptr @tw_memory_limit
+  %live = load atomic i64, ptr @live.bytes monotonic, align 8
+  %room = sub i64 %limit, %live
+  %left = call i64 @llvm.smax.i64(i64 %room, i64 0)
+  %beyond = icmp ugt i64 %bytes, %left
+  %absurd = or i1 %wrapped, %beyond
   br i1 %absurd, label %refuse, label %sort
 sort:
   %large = call i1 @is_worth_keeping(i64 %bytes)
@@ -100,6 +108,9 @@ reuse:
   %missed = icmp eq ptr %spare, null
   br i1 %missed, label %ask, label %reused
 reused:
+  %held.at = getelementptr i64, ptr %spare, i64 -4
+  %held = load i64, ptr %held.at
+  atomicrmw add ptr @live.bytes, i64 %held monotonic
   ret ptr %spare
 ask:
   %padded = add i64 %bytes, 96
@@ -116,6 +127,7 @@ align:
   %size.at = getelementptr i64, ptr %fresh, i64 -4
   store ptr %raw, ptr %raw.at
   store i64 %bytes, ptr %size.at
+  atomicrmw add ptr @live.bytes, i64 %bytes monotonic
   %huge = icmp uge i64 %bytes, $HUGE_BYTES
   br i1 %huge, label %advise, label %done
 advise:  ; large pages take far fewer faults to fill
@@ -197,6 +209,7 @@ define void @tw_free(ptr %buffer) {
 define internal void @release(ptr %buffer) {
   %size.at = getelementptr i64, ptr %buffer, i64 -4
   %size = load i64, ptr %size.at
+  atomicrmw sub ptr @live.bytes, i64 %size monotonic
   %large = call i1 @is_worth_keeping(i64 %size)
   br i1 %large, label %keep, label %drop
 keep:

@@ -116,6 +116,7 @@ class _Functions:
         e = Emitter(Block(value.type for value in parameters), None, location)
         type = FunctionType(tuple(value.type for value in parameters), ())
         attributes = {"sym_name": name, "sym_visibility": "private", "function_type": type}
+        attributes["tilewright.leaf"] = UNIT
         Builder(self.module.body, None, location).op("func.func", (), (), attributes, [e.block])
         mapping: dict[Any, Any] = dict(zip(parameters, e.block.arguments))
         for value in group.values():

@@ -14,6 +14,7 @@ import numpy as np
 
 from tilewright.codegen.llvm.interface import (
     ENTRY,
+    INTERRUPTED,
     MAX_SHOWN,
     Collective,
     Described,
@@ -25,6 +26,7 @@ from tilewright.cpu.runtime import Runtime
 from tilewright.errors import CheckError, Note, RunError
 from tilewright.ir.dtypes import Array, dtype_named, dtype_of
 from tilewright.ir.types import Type, element_of
+from tilewright.runtime import interrupts
 from tilewright.runtime.executable import KernelTime
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # ctypes releases the GIL around it
@@ -110,6 +112,8 @@ class Launcher:
         return self._frame
 
     def _fault(self, frame: Any) -> RunError:
+        if frame[Slot.FAULT] == INTERRUPTED:
+            self._runtime.raise_interruption()
         fault = self._interface.faults[frame[Slot.FAULT] - 1]
         shown = frame[Slot.SHOWN : Slot.SHOWN + MAX_SHOWN]
         return RunError(fault.message.format(*shown), fault.place, fault.notes)
@@ -137,8 +141,9 @@ class Launcher:
         callback, counters = _Judge(judge), np.zeros((len(self._interface.kernels), 3), np.int64)
         frame[Slot.JUDGE] = ctypes.cast(callback, ctypes.c_void_p).value
         frame[Slot.PROFILE] = 0 if profile is None else counters.ctypes.data
-        if self._entry(frame):
-            raise raised[0] if raised else self._fault(frame)
+        with interrupts.kept_from(judge.__code__, raised.append):
+            if self._entry(frame) or raised:
+                raise raised[0] if raised else self._fault(frame)
         if profile is not None:
             profile += self._times(counters, waits)
         if failures:

@@ -34,7 +34,10 @@ def _optimised(text: str, chip: Chip, context: Any) -> Any:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    with builder.getModulePassManager() as passes:
+        passes.run(module, builder)
+        llvm.NewPassManager._dispose(passes)  # llvmlite's `close` misses this, and leaks 60 KB
+        passes.detach()
     return module
 
 
@@ -52,7 +55,9 @@ def assembly(text: str, chip: Chip) -> str:
 def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # The default linker maps each section by itself, so that a large array can come between code
+    # and its constants. LLVM ends the process if they are more than 2 GB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 class Library:

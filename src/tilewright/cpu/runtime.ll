@@ -16,6 +16,7 @@ declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @pthread_sigmask(i32, ptr, ptr)
 declare i32 @sigfillset(ptr)
 declare {i64, i1} @llvm.umul.with.overflow.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 $DECLARE_PAUSE
 
@@ -133,13 +134,19 @@ entry:
   %count = extractvalue %Job %all, 3
   br label %take
 take:
+  %turn = phi i64 [0, %entry], [%turn.next, %poll]
   %task = atomicrmw add ptr %next, i64 1 monotonic
   %exists = icmp slt i64 %task, %count
   br i1 %exists, label %run, label %done
 run:
   %result = call i32 %function(ptr %frame, ptr %captured, i64 %task, i64 %thread)
   %good = icmp eq i32 %result, 0
-  br i1 %good, label %take, label %failed
+  br i1 %good, label %poll, label %failed
+poll:
+  %turn.next = add i64 %turn, 1
+  %verdict = call i32 @poll_sometimes(ptr %frame, i64 %turn, i64 4)
+  %goes.on = icmp eq i32 %verdict, 0
+  br i1 %goes.on, label %take, label %failed
 failed:
   store atomic i32 1, ptr %status monotonic, align 4
   store atomic i64 %count, ptr %next monotonic, align 8
@@ -310,16 +317,20 @@ work:
   br label %look
 look:
   %turn = phi i64 [0, %work], [%turn.next, %idle]
+  %stopped = phi i32 [0, %work], [%stops, %idle]
   %gate = load atomic i64, ptr @gate acquire, align 8
   %inside = and i64 %gate, 2147483647
   %empty = icmp eq i64 %inside, 0
   br i1 %empty, label %done, label %idle
 idle:
   call void @relax(i64 %turn)
+  %verdict = call i32 @poll_sometimes(ptr %frame, i64 %turn, i64 256)
+  %stops = or i32 %stopped, %verdict
   %turn.next = add i64 %turn, 1
   br label %look
 done:
-  %result = load atomic i32, ptr @status monotonic, align 4
+  %status = load atomic i32, ptr @status monotonic, align 4
+  %result = or i32 %status, %stopped
   store atomic i32 0, ptr @taken release, align 4
   ret i32 %result
 }

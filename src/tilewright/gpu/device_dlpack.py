@@ -49,6 +49,8 @@ def borrow(device: Device, value: Any, stream: int = DEFAULT_STREAM) -> DeviceAr
     shape = tuple(tensor.shape[: tensor.rank])
     strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else row_major(shape)
     address, writable = (tensor.data or 0) + tensor.byte_offset, not dlpack.is_read_only(capsule)
+    if tensor.bits >= 8 and address % min(tensor.bits // 8, 16):
+        raise BufferError("its elements are not aligned")  # a kernel's fault would end the context
     # A capsule that is left unconsumed calls the producer's deleter when it is dropped.
     return DeviceArray(device, address, shape, _dtype(tensor), strides, capsule, stream, writable)
 
@@ -99,6 +101,8 @@ def export(
     tensor = dlpack.tensor_in(capsule)
     assert tensor is not None
     tensor.code = foreign or tensor.code
+    if moves or copy:
+        dlpack.mark_copied(capsule)
     if not moves:
         tensor.data, tensor.device[:] = array.address, wanted
         for axis, stride in enumerate(array.strides if tensor.strides else ()):

@@ -10,6 +10,8 @@ _WITHOUT_A_GPU = 'target="cuda-emulator" needs no GPU'
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": _WITHOUT_A_GPU,
     "CUDA_ERROR_STUB_LIBRARY": f"libcuda is the toolkit's stub, and no driver; {_WITHOUT_A_GPU}",
+    "CUDA_ERROR_NOT_INITIALIZED": "CUDA does not survive a fork; start processes with `spawn`",
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "libcuda and the kernel's driver differ in version",
     "CUDA_ERROR_NO_BINARY_FOR_GPU": "compile for this GPU's chip",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "update the NVIDIA driver",
     "CUDA_ERROR_ILLEGAL_ADDRESS": 'target="cuda-emulator" names the instruction and the thread',

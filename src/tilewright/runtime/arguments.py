@@ -87,9 +87,9 @@ class Parameter:
         return ArgumentError(f"{self.label} {message}", self.place)
 
     def _as_array(self, value: object) -> Array:
-        if isinstance(value, np.ma.MaskedArray):
-            raise self.error("is a masked array, whose mask would be lost; use .filled()")
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray):  # only then `np.ma`, which takes long to import
+            if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+                raise self.error("is a masked array, whose mask would be lost; use .filled()")
             return np.asarray(value)
         if isinstance(value, np.generic) and value.dtype == self.dtype:
             return np.array(value)

@@ -17,6 +17,7 @@ from tilewright.ir.dtypes import Array, dtype_named
 _HOST_DEVICES = {1, 3, 11, 13}  # CPU, pinned CUDA, pinned ROCm, and managed CUDA memory
 _DEVICE_NAMES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI"}
 _UNSIGNED = 1
+_READ_ONLY, _COPIED = 1, 2  # flags
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 FOREIGN = {  # by type code and width
     (4, 16): "bfloat16",
@@ -59,21 +60,29 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def _versioned_in(capsule: object) -> _Versioned | None:
+    if (name := _capsule_name(capsule)) != b"dltensor_versioned":
+        return None
+    versioned = _Versioned.from_address(_capsule_pointer(capsule, name))
+    return versioned if versioned.major == 1 else None
+
+
 def tensor_in(capsule: object) -> Tensor | None:
     name = _capsule_name(capsule)
     if name == b"dltensor":
         return Tensor.from_address(_capsule_pointer(capsule, name))
-    if name == b"dltensor_versioned":
-        versioned = _Versioned.from_address(_capsule_pointer(capsule, name))
-        return versioned.tensor if versioned.major == 1 else None
-    return None
+    return versioned.tensor if (versioned := _versioned_in(capsule)) else None
 
 
 def is_read_only(capsule: object) -> bool:
-    name = _capsule_name(capsule)
-    if name != b"dltensor_versioned":
-        return False
-    return bool(_Versioned.from_address(_capsule_pointer(capsule, name)).flags & 1)
+    """A copy that the producer has made counts too: it would never see what is stored there."""
+    versioned = _versioned_in(capsule)
+    return versioned is not None and bool(versioned.flags & (_READ_ONLY | _COPIED))
+
+
+def mark_copied(capsule: object) -> None:
+    if versioned := _versioned_in(capsule):
+        versioned.flags |= _COPIED
 
 
 def refuse_lazy(value: Any) -> None:
@@ -90,10 +99,11 @@ class _Relabelling:
     def __init__(self, value: Any):
         self.value = value
         self.true_type: str | None = None
+        self.is_read_only = False
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.value.__dlpack__(**options)
-        tensor = tensor_in(capsule)
+        tensor, self.is_read_only = tensor_in(capsule), is_read_only(capsule)
         if tensor is not None and (tensor.code, tensor.bits) in FOREIGN:
             self.true_type, tensor.code = FOREIGN[tensor.code, tensor.bits], _UNSIGNED
         return capsule
@@ -108,4 +118,6 @@ def to_numpy(value: Any) -> Array:
         raise BufferError(f"it is on a {name} device; copy it to the CPU first")
     export: Any = _Relabelling(value)
     array = np.from_dlpack(export)
+    if export.is_read_only:
+        array.flags.writeable = False
     return array if export.true_type is None else array.view(dtype_named(export.true_type))

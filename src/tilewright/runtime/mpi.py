@@ -32,12 +32,20 @@ def library() -> Any:
     return MPI
 
 
+def _require_running(mpi: Any) -> None:
+    """Otherwise MPI would end the process at any call."""
+    if not mpi.Is_initialized() or mpi.Is_finalized():
+        raise ArgumentError("ranks can be used only between MPI.Init() and MPI.Finalize()")
+
+
 class Job:
     """All ranks of `comm` make one together. It keeps its messages apart from the caller's."""
 
     def __init__(self, comm: Any):
         self.mpi = library()
         self.comm, self._alarms = comm.Dup(), comm.Dup()
+        self.comm.Set_errhandler(self.mpi.ERRORS_RETURN)  # whatever the caller's does
+        self._is_funneled = self.mpi.Query_thread() < self.mpi.THREAD_SERIALIZED
         self.rank: int = comm.rank
         self.size: int = comm.size
         self.unsent: list[Any] = []  # the requests of `shard.send`, until the call ends
@@ -53,6 +61,7 @@ class Job:
         mpi = library()
         if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
             raise ArgumentError(f"comm must be an mpi4py communicator, not {comm!r}")
+        _require_running(mpi)
         if (job := comm.Get_attr(_job_key())) is None:
             comm.Set_attr(_job_key(), job := Job(comm))
         assert isinstance(job, Job)
@@ -98,6 +107,11 @@ class Job:
     @contextmanager
     def calling(self) -> Iterator[None]:
         """An error is raised if every rank has one. If not, some wait in vain, so the job ends."""
+        _require_running(self.mpi)
+        if self._is_funneled and not self.mpi.Is_thread_main():
+            raise ArgumentError(
+                "MPI was started at a thread level that lets only one thread use it"
+            )
         with self._turn:
             try:
                 yield

@@ -19,6 +19,7 @@ def translate(
 ) -> tuple[str, Interface]:
     """The LLVM text for a module with one public function, and what its caller must know."""
     writer = ModuleWriter(module, function_attributes)
+    writer.polls = True
     writer.overrides.update(overrides or {})
     for function in writer.symbols:
         if not func.is_declaration(function):

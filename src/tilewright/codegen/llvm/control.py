@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilewright.codegen.llvm import memory
+from tilewright.codegen.llvm import memory, polls
 from tilewright.codegen.llvm.interface import CheckSite, Described, Kernel, Slot
 from tilewright.codegen.llvm.writer import (
     ModuleWriter,
@@ -68,6 +68,7 @@ def _call(w: Writer, op: Operation) -> None:
     if "tilewright.leaf" not in op.attributes:
         here, limit = w.call("ptr", "llvm.stacksave.p0"), w.read("ptr", Slot.STACK_LIMIT)
         w.require(w.let(f"icmp ugt ptr {here}, {limit}"), op, "the recursion is too deep")
+        polls.before_call(w)
     call(w, func.callee(op), op.operands, op.results)
 
 
@@ -108,11 +109,13 @@ def _for(w: Writer, op: Operation) -> None:
         w.fresh("after"),
         "u" if "unsignedCmp" in op.attributes else "s",
     )
+    poll = polls.before_loop(w, op)
 
     def trip() -> list[Typed]:
         goes_on = w.let(f"icmp {sign}lt {w[counter]}, {w.values[upper]}")
         w.do(f"br i1 {goes_on}, label %{body}, label %{after}")
         w.start(body)
+        poll()
         parts, type = w.all_parts(w.body(op.body)), w[counter].type
         if "tilewright.may_overflow" in op.attributes:
             name = f"llvm.{sign}add.sat.{mangled(counter.type)}"
@@ -128,8 +131,10 @@ def _for(w: Writer, op: Operation) -> None:
 def _while(w: Writer, op: Operation) -> None:
     body, after, again = w.fresh("body"), w.fresh("after"), op.regions[1].blocks[0]
     condition, *forwarded = op.body.terminator.operands
+    poll = polls.before_loop(w, op)
 
     def trip() -> list[Typed]:
+        poll()
         w.body(op.body)
         w.do(f"br {w[condition]}, label %{body}, label %{after}")
         w.start(body)

@@ -19,6 +19,7 @@ from tilewright.runtime.checks import Check
 
 ENTRY = "tilewright_entry"
 MAX_SHOWN = 6  # values in one error message
+INTERRUPTED = -1  # a handler of a signal has raised an exception
 
 
 class Slot(IntEnum):
@@ -30,8 +31,9 @@ class Slot(IntEnum):
     PROFILE = 3  # 0, or the address of launches, nanoseconds and work for each kernel
     ALLOCATIONS = 4  # the head of the list of live buffers
     STACK_LIMIT = 5
-    FAULT = 6  # 1 + the number of the first Fault that occurred
-    SHOWN = 7
+    CALLS = 6  # how many there have been
+    FAULT = 7  # 1 + the number of the first Fault that occurred, or INTERRUPTED
+    SHOWN = 8
     ARGUMENTS = SHOWN + MAX_SHOWN
 
 

@@ -85,6 +85,7 @@ class ModuleWriter:
         self.definitions: dict[str, str] = {}  # text, less its name, to that name
         self.attributes = function_attributes
         self.overrides: dict[str, Translation] = {}  # where buffers are on a device
+        self.polls = False  # whether long work asks `tw_poll` if it should stop
         self._functions: list[str] = []
 
     def define(self, head: str, name: str | None, rest: str) -> str:
@@ -130,6 +131,7 @@ class Writer:
         self.memrefs: dict[Value, Descriptor] = {}
         self.lines: list[str] = []
         self.block = "entry"
+        self.fuel = ""  # the address of what `polls` counts down, once there is need of it
         self._stack: list[str] = []
         self._count = 0
 
@@ -169,6 +171,12 @@ class Writer:
 
     def on_stack(self, type: str) -> str:
         self._stack.append(f"{(name := self.fresh())} = alloca {type}, align 64")
+        return name
+
+    def variable(self, initial: int) -> str:
+        """The address of an i64 that has this value when the function starts."""
+        self._stack.append(f"{(name := self.fresh())} = alloca i64")
+        self._stack.append(f"store i64 {initial}, ptr {name}")
         return name
 
     def call(self, result: str, function: str, *arguments: Typed | str, hints: str = "") -> str:

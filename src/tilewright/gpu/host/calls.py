@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +18,7 @@ from tilewright.codegen.llvm.interface import MAX_SHOWN, Described, Fault, Inter
 from tilewright.errors import CheckError, Note, RunError
 from tilewright.gpu.device import Device, DeviceArray, DeviceError, Kernel
 from tilewright.ir.dtypes import Array, dtype_named
+from tilewright.runtime import interrupts
 
 _SIZES = struct.Struct("7q")  # of a launch: the grid, the block and the shared memory
 _RECORD = 1 + MAX_SHOWN  # of int64: 1 + the number of a kernel's first Fault, and the values shown
@@ -57,11 +59,16 @@ class Call:
             if self.interface.device_faults:
                 self._record = self._obtain(8 * _RECORD)
                 self.device.fill(self._record, bytes(8), _RECORD, self.stream)
-            yield
+            with interrupts.kept_from(_guarded.__code__, self.keep):
+                yield
         finally:
             _threads.call = outer
             for address in list(self._live):
                 self.free(address)
+
+    def keep(self, error: BaseException) -> None:
+        """It is raised once the native code has returned."""
+        self.error = self.error or error
 
     def raise_errors(self) -> None:
         """A kernel's fault comes first: whatever went wrong after it may be its consequence."""
@@ -107,7 +114,10 @@ class Call:
         self.device.free(address)
 
     def fail(self, frame: int, number: int, *shown: int) -> None:
-        self.error = self.error or _error(self.interface.faults[number - 1], shown)
+        self.keep(_error(self.interface.faults[number - 1], shown))
+
+    def poll(self, frame: int) -> None:
+        """Merely to enter Python lets it see a signal."""
 
     def read(self, target: int, source: int, size: int) -> None:
         self._raise_kernel_fault()
@@ -169,15 +179,17 @@ class Call:
 _Task = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
 
 
-def _callback(method: Callable[..., int | None], count: int, after_error: int) -> Any:
-    def call(*arguments: int) -> int:
-        current = _threads.call
-        try:
-            return method(current, *arguments) or 0
-        except BaseException as error:
-            current.error = current.error or error
-            return after_error
+def _guarded(method: Callable[..., int | None], after_error: int, *arguments: int) -> int:
+    current = _threads.call
+    try:
+        result = method(current, *arguments) or 0
+    except BaseException as error:
+        current.error, result = current.error or error, after_error
+    return after_error if current.error else result
 
+
+def _callback(method: Callable[..., int | None], count: int, after_error: int) -> Any:
+    call = partial(_guarded, method, after_error)
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count)(call)
 
 
@@ -187,6 +199,7 @@ _CALLBACKS = {
         (Call.allocate, 3, 0),
         (Call.free, 1, 0),
         (Call.fail, 2 + MAX_SHOWN, 0),
+        (Call.poll, 1, 1),
         (Call.read, 3, 1),
         (Call.write, 3, 1),
         (Call.launch, 2, 1),
