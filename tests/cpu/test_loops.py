@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from guarded import call_guarded
 from programs import (
     affine_maps,
     assert_same,
@@ -232,3 +233,46 @@ def test_any_narrow_sum_accumulates_in_f32(body, total):
       return %s : tensor<f16>
     }}""")["f"]
     assert function(np.ones(4096, np.float16), 0.0) == total
+
+
+@pytest.mark.parametrize(("source", "element"), [("f32", "f32"), ("i8", "i8"), ("i16", "i64")])
+def test_transposes_move_blocks(source, element):
+    cast = "%y = arith.extsi %x : i16 to i64" if source != element else ""
+    a, b = tensor([None] * 3, source), tensor([None] * 3, element)
+    function = tilewright.compile(f"""
+    func.func @f(%a: {a}, %b: {b}) -> {b} {{
+      %r = linalg.generic {{indexing_maps = [{affine_maps("ijk", "i, j, k", "k, i, j")}],
+                            iterator_types = ["parallel", "parallel", "parallel"]}}
+          ins(%a : {a}) outs(%b : {b}) {{
+        ^bb0(%x: {source}, %old: {element}):
+          {cast}
+          linalg.yield {"%y" if cast else "%x"} : {element}
+      }} -> {b}
+      return %r : {b}
+    }}""")["f"]
+    for shape in [(0, 3, 4), (2, 3, 5), (3, 17, 9), (2, 131, 70), (1, 600, 515)]:
+        x = random_array(np.random.default_rng(2), shape, source)
+        expected = x.transpose(2, 0, 1).astype(dtype(element), order="C")
+        for actual in call_guarded(function, (x, np.zeros_like(expected)), expected):
+            np.testing.assert_array_equal(actual, expected)
+    assert "transposed" in profile(function, [x, expected])[-1].plan
+
+
+@pytest.mark.parametrize("name", ["addi", "maxsi"])
+@pytest.mark.parametrize("kept", ["", "j"])
+def test_threads_share_a_long_reduction_and_count_its_start_once(name, kept):
+    x, y = tensor([None, None], "i32"), tensor([None] * len(kept), "i32")
+    function = tilewright.compile(
+        f"""func.func @f(%x: {x}, %y: {y}) -> {y} {{
+          %r = linalg.reduce {{ arith.{name} }} ins(%x : {x}) outs(%y : {y})
+              dimensions = [0{"" if kept else ", 1"}]
+          return %r : {y}
+        }}""",
+        threads=3,
+    )["f"]
+    for shape in [(5, 3), (100_003, 7), (9001, 130)]:
+        values = np.random.default_rng(3).integers(-999, 999, shape, np.int32)
+        start = np.full(shape[1:] if kept else (), 500, np.int32)
+        combine = np.add if name == "addi" else np.maximum
+        expected = combine.reduce(values, 0 if kept else None, initial=500)
+        np.testing.assert_array_equal(function(values, start), expected)

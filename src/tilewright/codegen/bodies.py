@@ -10,7 +10,7 @@ from tilewright.dialects.linalg_ext import INDEX_OP, attention, is_attention
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.types import ComplexType, ShapedType, shaped_like
-from tilewright.transforms.emitter import Emitter, Index, Val, dot
+from tilewright.transforms.emitter import Emitter, Index, Val, dot, known
 from tilewright.transforms.strided import Strided
 
 INDEX_OPS = ("linalg.index", INDEX_OP)
@@ -151,6 +151,11 @@ def _on_lanes(e: Emitter, op: Operation, operands: list[Val], mask: Val | None) 
     model = next(operand.type for operand in operands if operand.lanes)
     if op.name == "memref.load":
         source = Strided.of(e, operands[0].value)
+        *outer, last = operands[1:]
+        first = _first_of_ramp(e, last.value) if known(source.strides[-1], 1) else None
+        if first is not None and not any(index.lanes for index in outer):  # a row of a table
+            at = source.offset + dot([*outer, first], source.strides)
+            return e.load(source.buffer, at, last.lanes, mask)
         offsets = e.like(source.offset + dot(operands[1:], source.strides), model)
         return e.gather(source.buffer, offsets, mask)
     if op.name == "tilewright.require":
@@ -163,3 +168,15 @@ def _on_lanes(e: Emitter, op: Operation, operands: list[Val], mask: Val | None) 
         return None
     aligned = [e.like(operand, model) for operand in operands]
     return e.make(op.name, aligned, shaped_like(model, op.result.type), **op.attributes)
+
+
+def _first_of_ramp(e: Emitter, indices: Value) -> Index | None:
+    """The first lane, if each later one is known to be greater by 1."""
+    if indices.made_by("vector.step"):
+        return 0
+    op = indices.made_by("arith.addi")
+    for ramp, other in (op.operands, op.operands[::-1]) if op else ():
+        splat = other.made_by("vector.broadcast")
+        if splat and (first := _first_of_ramp(e, ramp)) is not None:
+            return e.val(splat["source"]) + first
+    return None

@@ -20,6 +20,7 @@ from tilewright.cpu.contraction.weights import prepack
 from tilewright.cpu.groups import Group, Member, groups_of
 from tilewright.cpu.loops import LoopKernel
 from tilewright.cpu.rows import emit_rows
+from tilewright.cpu.transposes import Transpose
 from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.structured import Structured
 from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
@@ -165,6 +166,10 @@ def _emit(e: Emitter, group: Group, chip: Chip) -> str:
         return ", ".join([tiled.plan, *(name for name, present in extras if present)])
     if others:
         return emit_rows(e, group.members, chip)
-    loops = LoopKernel(e, Nest.of(e, view), chip)
+    nest = Nest.of(e, view)
+    if turned := Transpose.match(nest, chip):
+        turned.emit(e)
+        return turned.plan
+    loops = LoopKernel(e, nest, chip)
     loops.emit(_initial(e, first))
     return loops.plan

@@ -26,7 +26,7 @@ _PYTHON = (
     *("PyErr_Fetch", "PyErr_Restore"),
 )
 _SIGNAL_NANOSECONDS = 100_000_000  # between looks, each of which may wait 5 ms for the GIL
-_SPIN_NANOSECONDS = 200_000  # long enough to bridge the Python between two calls
+_SPIN_NANOSECONDS = 2_000_000  # long enough to bridge the Python between two calls of a model
 _SPARE_BYTES = 256 << 20  # of freed buffers, kept for later calls
 _PAUSES = {  # the declaration and the call of the hint that a loop is only waiting
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),

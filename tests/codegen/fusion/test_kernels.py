@@ -60,11 +60,12 @@ def test_a_product_spelt_as_a_multiplication_and_a_sum_reaches_the_register_tile
 
 
 @pytest.mark.parametrize("layout", ["nchw_fchw", "nhwc_hwcf"])
-@pytest.mark.parametrize(("size", "stride"), [(7, 1), (14, 1), (23, 2), (11, 3)])
+@pytest.mark.parametrize(("size", "stride"), [(7, 1), (14, 1), (23, 2), (11, 3), (99, 2)])
 def test_a_convolution_takes_in_its_padding(layout, size, stride):
     g = Graph(size, dynamic=0, element="f32")
     margins = [0, 0, 1, 1] if layout == "nchw_fchw" else [0, 1, 1, 0]
-    x = g.input([1, 70, size, size] if layout == "nchw_fchw" else [1, size, size, 70])
+    c = 70 if size < 99 else 3 if layout == "nchw_fchw" else 16
+    x = g.input([1, c, size, size] if layout == "nchw_fchw" else [1, size, size, c])
     y = g.convolution(g.pad(x, margins, margins), layout, [3, 3], 20, stride, 1)
     (plan,) = kernels_of(g, g.generic([(y, "abcd")], "abcd", "%y = math.absf %x0 : T"))
     assert "padding" in plan and "epilogue" in plan

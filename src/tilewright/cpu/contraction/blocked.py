@@ -287,6 +287,12 @@ class Kernel:
         stretches = ceil_div(block.rows // tile.group, STRETCH)
         for rows in microkernel.strip(e, tile, 0, line.rows, self.p.m):
             starts, targets = self._places(line, rows)
+            needed = [(line.share.buffer, target) for target in targets]
+            if self.p.epilogue:
+                for i in rows:
+                    needed += self.p.epilogue.streams(
+                        self.p.batch, line.share.counters, line.row + i, block.column
+                    )
             with e.region("tilewright.outline"), e.loop(0, count) as number:
                 column = number * tile.columns
 
@@ -298,8 +304,11 @@ class Kernel:
                         piece = (strip * count + number) * stretches + stretch
                         self._prefetch(upcoming, piece, _LINES_PER_STRETCH, True)
 
-                for target in targets:
-                    e.prefetch(line.share.buffer, target + column + (tile.columns - 1))
+                for buffer, at in needed:
+                    for step in range(
+                        tile.columns - 1, -1, -CACHE_LINE // byte_size(buffer.element)
+                    ):
+                        e.prefetch(buffer, at + column + step)
                 self._tile(line, starts, targets, column, tile.vectors, None, meanwhile)
 
     def _last_tile(self, line: _Line, next_strip: _Upcoming | None) -> None:

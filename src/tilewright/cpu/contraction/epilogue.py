@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilewright.codegen import bodies
 from tilewright.codegen.nest import Nest, Walk
@@ -68,6 +68,21 @@ class Epilogue:
                     for n in self.operands
                 ]
                 self._run(starts, run.length, lanes)
+
+    def streams(
+        self, batch: Walk, counters: Sequence[Index], row: Index, column: Index
+    ) -> Iterator[tuple[Val, Index]]:
+        """Where a row starts in each other array as large as the result, such as a residual."""
+        result, down = self.nest.view.outputs[0], self.rows.counters(row)
+        for n, value in zip(self.operands, self.view.operands):
+            is_large = not known(self.rows.inner.strides[n], 0) and value is not result
+            if (
+                is_large
+                and len(self.columns.loops) == 1
+                and known(self.columns.inner.strides[n], 1)
+            ):
+                start = self.nest.offsets[n] + batch.offset(counters, n) + self.rows.offset(down, n)
+                yield self.nest.buffer(n), start + column
 
     def _run(self, starts: Sequence[Index], length: Index, lanes: int) -> None:
         e, view, strides = self.e, self.view, self.columns.inner.strides
