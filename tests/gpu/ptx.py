@@ -12,7 +12,7 @@ from tilewright.gpu.device import DeviceArray
 from tilewright.gpu.emulator import Emulator, KernelFault
 
 DEVICES = ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
-KERNEL = """.version 8.3
+KERNEL = """.version {version}
 .target {target}
 .address_size 64
 .extern .shared .align 1024 .b8 memory[];
@@ -52,6 +52,7 @@ def text_of(body, target="sm_80", declarations="", row=4, out_row=4):
     %x and %y are two arrays, and %in and %out this thread's rows of them.
     """
     body = re.sub(r";[ ]+", ";\n", body)
+    version = "8.8" if int(target[3:].rstrip("a")) >= 100 else "8.3"
     return KERNEL.format(**locals())
 
 

@@ -165,6 +165,19 @@ def test_words_worked_out_from_the_manual(device):
     assert dict(zip(WORDS, map(hex, result[0].tolist()))) == {k: hex(v) for k, v in WORDS.items()}
 
 
+@pytest.mark.parametrize("kind", ptx.DEVICES)
+def test_sm_100_computes_on_pairs_of_f32_and_picks_among_three(kind):
+    body = """ld.global.v2.b64 {%d1, %d2}, [%in]; ld.global.v4.b32 {%r1, %r2, %r3, %r4}, [%in];
+        add.f32x2 %d3, %d1, %d2; mul.rn.f32x2 %d4, %d1, %d2; fma.rn.f32x2 %d5, %d1, %d2, %d1;
+        max.f32 %r5, %r1, %r2, %r3; min.NaN.f32 %r6, %r2, %r3, %r4; mov.b64 %d6, {%r5, %r6};
+        st.global.v2.b64 [%out], {%d3, %d4}; st.global.v2.b64 [%out+16], {%d5, %d6};"""
+    x = np.random.default_rng(0).integers(-99, 99, (32, 4)).astype(np.float32)
+    a, b, y = x[:, :2], x[:, 2:], np.zeros((32, 8), np.float32)
+    expected = np.column_stack([a + b, a * b, a * b + a, x[:, :3].max(1), x[:, 1:].min(1)])
+    result = ptx.run(ptx.open_device(kind, "sm_100"), body, x, y, target="sm_100")
+    np.testing.assert_array_equal(result, expected)
+
+
 def test_a_matrix_that_is_stored_transposed_and_loaded_is_the_one_that_was_moved(device):
     body = """ld.global.v2.b32 {%r1, %r2}, [%in]; mad.lo.u32 %r3, %t, 16, %s;
         stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%r3], {%r1, %r2}; bar.warp.sync -1;

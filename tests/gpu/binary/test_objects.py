@@ -125,7 +125,13 @@ def test_real_objects_need_only_the_extra_and_lld(extra_and_lld, format, magic):
 
 
 @pytest.mark.parametrize(
-    ("chip", "lanes"), [('"gfx90a:xnack-"', 64), ('"gfx1100", flags = {no_wave64}', 32)]
+    ("chip", "lanes"),
+    [
+        ('"gfx90a:xnack-"', 64),
+        ('"gfx1100", flags = {no_wave64}', 32),
+        ('"gfx9-4-generic", flags = {no_wave64}', 64),
+        ('"gfx11-generic", flags = {no_wave64}', 32),
+    ],
 )
 def test_llvm_disassembles_an_amd_object_and_agrees_with_its_table(chip, lanes, tmp_path):
     outside.tool("ld.lld-22", "ld.lld")

@@ -1,4 +1,4 @@
-"""NVIDIA's chips, and the version of PTX that is written for each."""
+"""The vendors' chips, and the version of PTX that is written for each of NVIDIA's."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _ADDED = {
     90: "88 110 110a 110f",
 }
 FIRST_PTX = {f"sm_{chip}": version for version, chips in _ADDED.items() for chip in chips.split()}
+_AMD_MODES = r"(?::\w+[+-])*"
 _USUAL_PTX = 80  # every driver of CUDA 12 reads it, and it has all of sm_90a's instructions
 
 
@@ -35,6 +36,15 @@ def generation(chip: str) -> int:
         known = ", ".join(sorted(FIRST_PTX, key=lambda name: (generation(name), name)))
         raise ArgumentError(f"unknown NVIDIA chip '{chip}'; the chips are {known}")
     return int(chip.removeprefix("sm_").rstrip("af"))
+
+
+def amd_version(chip: str) -> tuple[int, int, int]:
+    """(9, 0, 10) for "gfx90a:xnack+". A generic chip has the first version of its family."""
+    if match := re.fullmatch(rf"gfx(\d\d?)(\d)([\da-f]){_AMD_MODES}", chip):
+        return int(match[1]), int(match[2]), int(match[3], 16)
+    if match := re.fullmatch(rf"gfx(\d\d?)(?:-(\d))?-generic{_AMD_MODES}", chip):
+        return int(match[1]), int(match[2] or 0), 0
+    raise ArgumentError(f"unknown AMD chip '{chip}'; their names are like gfx90a or gfx11-generic")
 
 
 def with_ptx_version(chip: str, features: str) -> str:

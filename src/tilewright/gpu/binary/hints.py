@@ -8,6 +8,7 @@ from tilewright.dialects import func
 from tilewright.dialects.gpu import modules
 from tilewright.dialects.llvm import functions as lf
 from tilewright.dialects.llvm import types as lt
+from tilewright.gpu.binary import chips
 from tilewright.gpu.binary.writer import DeviceModule
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, Attribute, DenseArray, IntegerAttr
@@ -124,15 +125,14 @@ def module_lines(module: DeviceModule) -> list[str]:
     if not any(name.startswith(("__ocml_", "__ockl_")) for name in module.callers):
         return lines
     is_fast = "fast" in flags
-    digits = target.chip.partition(":")[0].removeprefix("gfx")
-    version = 1000 * int(digits[:-2]) + 100 * int(digits[-2], 16) + int(digits[-1], 16)
+    major, minor, step = chips.amd_version(target.chip)
     controls = {
         "finite_only_opt": f"i8 {int(is_fast or 'finite_only' in flags)}",
         "daz_opt": f"i8 {int(is_fast or 'daz' in flags)}",
         "unsafe_math_opt": f"i8 {int(is_fast or 'unsafe_math' in flags)}",
         "correctly_rounded_sqrt32": f"i8 {int(not is_fast and 'unsafe_sqrt' not in flags)}",
         "wavefrontsize64": f"i8 {int(module.warp_size == 64)}",
-        "ISA_version": f"i32 {version}",
+        "ISA_version": f"i32 {1000 * major + 100 * minor + step}",
         "ABI_version": f"i32 {abi}",
     }
     constant = "linkonce_odr protected local_unnamed_addr addrspace(4) constant"

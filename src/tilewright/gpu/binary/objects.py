@@ -17,7 +17,6 @@ from tilewright.ir import Operation
 from tilewright.ir.attributes import Attribute, DictAttr, IntegerAttr, i32_array
 from tilewright.ir.types import I32
 
-_AMD_CHIP = re.compile(r"gfx[0-9]{1,2}[0-9a-f]{2}(:\w+[+-])*")
 _FROM_DRIVER = ("vprintf", "__assertfail", "malloc", "free")  # NVIDIA's driver provides these
 _AMD_FIGURES = (
     *("agpr_count", "sgpr_count", "vgpr_count", "sgpr_spill_count", "vgpr_spill_count"),
@@ -92,8 +91,7 @@ def ptx_from_bitcode(binary: Operation, bitcode: bytes, target: g.Target) -> byt
 def _amd_object(
     module: Operation, target: g.Target, request: Request, faults: list[Fault] | None
 ) -> g.Object:
-    if not _AMD_CHIP.fullmatch(target.chip):
-        raise ArgumentError(f"unknown AMD chip '{target.chip}'; their names are like gfx90a")
+    chips.amd_version(target.chip)
     code = translate(module, target, faults)
     modes = [f"{mode[-1]}{mode[:-1]}" for mode in target.chip.split(":")[1:]]
     given = [*filter(None, [target.settings["features"]]), *modes]

@@ -13,6 +13,7 @@ from tilewright.codegen.llvm.writer import ModuleWriter, Number, Typed, Writer, 
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.llvm.types import spelled
 from tilewright.errors import UnsupportedError
+from tilewright.gpu.binary import chips
 from tilewright.ir import Operation, Value
 from tilewright.ir.spelling import quoted
 
@@ -52,7 +53,7 @@ class DeviceModule(ModuleWriter):
     @property
     def warp_size(self) -> int:
         """AMD's chips from gfx10 on have both sizes."""
-        has_32 = len(self.target.chip.partition(":")[0]) > len("gfx900")
+        has_32 = not self.is_nvidia and chips.amd_version(self.target.chip)[0] >= 10
         wants_32 = "no_wave64" in self.target.flags
         wants_32 |= "+wavefrontsize32" in self.target.settings["features"]
         return 32 if self.is_nvidia or (has_32 and wants_32) else 64

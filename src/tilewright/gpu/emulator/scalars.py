@@ -62,7 +62,7 @@ _SINGLE: dict[str, Any] = {
 TYPES = {name: Scalar(name, np.dtype(dtype)) for name, dtype in _SINGLE.items()}
 TYPES |= {
     f"{name}x2": Scalar(f"{name}x2", TYPES[name].dtype, 2)
-    for name in ("f16", "bf16", "e4m3", "e5m2", "s16", "u16")
+    for name in ("f16", "bf16", "f32", "e4m3", "e5m2", "s16", "u16")
 }
 PRED, U32, S32, U64, F32, F64 = (TYPES[n] for n in ("pred", "u32", "s32", "u64", "f32", "f64"))
 

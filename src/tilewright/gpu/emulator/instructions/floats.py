@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -25,8 +25,10 @@ _APPROXIMATE: dict[str, tuple[Function, str]] = {
 
 
 def float_type(op: Op, allowed: str = FLOATS) -> Scalar:
-    type = op.type(allowed)
-    if type.name.startswith("bf16"):
+    type = op.type(f"{allowed} f32x2" if op.name in ("add", "sub", "mul", "fma") else allowed)
+    if type.name == "f32x2":
+        op.since(100)
+    elif type.name.startswith("bf16"):
         op.since(80 if op.name in ("fma", "abs", "neg", "min", "max") else 90)
     elif type.name.startswith("f16"):
         op.since(80 if op.name in ("min", "max") else 53)
@@ -167,4 +169,8 @@ def _extreme(op: Op) -> Step:
     type, keeps_nan = float_type(op), op.flag("NaN")
     if keeps_nan:
         op.since(80)
-    return _finish(op, lambda a, b: extreme(a, b, op.name == "max", keeps_nan), type, 2)
+    count = 3 if type is F32 and len(op.operands) == 4 else 2
+    if count == 3:
+        op.since(100)
+    pick = partial(extreme, largest=op.name == "max", keeps_nan=keeps_nan)
+    return _finish(op, lambda *operands: reduce(pick, operands), type, count)
