@@ -166,14 +166,18 @@ def test_words_worked_out_from_the_manual(device):
 
 
 @pytest.mark.parametrize("kind", ptx.DEVICES)
-def test_sm_100_computes_on_pairs_of_f32_and_picks_among_three(kind):
+def test_sm_100_computes_on_pairs_and_mixed_widths_and_picks_among_three(kind):
     body = """ld.global.v2.b64 {%d1, %d2}, [%in]; ld.global.v4.b32 {%r1, %r2, %r3, %r4}, [%in];
         add.f32x2 %d3, %d1, %d2; mul.rn.f32x2 %d4, %d1, %d2; fma.rn.f32x2 %d5, %d1, %d2, %d1;
         max.f32 %r5, %r1, %r2, %r3; min.NaN.f32 %r6, %r2, %r3, %r4; mov.b64 %d6, {%r5, %r6};
-        st.global.v2.b64 [%out], {%d3, %d4}; st.global.v2.b64 [%out+16], {%d5, %d6};"""
+        st.global.v2.b64 [%out], {%d3, %d4}; st.global.v2.b64 [%out+16], {%d5, %d6};
+        cvt.rn.f16.f32 %h1, %r1; cvt.rn.bf16.f32 %h2, %r2; add.f32.f16 %r5, %h1, %r3;
+        sub.f32.bf16 %r6, %h2, %r3; fma.rn.f32.f16 %r7, %h1, %h1, %r4;
+        fma.rn.f32.bf16 %r8, %h2, %h2, %r4; st.global.v4.b32 [%out+32], {%r5, %r6, %r7, %r8};"""
     x = np.random.default_rng(0).integers(-99, 99, (32, 4)).astype(np.float32)
-    a, b, y = x[:, :2], x[:, 2:], np.zeros((32, 8), np.float32)
-    expected = np.column_stack([a + b, a * b, a * b + a, x[:, :3].max(1), x[:, 1:].min(1)])
+    a, b, y = x[:, :2], x[:, 2:], np.zeros((32, 12), np.float32)
+    mixed = [a + b[:, :1] * [1, -1], a * a + b[:, 1:]]
+    expected = np.column_stack([a + b, a * b, a * b + a, x[:, :3].max(1), x[:, 1:].min(1), *mixed])
     result = ptx.run(ptx.open_device(kind, "sm_100"), body, x, y, target="sm_100")
     np.testing.assert_array_equal(result, expected)
 

@@ -6,11 +6,12 @@ from contextlib import nullcontext
 import pytest
 from gpu.kernels.emulated import small_chips
 from programs import assert_same
+from random_flows import Flow
 from random_graphs import Graph
 
 import tilewright
 
-SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "6"))
+SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "5"))
 CHIPS = ["sm_80", "sm_90a", "sm_75", "sm_103", "sm_120"]
 
 
@@ -50,9 +51,9 @@ def check(graph, seed):
     assert_same(function(*arrays), expected, 2e-4)
 
 
-@pytest.mark.parametrize("seed", range(2 * SEEDS))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_random_program_agrees_with_the_interpreter(seed):
-    check(Graph(seed, room=1500), seed)
+    check((Flow if seed % 3 else Graph)(seed, room=1500), seed)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.gpu.emulator import rounding
 from tilewright.gpu.emulator.decoding import Function, Op, Step, instruction
 from tilewright.gpu.emulator.rounding import MODES, flush, narrow, widen
-from tilewright.gpu.emulator.scalars import F32, F64, Scalar
+from tilewright.gpu.emulator.scalars import F32, F64, TYPES, Scalar
 from tilewright.ir.dtypes import Array
 
 FLOATS = "f16 f16x2 bf16 bf16x2 f32 f64"
@@ -59,7 +59,11 @@ def _finish(op: Op, function: Function, type: Scalar, count: int) -> Step:
         function = _then(function, clamp_to_unit)
     if op.name == "fma" and op.flag("relu"):
         function = _then(function, rectify)
-    return op.compute(function, type, *[type] * count)
+    leading = type
+    if type is F32 and op.name in ("add", "sub", "fma") and (half := op.option("f16", "bf16")):
+        op.since(100)  # from which all operands but the last may be narrower
+        leading = TYPES[half]
+    return op.compute(function, type, *[leading] * (count - 1), type)
 
 
 def _rounded(function: Function, exact: Function | None, type: Scalar, mode: str) -> Function:
