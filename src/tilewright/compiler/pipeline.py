@@ -13,11 +13,11 @@ from tilewright.codegen.buffers import free_memrefs, pass_destinations
 from tilewright.codegen.llvm.interface import Interface
 from tilewright.codegen.maths import expand_maths
 from tilewright.codegen.narrow_floats import expand_narrow_floats
+from tilewright.codegen.sorting import emit_sorts
 from tilewright.codegen.support import check_support
 from tilewright.compiler.passes import Pass, run_passes
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.kernels import emit_kernels
-from tilewright.cpu.sorting import emit_sorts
 from tilewright.ir import Operation, symbols
 from tilewright.sharding.drop import for_one_device
 from tilewright.transforms.canonicalize import canonicalize

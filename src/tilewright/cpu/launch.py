@@ -1,4 +1,4 @@
-"""What every kernel does around its loops: choosing threads, and giving each its scratch space."""
+"""What a kernel does around its loops: running tasks, and giving each thread its scratch space."""
 
 from __future__ import annotations
 
@@ -7,20 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import INDEX, MemRefType, Type
+from tilewright.ir.types import MemRefType, Type
 from tilewright.transforms.emitter import Emitter, Index, Val, round_up
 
 CACHE_LINE = 64
-
-
-def threads_for(e: Emitter, work: Index, work_per_thread: int) -> Index:
-    """As many threads as the program may use, but none with too little to be worth waking."""
-    wanted = e.max(work // work_per_thread, 1)
-    return (
-        wanted
-        if isinstance(wanted, int) and wanted == 1
-        else e.min(wanted, e.make("tilewright.threads", [], INDEX))
-    )
 
 
 class Scratch:

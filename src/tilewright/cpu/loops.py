@@ -21,8 +21,8 @@ from tilewright.codegen.outputs import (
     kept_in_register,
     runs_in_order,
 )
+from tilewright.codegen.threads import threads_for
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.launch import threads_for
 from tilewright.cpu.packing import load_strided
 from tilewright.dialects.structured import Reach, Structured, is_array
 from tilewright.ir.dtypes import byte_size

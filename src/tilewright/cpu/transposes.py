@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from tilewright.codegen import bodies
 from tilewright.codegen.fusion.generics import is_elementwise, is_plain
 from tilewright.codegen.nest import Loop, Nest
+from tilewright.codegen.threads import threads_for
 from tilewright.cpu import packing
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.launch import threads_for
 from tilewright.cpu.loops import TASK_WORK, WORK_PER_THREAD
 from tilewright.cpu.packing import Plane
 from tilewright.dialects.structured import is_array

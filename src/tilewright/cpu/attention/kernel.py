@@ -21,12 +21,13 @@ from dataclasses import replace
 from tilewright.codegen import bodies, decisions
 from tilewright.codegen.nest import UNIT, Nest, Walk
 from tilewright.codegen.scores import LOG2_E, loop_ranges, mask_bias
+from tilewright.codegen.threads import threads_for
 from tilewright.codegen.visibility import hides_all, shows_all
 from tilewright.cpu import microkernel, packing
 from tilewright.cpu.attention import few_queries, softmax
 from tilewright.cpu.attention.softmax import Panel
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.launch import CACHE_LINE, Scratch, threads_for
+from tilewright.cpu.launch import CACHE_LINE, Scratch
 from tilewright.cpu.microkernel import Rows
 from tilewright.cpu.packing import Block, Matrix, Plane
 from tilewright.dialects.linalg_ext import Attention

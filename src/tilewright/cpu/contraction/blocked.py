@@ -14,12 +14,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.codegen import decisions
+from tilewright.codegen.threads import threads_for
 from tilewright.cpu import microkernel
 from tilewright.cpu.contraction import panels, thin
 from tilewright.cpu.contraction.problem import Problem
 from tilewright.cpu.contraction.sums import Share, Sums
 from tilewright.cpu.contraction.words import Words
-from tilewright.cpu.launch import CACHE_LINE, Scratch, Task, tasks, threads_for
+from tilewright.cpu.launch import CACHE_LINE, Scratch, Task, tasks
 from tilewright.cpu.microkernel import STRETCH, Rows
 from tilewright.cpu.packing import Block, Matrix, Plane
 from tilewright.ir.dtypes import byte_size

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from tilewright.codegen.threads import threads_for
 from tilewright.cpu import microkernel, packing
 from tilewright.cpu.contraction.problem import Problem
 from tilewright.cpu.contraction.sums import Share, Sums
-from tilewright.cpu.launch import Scratch, Task, tasks, threads_for
+from tilewright.cpu.launch import Scratch, Task, tasks
 from tilewright.cpu.packing import Block, Matrix, Plane
 from tilewright.cpu.templates import RegisterTile
 from tilewright.ir.dtypes import byte_size

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilewright.codegen.bodies import has_effects
-from tilewright.cpu.launch import threads_for
+from tilewright.codegen.threads import threads_for
 from tilewright.dialects.linalg_ext import rows
 from tilewright.dialects.linalg_ext.operands import ins_of, outs_of
 from tilewright.ir import Operation, Value
