@@ -65,6 +65,9 @@ SCALED = """linalg.generic {iterator_types = ["parallel"],
     %1 = arith.mulf %a, %0 : f32
     linalg.yield %1 : f32
 } -> tensor<4xf32>"""
+BUFFER = "%m = memref.alloc() : memref<f32>"
+STRIDED = """%v = ub.poison : vector<4xi8>
+    vector.extract_strided_slice %v {} : vector<4xi8> to vector<2xi8>"""
 ALLOC = '"memref.alloc"(%i) {{{} = array<i32: 1, 0>}} : (index) -> memref<?xf32>'
 
 
@@ -104,6 +107,26 @@ ALLOC = '"memref.alloc"(%i) {{{} = array<i32: 1, 0>}} : (index) -> memref<?xf32>
         (EXPAND.format(""), EXPAND.format("output_shape [2, 2]")),
         (MAP.format(""), MAP.format(", %out: f32")),
         (ALLOC.format("operand_segment_sizes"), "memref.alloc(%i) : memref<?xf32>"),
+        (
+            "memref.alloc() alignment = 64 : memref<f32>",
+            "memref.alloc() {alignment = 64} : memref<f32>",
+        ),
+        (
+            f"{BUFFER} memref.load %m[] nontemporal(true) alignment(4) : memref<f32>",
+            f"{BUFFER} memref.load %m[] {{nontemporal = true, alignment = 4}} : memref<f32>",
+        ),
+        (
+            "bufferization.alloc_tensor() <{memory_space = 1}> : !t",
+            "bufferization.alloc_tensor() {memory_space = 1} : !t",
+        ),
+        (
+            STRIDED.format("offsets = [1], sizes = [2], strides = [1]"),
+            STRIDED.format("{offsets = [1], sizes = [2], strides = [1]}"),
+        ),
+        (
+            "flow.tensor.constant dense<1> : tensor<2xi8> -> tensor<?xi8>",
+            "flow.tensor.dynamic_constant dense<1> : tensor<2xi8> -> tensor<?xi8>",
+        ),
     ],
 )
 def test_spellings_of_other_releases(other, ours):

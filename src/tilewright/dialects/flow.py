@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tilewright.dialects import arith, common
@@ -68,16 +69,23 @@ def _verify_dynamic_constant(op: Operation) -> None:
     common.require_resource_size(op, op.attributes["value"])
 
 
+def _parse_constant(p: Parser, state: OpState) -> None:
+    """Older releases wrote `dynamic_constant` under this name too."""
+    arith.parse_typed_value(p, state)
+    if p.accept("->"):
+        state.definition, state.types["result"] = _DYNAMIC_CONSTANT, [p.type()]
+
+
 define(
     "flow.tensor.constant",
     "attr-dict custom(value)",
     results="result:tensor",
     attributes={"value": fields.ELEMENTS},
     traits=Trait.PURE,
-    custom={"value": arith.TYPED_VALUE},
+    custom={"value": replace(arith.TYPED_VALUE, parse=_parse_constant)},
     verify=arith.verify_constant,
 )
-define(
+_DYNAMIC_CONSTANT = define(
     "flow.tensor.dynamic_constant",
     "attr-dict $value `->` type($result)",
     results="result:tensor",

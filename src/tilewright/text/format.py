@@ -26,11 +26,13 @@ from tilewright.ir.attributes import DYNAMIC, UNIT, DenseArray
 from tilewright.ir.core import split
 from tilewright.ir.definition import OpDef, register
 from tilewright.ir.slots import group_sizes, parse_slots
+from tilewright.ir.types import I64
 from tilewright.text import fields
 from tilewright.text.parser import OpState, Parser
 from tilewright.text.printer import Printer
 
 _PIECE = re.compile(r"`[^`]*`|[\w-]+\([^)]*\)\^?|\$\w+\^?|\)\?|[\w-]+|\(")
+_NAMED_VALUE = re.compile(r"\s*(\w+)\s*[=(]")
 
 
 @dataclass(frozen=True)
@@ -155,10 +157,30 @@ class Format:
 
     def _attribute_dict(self, keyword: bool) -> Syntax:
         def parse(p: Parser, state: OpState) -> None:
+            self._own_attributes(p, state)
             if p.accept("attributes") if keyword else p.token == "{":
                 state.attributes.update(p.dictionary())
 
         return Syntax(parse, lambda p, op: p.attribute_dict(op, self.shown, keyword))
+
+    def _own_attributes(self, p: Parser, state: OpState) -> None:
+        """Releases after LLVM 22 take them out of the dictionary: `a = 1, b(2)`, or `<{a = 1}>`."""
+        if p.text.startswith("<{", p.start):
+            p.advance()
+            state.attributes.update(p.dictionary())
+            p.expect(">")
+        while p.token in self.definition.attributes and p.token not in self.shown:
+            if not (name := _NAMED_VALUE.match(p.text, p.start)):
+                return
+            p.advance()
+            is_enclosed = p.advance() == "("
+            # The colon after a number begins the op's types, and not the number's.
+            is_number = p.token[:1].isdigit() or p.token == "-"
+            state.attributes[name[1]] = p.number(I64) if is_number else p.attribute()
+            if is_enclosed:
+                p.expect(")")
+            elif p.token == "," and _NAMED_VALUE.match(p.text, p.start + 1):
+                p.advance()
 
     def _values(self, op: Operation, name: str) -> Sequence[Value]:
         if name in self.definition.operand_index:
