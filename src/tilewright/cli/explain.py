@@ -115,7 +115,7 @@ def _explain(
 
         page = explain_page(report, explanation, entry.source.text)
         if output == "-":
-            click.get_binary_stream("stdout").write(page.encode())
+            click.echo(page.encode(), nl=False)
         else:
             files.write_text(output, page)
     if as_json:

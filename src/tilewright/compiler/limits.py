@@ -20,7 +20,7 @@ Timer = Callable[[Callable[[], object]], float]
 _REGISTER_SHAPES = ((16, 24), (8, 12), (4, 24))
 _FMA_STEPS = 2_000_000  # about 10 ms, and few enough for f32 to count them exactly
 READ_BYTES = 512 << 20  # well beyond any cache that the cores share
-_TRIALS = 5
+_TRIALS = 8
 
 
 @dataclass(frozen=True)

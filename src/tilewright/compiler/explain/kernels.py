@@ -82,6 +82,7 @@ class Kernel:
     fused: list[SourceOp]
     launches: list[Launch]
     work: int | None = None
+    origin: Place | None = None  # in the model or the front end, as a `loc(...)` names it
     bytes: int | None = None
     nests: list[Nest] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
@@ -125,6 +126,7 @@ def _kernel(op: Operation, number: int, journal: Journal, sizes: Sizes, preset: 
         list(map(_source_op, written)) or [_own(op, name)],
         [_launch(inner, journal, sizes) for inner in op.walk() if inner.name == _LAUNCH],
         sizes.number(op["work"]),
+        next((note.place for note in op.location.notes), None),
     )
     record, outside, holder = journal.records.get(op.body), dict[Value, Value](), op
     if record is None and (call := op.body.last) and call.name in func.CALLS:

@@ -12,9 +12,24 @@ function choice({ question, options, unit, op, part, is_dynamic }, nests) {
     { title: "Verdict", kind: "verdict", cell: ({ verdict }) => `${SIGNS[verdict]} ${verdict}` },
     { title: "Option", kind: "option", cell: (option) => option.label },
     { title: "Why", kind: "prose muted", cell: (option) => option.why },
-    unit && { title: "Cost", origin: "model", kind: "number", cell: (option) => rounded(option.cost) },
-    preset && { title: "In use", origin: "model", kind: "number", cell: ({ estimate }) => estimate && percent(estimate.utilisation) },
-    preset && { title: "Cycles", origin: "model", kind: "number", cell: ({ estimate }) => estimate && amount(estimate.cycles) },
+    unit && {
+      title: "Cost",
+      origin: "model",
+      kind: "number",
+      cell: (option) => rounded(option.cost),
+    },
+    preset && {
+      title: "In use",
+      origin: "model",
+      kind: "number",
+      cell: ({ estimate }) => estimate && percent(estimate.utilisation),
+    },
+    preset && {
+      title: "Cycles",
+      origin: "model",
+      kind: "number",
+      cell: ({ estimate }) => estimate && amount(estimate.cycles),
+    },
   ];
   const subject = part || (nests.length > 1 && unit && `for ${op + 1}. ${nests[op].op}`);
   const about = subject && element("span", { class: "muted" }, ` ${subject}`);
@@ -31,9 +46,17 @@ function choice({ question, options, unit, op, part, is_dynamic }, nests) {
         code(preset),
         ", whose rates are illustrative.",
       ),
-    is_dynamic && note("The code has both ways, and each call takes one.", isSettled && report.inputs.length > 0 && " This is the way of the given inputs."),
+    is_dynamic &&
+      note(
+        "The code has both ways, and each call takes one.",
+        isSettled && report.inputs.length > 0 && " This is the way of the given inputs.",
+      ),
   );
 }
 
 export const choicesOf = ({ choices, nests }) =>
-  choices.length > 0 && section("Choices, and what was turned down", choices.map((each) => choice(each, nests)));
+  choices.length > 0 &&
+  section(
+    "Choices, and what was turned down",
+    choices.map((each) => choice(each, nests)),
+  );

@@ -5,7 +5,9 @@ import { kernels, packed, unpack } from "./data.js";
 import { kernelLink } from "./parts.js";
 
 const launches = kernels.flatMap((kernel) =>
-  kernel.launches.map((launch, at) => ({ kernel, launch, at })).filter(({ launch }) => Object.keys(launch.layouts).length),
+  kernel.launches
+    .map((launch, at) => ({ kernel, launch, at }))
+    .filter(({ launch }) => Object.keys(launch.layouts).length),
 );
 
 export class Layouts {
@@ -17,16 +19,30 @@ export class Layouts {
 
   async show(index, at) {
     const asked = launches.find((each) => each.kernel.index === index && each.at === at);
-    const chosen = (this.chosen = asked ?? this.chosen ?? launches.find(({ launch }) => launch.runs !== false) ?? launches[0]);
-    const options = launches.map((each) => [each, `${each.kernel.index + 1}. ${each.launch.function}: ${each.launch.summary}`]);
+    const chosen = (this.chosen =
+      asked ?? this.chosen ?? launches.find(({ launch }) => launch.runs !== false) ?? launches[0]);
+    const options = launches.map((each) => [
+      each,
+      `${each.kernel.index + 1}. ${each.launch.function}: ${each.launch.summary}`,
+    ]);
     const go = (each) => (location.hash = `layouts/${each.kernel.index}/${each.at}`);
     fill(this.head, dropdown("Launch", options, chosen, go), kernelLink(chosen.kernel));
     const { page, gap, tabs } = await (this.viewer ??= unpack(packed.layouts));
     const data = JSON.stringify(tabs[chosen.launch.function]).replaceAll("<", "\\u003c");
     const { theme } = document.documentElement.dataset;
-    const srcdoc = page.replace(JSON.stringify(gap), () => data).replace("<html", `<html class="framed"${theme ? ` data-theme="${theme}"` : ""}`);
+    const srcdoc = page
+      .replace(JSON.stringify(gap), () => data)
+      .replace("<html", `<html class="framed"${theme ? ` data-theme="${theme}"` : ""}`);
     // A new frame, since a new document in the old one would be a step of the browser's history.
-    fill(this.holder, element("iframe", { title: "Layouts", sandbox: "allow-scripts allow-downloads", allow: "clipboard-write *", srcdoc }));
+    fill(
+      this.holder,
+      element("iframe", {
+        title: "Layouts",
+        sandbox: "allow-scripts allow-downloads",
+        allow: "clipboard-write *",
+        srcdoc,
+      }),
+    );
   }
 
   repaint() {

@@ -13,12 +13,18 @@ const TOKENS = {
 };
 const CLASSES = ["comment", "string", "value", "symbol", "op"];
 
-export function highlighted(text, language) {
+/** With `other`, the line's earlier or later form, the words that it lacks stand out. */
+export function highlighted(text, language, other) {
+  const known = other && new Set(other.match(TOKENS[language]));
   const parts = [];
   let end = 0;
   for (const match of text.matchAll(TOKENS[language])) {
     const kind = CLASSES[match.slice(1).findIndex((group) => group !== undefined)];
-    parts.push(text.slice(end, match.index), element("span", { class: kind }, match[0]));
+    const isNovel = known && kind !== "string" && !known.has(match[0]);
+    parts.push(
+      text.slice(end, match.index),
+      element(isNovel ? "mark" : "span", { class: kind }, match[0]),
+    );
     end = match.index + match[0].length;
   }
   return [...parts, text.slice(end)];
@@ -40,7 +46,7 @@ function wrapped(line, width) {
   return [...pieces, rest];
 }
 
-/** A row has `text`, and may have a `number`, a `kind` and a `source` line. */
+/** A row has `text`, and may have a `number`, a `kind`, a `source` line and an `other` form. */
 export class Listing {
   rows = [];
   starts = [0];
@@ -129,7 +135,10 @@ export class Listing {
     [this.first, this.last] = [Math.max(this.top - SPARE, 0), last + SPARE];
     this.window.style.top = `${this.starts[this.first]}px`;
     const rows = this.rows.slice(this.first, this.last);
-    fill(this.window, rows.map((row, offset) => this.#row(row, this.first + offset)));
+    fill(
+      this.window,
+      rows.map((row, offset) => this.#row(row, this.first + offset)),
+    );
   }
 
   #row(row, position) {
@@ -139,7 +148,11 @@ export class Listing {
       "div",
       { class: marks.filter(Boolean).join(" "), onclick },
       element("b", { "data-number": row.number ?? "" }),
-      element("div", {}, highlighted(wrapped(row.text, this.columns).join("\n"), this.language)),
+      element(
+        "div",
+        {},
+        highlighted(wrapped(row.text, this.columns).join("\n"), this.language, row.other),
+      ),
     );
   }
 

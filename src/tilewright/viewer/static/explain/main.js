@@ -41,7 +41,9 @@ function follow() {
 
 byId("theme").onclick = () => {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
   current.view.repaint?.();
 };
@@ -51,6 +53,9 @@ document.onkeydown = (event) => {
   if (by && !event.target.closest("input, select")) current.view.step?.(by);
 };
 
-fill(byId("tabs"), SECTIONS.map((section) => section.tab));
+fill(
+  byId("tabs"),
+  SECTIONS.map((section) => section.tab),
+);
 window.onhashchange = follow;
 follow();

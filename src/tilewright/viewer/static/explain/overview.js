@@ -2,7 +2,24 @@
 
 import { counted, element, fill } from "../dom.js";
 import { gflops, intensity, isGpu, kernels, report, sum, timedSeconds } from "./data.js";
-import { ORIGINS, amount, bar, code, duration, figures, kernelLink, lineLink, note, origin, percent, rounded, section, size, table, whole } from "./parts.js";
+import {
+  ORIGINS,
+  amount,
+  bar,
+  code,
+  duration,
+  figures,
+  kernelLink,
+  lineLink,
+  note,
+  origin,
+  percent,
+  rounded,
+  section,
+  size,
+  table,
+  whole,
+} from "./parts.js";
 
 const MOST_TYPES = 6;
 
@@ -19,48 +36,126 @@ export function kernelTable() {
     { title: "Kernel", kind: "tight", cell: kernelLink },
     { title: "Where", kind: "tight", cell: (kernel) => lineLink(kernel.place?.line) },
     { title: "Ops", kind: "number", cell: (kernel) => kernel.fused.length },
-    measured && { title: "Time", origin: "measured", kind: "number", cell: (kernel) => (kernel.measured ? duration(kernel.measured.seconds) : kernel.number === null ? "not timed" : "not run") },
-    measured && { title: "", kind: "tight", cell: (kernel) => kernel.measured && [bar(share(kernel)), ` ${percent(share(kernel))}`] },
-    measured && { title: "GFLOP/s", origin: "measured", kind: "number", cell: (kernel) => gflops(kernel) && rounded(gflops(kernel)) },
-    !measured && { title: "Operations", origin: "counted", kind: "number", cell: (kernel) => amount(kernel.work) },
+    measured && {
+      title: "Time",
+      origin: "measured",
+      kind: "number",
+      cell: (kernel) =>
+        kernel.measured
+          ? duration(kernel.measured.seconds)
+          : kernel.number === null
+            ? "not timed"
+            : "not run",
+    },
+    measured && {
+      title: "",
+      kind: "tight",
+      cell: (kernel) => kernel.measured && [bar(share(kernel)), ` ${percent(share(kernel))}`],
+    },
+    measured && {
+      title: "GFLOP/s",
+      origin: "measured",
+      kind: "number",
+      cell: (kernel) => gflops(kernel) && rounded(gflops(kernel)),
+    },
+    !measured && {
+      title: "Operations",
+      origin: "counted",
+      kind: "number",
+      cell: (kernel) => amount(kernel.work),
+    },
     { title: "Bytes", origin: "counted", kind: "number", cell: (kernel) => size(kernel.bytes) },
-    measured && { title: "Ops a byte", origin: "counted", kind: "number", cell: (kernel) => intensity(kernel) && rounded(intensity(kernel)) },
+    measured && {
+      title: "Ops a byte",
+      origin: "counted",
+      kind: "number",
+      cell: (kernel) => intensity(kernel) && rounded(intensity(kernel)),
+    },
     { title: "Plan", kind: "prose muted", cell: (kernel) => kernel.plan },
   ];
   const body = element("div");
-  const buttons = ["Slowest first", "In order"].map((name, at) => element("button", { onclick: () => sort(at === 0) }, name));
+  const buttons = ["Slowest first", "In order"].map((name, at) =>
+    element("button", { onclick: () => sort(at === 0) }, name),
+  );
   function sort(byTime) {
     buttons.forEach((button, at) => (button.ariaPressed = String((at === 0) === byTime)));
     fill(body, table(columns, byTime ? kernels.toSorted((a, b) => share(b) - share(a)) : kernels));
   }
   sort(Boolean(measured));
-  return section("Kernels", measured && kernels.length > 1 && element("div", { class: "segments" }, buttons), body);
+  return section(
+    "Kernels",
+    measured && kernels.length > 1 && element("div", { class: "segments" }, buttons),
+    body,
+  );
 }
 
 export function overview() {
   const { measured, passes, ranks, threads, sharding } = report;
-  const where = [`${report.target}, ${report.chip}`, threads && counted(threads, "thread"), ranks && `each of ${counted(ranks, "rank")}`];
-  const ops = new Set(kernels.flatMap((kernel) => kernel.fused.map((op) => `${op.line}:${op.column}`)));
-  const work = measured?.work ?? (kernels.every((kernel) => kernel.work !== null || kernel.number === null) && sum(kernels, (kernel) => kernel.work));
+  const where = [
+    `${report.target}, ${report.chip}`,
+    threads && counted(threads, "thread"),
+    ranks && `each of ${counted(ranks, "rank")}`,
+  ];
+  const ops = new Set(
+    kernels.flatMap((kernel) => kernel.fused.map((op) => `${op.line}:${op.column}`)),
+  );
+  const work =
+    measured?.work ??
+    (kernels.every((kernel) => kernel.work !== null || kernel.number === null) &&
+      sum(kernels, (kernel) => kernel.work));
   const isUnsplit = sharding?.grid && !ranks;
   const head = element(
     "div",
     {},
-    element("h2", { class: "title" }, `@${report.function} `, element("span", { class: "muted" }, `in ${report.file}`)),
+    element(
+      "h2",
+      { class: "title" },
+      `@${report.function} `,
+      element("span", { class: "muted" }, `in ${report.file}`),
+    ),
     element("p", {}, code(`(${listed(report.arguments)}) → (${listed(report.results)})`)),
-    note(`Compiled by Tilewright ${report.version} for ${where.filter(Boolean).join(", ")}.`, report.inputs.length > 0 && [" Inputs: ", code(listed(report.inputs)), "."]),
-    isUnsplit && note("These kernels are for one device. Give ", code("--ranks N"), " to see those of each rank."),
+    note(
+      `Compiled by Tilewright ${report.version} for ${where.filter(Boolean).join(", ")}.`,
+      report.inputs.length > 0 && [" Inputs: ", code(listed(report.inputs)), "."],
+    ),
+    isUnsplit &&
+      note(
+        "These kernels are for one device. Give ",
+        code("--ranks N"),
+        " to see those of each rank.",
+      ),
   );
   const numbers = figures(
-    measured && [`A call, median of ${whole(measured.runs)}`, duration(measured.median_seconds), "measured"],
-    measured?.work && [ranks ? "GFLOP/s of rank 0" : "GFLOP/s", rounded(measured.work / measured.median_seconds / 1e9), "measured"],
+    measured && [
+      `A call, median of ${whole(measured.runs)}`,
+      duration(measured.median_seconds),
+      "measured",
+    ],
+    measured?.work && [
+      ranks ? "GFLOP/s of rank 0" : "GFLOP/s",
+      rounded(measured.work / measured.median_seconds / 1e9),
+      "measured",
+    ],
     ["Kernels", `${whole(kernels.length)} from ${counted(ops.size, "op")}`],
-    work && [measured ? "Operations in a call" : "Operations, each kernel once", amount(work), "counted"],
+    work && [
+      measured ? "Operations in a call" : "Operations, each kernel once",
+      amount(work),
+      "counted",
+    ],
     ranks && sharding && ["Collectives", whole(sharding.collectives.length)],
     [`${passes.length - 1} passes`, duration(sum(passes, (pass) => pass.seconds)), "measured"],
     !isGpu && ["LLVM", duration(report.backend_seconds), "measured"],
   );
-  const origins = Object.entries(ORIGINS).map(([kind, text]) => element("p", {}, origin(kind), " ", text));
-  const node = element("div", { class: "page stack" }, head, numbers, kernels.length > 0 && kernelTable(), section("Where the numbers come from", origins));
+  const origins = Object.entries(ORIGINS).map(([kind, text]) =>
+    element("p", {}, origin(kind), " ", text),
+  );
+  const node = element(
+    "div",
+    { class: "page stack" },
+    head,
+    numbers,
+    kernels.length > 0 && kernelTable(),
+    section("Where the numbers come from", origins),
+  );
   return { node };
 }

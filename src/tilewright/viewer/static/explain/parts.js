@@ -23,12 +23,14 @@ export const shape = (sizes) => sizes.map((each) => each ?? UNKNOWN).join("×");
 
 export const ORIGINS = {
   measured: "Timed on the machine that made this page.",
-  counted: "Worked out from the program’s sizes. Bytes are each array’s, once, whatever the caches do.",
+  counted:
+    "Worked out from the program’s sizes. Bytes are each array’s, once, whatever the caches do.",
   model: "An estimate. Nothing was run to get it.",
 };
 
 /** Says where a number comes from. */
-export const origin = (kind) => element("span", { class: `badge ${kind}`, title: ORIGINS[kind] }, kind);
+export const origin = (kind) =>
+  element("span", { class: `badge ${kind}`, title: ORIGINS[kind] }, kind);
 
 export const link = (route, ...children) => element("a", { href: `#${route}` }, children);
 export const lineLink = (line) => (line ? link(`passes/0/${line}`, `line ${line}`) : "");
@@ -47,23 +49,32 @@ export const figures = (...items) =>
   element(
     "dl",
     { class: "figures" },
-    items.filter(Array.isArray).map(([label, value, kind]) =>
-      element(
-        "div",
-        { class: "card" },
-        element("dt", {}, label, " ", kind && origin(kind)),
-        element("dd", {}, value),
+    items
+      .filter(Array.isArray)
+      .map(([label, value, kind]) =>
+        element(
+          "div",
+          { class: "card" },
+          element("dt", {}, label, " ", kind && origin(kind)),
+          element("dd", {}, value),
+        ),
       ),
-    ),
   );
 
-/** A column has a `title` and a `cell(row)`, and may have an `origin` and a class as `kind`. */
+/**
+ * A column has a `title` and a `cell(row)`, and may have an `origin` and a class as `kind`.
+ * On a narrow screen the cells of numbers, and of a column that `isNamed`, repeat the title.
+ */
 export function table(columns, rows, rowClass = () => undefined) {
   const shown = columns.filter(Boolean);
   const heads = shown.map(({ title, kind, origin: from }) =>
     element("th", { class: kind, scope: "col" }, title, from && [" ", origin(from)]),
   );
-  const cells = (row) => shown.map(({ cell, kind }) => element("td", { class: kind }, cell(row)));
+  const cells = (row) =>
+    shown.map(({ title, cell, kind, origin: from, isNamed = kind === "number" }) => {
+      const label = isNamed && (from === "model" ? `${title} (model)` : title);
+      return element("td", { class: kind, "data-label": label }, cell(row));
+    });
   const body = rows.map((row) => element("tr", { class: rowClass(row) }, cells(row)));
   const head = element("thead", {}, element("tr", {}, heads));
   return element("div", { class: "wide" }, element("table", {}, head, element("tbody", {}, body)));

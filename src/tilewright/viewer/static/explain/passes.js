@@ -9,6 +9,9 @@ const CONTEXT = 3; // unchanged rows around each change
 
 const listings = [];
 
+/** The same for two forms of one line. */
+const opening = ({ text, source }) => `${source} ${/\S*/.exec(text.trimStart())}`;
+
 /** The lines after a pass, and those lines with the ones that it removed among them. */
 function listingAfter(position) {
   listings[position] ??= (async () => {
@@ -23,12 +26,20 @@ function listingAfter(position) {
     for (const [kept, dropped, added] of edits) {
       take(kept);
       take(dropped, "removed");
-      for (const [text, source] of added) rows.push({ text, source, kind: position && "added" });
+      const former = new Map(rows.slice(rows.length - dropped).map((row) => [opening(row), row]));
+      for (const [text, source] of added) {
+        const row = { text, source, kind: position && "added" };
+        const old = former.size > 0 && former.get(opening(row));
+        if (old && !old.other) [row.other, old.other] = [old.text, text];
+        rows.push(row);
+      }
     }
     take(before.length - at);
     let number = 0;
     for (const row of rows) row.number = row.kind === "removed" ? undefined : ++number;
-    const lines = rows.filter((row) => row.number).map((row) => ({ ...row, kind: undefined }));
+    const lines = rows
+      .filter((row) => row.number)
+      .map(({ text, source, number }) => ({ text, source, number }));
     return { lines, rows };
   })();
   return listings[position];
@@ -38,7 +49,7 @@ function listingAfter(position) {
 function folded(rows, opened) {
   const shown = [];
   for (let start = 0, end; start < rows.length; start = end + 1) {
-    for (end = start; end < rows.length && !rows[end].kind; ) end++;
+    for (end = start; end < rows.length && !rows[end].kind;) end++;
     const [from, to] = [start && start + CONTEXT, end < rows.length ? end - CONTEXT : end];
     const hides = to - from > CONTEXT && !opened.has(from);
     for (let at = start; at <= end && at < rows.length; at++) {
@@ -69,7 +80,10 @@ export class Passes {
     this.modes = ["Changes", "Whole"].map((name, index) =>
       element("button", { onclick: () => this.#setMode(index === 0) }, name),
     );
-    this.steps = [["Previous change", "↑", -1], ["Next change", "↓", 1]].map(([title, text, step]) =>
+    this.steps = [
+      ["Previous change", "↑", -1],
+      ["Next change", "↓", 1],
+    ].map(([title, text, step]) =>
       element("button", { title, "aria-label": title, onclick: () => this.#step(step) }, text),
     );
     const save = saveButton(
@@ -78,7 +92,12 @@ export class Passes {
     );
     const segments = (buttons) => element("div", { class: "segments" }, buttons);
     const pane = (id, head, ...body) =>
-      element("section", { id, class: "card pane" }, element("div", { class: "head row" }, head), body);
+      element(
+        "section",
+        { id, class: "card pane" },
+        element("div", { class: "head row" }, head),
+        body,
+      );
     const sourceHead = [element("h2", { class: "grow" }, "Source"), this.source.finder];
     const irHead = [this.title, segments(this.modes), segments(this.steps), this.ir.finder, save];
     this.node = element(
@@ -108,7 +127,12 @@ export class Passes {
         ],
       );
     });
-    const head = element("div", { class: "head row" }, element("h2", { class: "grow" }, "Passes"), origin("measured"));
+    const head = element(
+      "div",
+      { class: "head row" },
+      element("h2", { class: "grow" }, "Passes"),
+      origin("measured"),
+    );
     const items = element("div", { class: "items" }, this.links);
     return element("nav", { class: "card pane list", "aria-label": "Passes" }, head, items);
   }
@@ -140,7 +164,10 @@ export class Passes {
     const { name, added, removed } = report.passes[this.position];
     const hasChanges = this.position > 0 && added + removed > 0;
     const showsChanges = hasChanges && this.showsChanges;
-    fill(this.title, !this.position ? "As it was read" : `${hasChanges ? "After" : "No change in"} ${name}`);
+    fill(
+      this.title,
+      !this.position ? "As it was read" : `${hasChanges ? "After" : "No change in"} ${name}`,
+    );
     this.modes.forEach((button, index) => {
       button.ariaPressed = String((index === 0) === showsChanges);
     });
@@ -153,7 +180,13 @@ export class Passes {
     const anchor = this.ir.rows.find((row, at) => at >= this.ir.top && row.number)?.number ?? 0;
     this.showsChanges = showsChanges;
     this.#fill();
-    this.ir.reveal(Math.max(this.ir.rows.findIndex((row) => row.number >= anchor), 0), 0);
+    this.ir.reveal(
+      Math.max(
+        this.ir.rows.findIndex((row) => row.number >= anchor),
+        0,
+      ),
+      0,
+    );
   }
 
   #open(fold) {
@@ -182,7 +215,10 @@ export class Passes {
     fill(
       this.status,
       `Line ${line} gives ${counted(count, "line")} of IR here.`,
-      homes.length > 0 && [" It runs in ", homes.slice(0, 3).map((kernel, at) => [at ? ", " : "", kernelLink(kernel)])],
+      homes.length > 0 && [
+        " It runs in ",
+        homes.slice(0, 3).map((kernel, at) => [at ? ", " : "", kernelLink(kernel)]),
+      ],
       homes.length > 3 && ` and ${homes.length - 3} more`,
     );
   }

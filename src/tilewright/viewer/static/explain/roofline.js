@@ -1,82 +1,182 @@
 // Measured speeds against the machine's measured limits.
 
-import { counted, element, fill, range } from "../dom.js";
+import { clamp, counted, element, fill, range } from "../dom.js";
 import { gflops, intensity, isGpu, kernels, report, timedSeconds } from "./data.js";
 import { kernelTable } from "./overview.js";
 import { code, drawn, duration, figures, note, percent, rounded, section } from "./parts.js";
 
 const MARGIN = { left: 62, right: 14, top: 14, bottom: 44 };
-const LABELLED = 4; // the slowest kernels
+const LABELLED = 5;
+const HALF_LETTER = 3.4; // pixels
 
 /** A logarithmic axis over whole powers of ten. */
 function axis(values, from, to) {
   const low = Math.floor(Math.log10(Math.min(...values) / 1.3));
   const high = Math.ceil(Math.log10(Math.max(...values) * 1.3));
   const at = (value) => from + ((to - from) * (Math.log10(value) - low)) / (high - low);
-  return { at, least: 10 ** low, most: 10 ** high, ticks: range(high - low + 1).map((n) => 10 ** (low + n)) };
+  return {
+    at,
+    least: 10 ** low,
+    most: 10 ** high,
+    ticks: range(high - low + 1).map((n) => 10 ** (low + n)),
+  };
 }
 
 function chart(width, points, bandwidth, peaks) {
   const height = Math.min(440, Math.max(width * 0.62, 280));
-  const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
+  const [left, right, top, bottom] = [
+    MARGIN.left,
+    width - MARGIN.right,
+    MARGIN.top,
+    height - MARGIN.bottom,
+  ];
   const ridges = peaks.map(([, peak]) => peak / bandwidth);
-  const x = axis([...points.map(intensity), Math.min(...ridges) / 8, Math.max(...ridges) * 4], left, right);
-  const y = axis([...points.map(gflops), ...peaks.map(([, peak]) => peak * 1.2), x.least * bandwidth * 1.3], bottom, top);
+  const x = axis(
+    [...points.map(intensity), Math.min(...ridges) / 8, Math.max(...ridges) * 4],
+    left,
+    right,
+  );
+  const y = axis(
+    [...points.map(gflops), ...peaks.map(([, peak]) => peak * 1.2), x.least * bandwidth * 1.3],
+    bottom,
+    top,
+  );
   const text = (attributes, words) => drawn("text", attributes, words);
   const frame = [
     x.ticks.map((tick) => [
       drawn("line", { class: "rule", x1: x.at(tick), x2: x.at(tick), y1: top, y2: bottom }),
-      text({ x: x.at(tick), y: bottom + 16, "text-anchor": tick === x.most ? "end" : "middle" }, rounded(tick)),
+      text(
+        { x: x.at(tick), y: bottom + 16, "text-anchor": tick === x.most ? "end" : "middle" },
+        rounded(tick),
+      ),
     ]),
     y.ticks.map((tick) => [
       drawn("line", { class: "rule", x1: left, x2: right, y1: y.at(tick), y2: y.at(tick) }),
       text({ x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, rounded(tick)),
     ]),
-    text({ x: (left + right) / 2, y: height - 6, "text-anchor": "middle" }, "Operations a byte (counted)"),
-    text({ transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "GFLOP/s (measured)"),
+    text(
+      { x: (left + right) / 2, y: height - 6, "text-anchor": "middle" },
+      "Operations a byte (counted)",
+    ),
+    text(
+      { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" },
+      "GFLOP/s (measured)",
+    ),
   ];
   const foot = [left, y.at(x.least * bandwidth)];
   const roofs = peaks.map(([name, peak]) => [
-    drawn("polyline", { class: "roof", points: `${foot} ${x.at(peak / bandwidth)},${y.at(peak)} ${right},${y.at(peak)}` }),
-    text({ class: "limit", x: right - 4, y: y.at(peak) - 8, "text-anchor": "end" }, `${name} ${rounded(peak)} GFLOP/s`),
+    drawn("polyline", {
+      class: "roof",
+      points: `${foot} ${x.at(peak / bandwidth)},${y.at(peak)} ${right},${y.at(peak)}`,
+    }),
+    drawn("line", {
+      class: "ceiling",
+      x1: left,
+      x2: x.at(peak / bandwidth),
+      y1: y.at(peak),
+      y2: y.at(peak),
+    }),
+    text({ class: "limit", x: left + 6, y: y.at(peak) - 6 }, `${name} ${rounded(peak)} GFLOP/s`),
   ]);
   const angle = (Math.atan2(y.at(10) - y.at(1), x.at(10) - x.at(1)) * 180) / Math.PI;
-  const slope = text({ class: "limit", transform: `translate(${foot}) rotate(${angle})`, x: 14, y: -6 }, `memory ${rounded(bandwidth)} GB/s`);
-  const taken = [];
-  const dots = points.map((kernel, rank) => {
-    const [cx, cy, share] = [x.at(intensity(kernel)), y.at(gflops(kernel)), kernel.measured.seconds / timedSeconds];
+  const slope = text(
+    { class: "limit", transform: `translate(${foot}) rotate(${angle})`, x: 14, y: -6 },
+    `memory ${rounded(bandwidth)} GB/s`,
+  );
+  const spots = points.map((kernel) => ({
+    kernel,
+    name: `${kernel.index + 1}. ${kernel.name}`,
+    cx: x.at(intensity(kernel)),
+    cy: y.at(gflops(kernel)),
+    r: 4 + 8 * Math.sqrt(kernel.measured.seconds / timedSeconds),
+  }));
+  const dots = spots.map(({ kernel, name, ...circle }) => {
     const roof = Math.min(intensity(kernel) * bandwidth, peaks.at(-1)[1]);
-    const name = `${kernel.index + 1}. ${kernel.name}`;
     const words = `${name}: ${duration(kernel.measured.seconds)}, ${rounded(gflops(kernel))} GFLOP/s, ${percent(gflops(kernel) / roof)} of the roof`;
-    const r = 4 + 8 * Math.sqrt(share);
-    const isFree = taken.length < LABELLED && taken.every(([a, b]) => Math.abs(a - cx) > 150 || Math.abs(b - cy) > 16);
-    if (isFree) taken.push([cx, cy]);
-    const anchor = cx > right - 90 ? "end" : cx < left + 90 ? "start" : "middle";
-    const label = isFree && text({ class: "label", x: cx, y: cy + r + 14, "text-anchor": anchor }, name);
-    return drawn("a", { href: `#kernels/${kernel.index}`, "aria-label": words }, drawn("title", {}, words), drawn("circle", { cx, cy, r }), label);
+    return drawn(
+      "a",
+      { href: `#kernels/${kernel.index}`, "aria-label": words },
+      drawn("title", {}, words),
+      drawn("circle", circle),
+    );
   });
-  return drawn("svg", { width, height, role: "group", "aria-label": "Roofline" }, frame, roofs, slope, dots);
+  return drawn(
+    "svg",
+    { width, height, role: "group", "aria-label": "Roofline" },
+    frame,
+    roofs,
+    slope,
+    dots,
+    labels(
+      spots,
+      left,
+      right,
+      peaks.map(([, peak]) => y.at(peak)),
+    ),
+  );
+}
+
+/** Names for the slowest kernels, below or above their dots, where they cover nothing. */
+function labels(spots, left, right, levels) {
+  const boxes = spots.map(({ cx, cy, r }) => ({ x: cx, y: cy, half: r, up: r }));
+  boxes.push(...levels.map((y) => ({ x: left, y, half: Infinity, up: 1 })));
+  const isClear = (a) =>
+    boxes.every((b) => Math.abs(a.x - b.x) > a.half + b.half || Math.abs(a.y - b.y) > a.up + b.up);
+  return spots.slice(0, LABELLED).map(({ name, cx, cy, r }) => {
+    const half = name.length * HALF_LETTER;
+    const x = clamp(cx, left + half, right - half);
+    const box = [cy + r + 10, cy - r - 10, cy + r + 24]
+      .map((y) => ({ x, y, half, up: 7 }))
+      .find(isClear);
+    return (
+      box &&
+      boxes.push(box) &&
+      drawn("text", { class: "label", x, y: box.y + 4, "text-anchor": "middle" }, name)
+    );
+  });
 }
 
 function untimed() {
   const how =
     report.target === "cuda-emulator"
-      ? ["The emulator’s times are not a GPU’s. To time the kernels, use ", code("--target cuda"), " on a machine that has one."]
-      : ["Nothing was run. To time the kernels, give ", code("--input"), " as for ", code("tilewright bench"), ", or ", code("--measure"), " where the sizes are static."];
+      ? [
+          "The emulator’s times are not a GPU’s. To time the kernels, use ",
+          code("--target cuda"),
+          " on a machine that has one.",
+        ]
+      : [
+          "Nothing was run. To time the kernels, give ",
+          code("--input"),
+          " as for ",
+          code("tilewright bench"),
+          ", or ",
+          code("--measure"),
+          " where the sizes are static.",
+        ];
   return { node: element("p", { class: "notice" }, how) };
 }
 
 export function roofline() {
   if (!report.measured) return untimed();
-  const { gflops: peak, read_gb_per_second: bandwidth, tensor_gflops: tensor } = report.measured.limits;
+  const {
+    gflops: peak,
+    read_gb_per_second: bandwidth,
+    tensor_gflops: tensor,
+  } = report.measured.limits;
   const peaks = [["f32 peak", peak], ...(tensor ? [["mma.sync peak", tensor]] : [])];
-  const points = kernels.filter((kernel) => gflops(kernel) && intensity(kernel)).sort((a, b) => b.measured.seconds - a.measured.seconds);
+  const points = kernels
+    .filter((kernel) => gflops(kernel) && intensity(kernel))
+    .sort((a, b) => b.measured.seconds - a.measured.seconds);
   const absent = kernels.filter((kernel) => kernel.measured).length - points.length;
   const holder = element("div", { class: "roofline" });
   new ResizeObserver(() =>
-    requestAnimationFrame(() => holder.clientWidth && fill(holder, chart(holder.clientWidth, points, bandwidth, peaks))),
+    requestAnimationFrame(
+      () => holder.clientWidth && fill(holder, chart(holder.clientWidth, points, bandwidth, peaks)),
+    ),
   ).observe(holder);
-  const who = isGpu ? "the GPU" : `${counted(report.threads, "thread")}${report.ranks ? " of rank 0" : ""}`;
+  const who = isGpu
+    ? "the GPU"
+    : `${counted(report.threads, "thread")}${report.ranks ? " of rank 0" : ""}`;
   const node = element(
     "div",
     { class: "page stack" },
@@ -92,7 +192,8 @@ export function roofline() {
         `The roof was measured for ${who}, by a loop of multiply-adds and by ${isGpu ? "a copy" : "a read"} far larger than any cache. `,
         "A dot’s area grows with its kernel’s time. A kernel can lie above the roof if its arrays are in a cache, if it uses narrower numbers than f32, or if it skips masked work. Other work on the machine lowers both. ",
         isGpu && "Kernel times include their launches, and the wait for them. ",
-        absent > 0 && `Left out, for having no arithmetic or no known size: ${counted(absent, "kernel")}.`,
+        absent > 0 &&
+          `Left out, for having no arithmetic or no known size: ${counted(absent, "kernel")}.`,
       ),
     ),
     kernels.length > 0 && kernelTable(),
