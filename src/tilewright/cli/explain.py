@@ -12,7 +12,7 @@ import click
 from tilewright import __version__, files
 from tilewright.cli import progress, ranks, running, timing
 from tilewright.compiler.targets import GPU_TARGETS, Options
-from tilewright.errors import ArgumentError
+from tilewright.errors import ArgumentError, Error
 
 if TYPE_CHECKING:
     from tilewright.compiler.explain import Explanation, Request
@@ -162,7 +162,11 @@ def _sharding(entry: running.Entry, count: int | None) -> dict[str, Any] | None:
     module = fitted(entry.module, entry.name, count)
     if not any(op.name == "shard.grid" for op in module.children()):
         return None
-    return with_parts(shard.report(entry.source, module, entry.name))
+    try:
+        return with_parts(shard.report(entry.source, module, entry.name))
+    except Error as error:  # it has compiled for one device, so the rest of the report stands
+        empty = {"function": entry.name, "grid": None, "values": [], "collectives": []}
+        return {**empty, "memory": None, "warnings": [running.failure_json(error)]}
 
 
 def _facts(explanation: Explanation) -> dict[str, Any]:

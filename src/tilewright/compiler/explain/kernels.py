@@ -97,7 +97,14 @@ class Kernel:
 
 def _bases(layouts: Mapping[str, LinearLayout]) -> dict[str, Any]:
     """As `LinearLayout.from_bases` takes them."""
-    return {name: {"bases": x.bases, "out_dims": x.out_dims} for name, x in layouts.items()}
+    return {
+        name: {
+            "bases": layout.bases,
+            "out_dim_names": [dim for dim, _ in layout.out_dims],
+            "out_dim_sizes": [size for _, size in layout.out_dims],
+        }
+        for name, layout in layouts.items()
+    }
 
 
 def kernels_of(module: Operation, journal: Journal, sizes: Sizes, preset: str) -> list[Kernel]:

@@ -72,6 +72,10 @@ class _Owned(NamedTuple):
     results: tuple[Value, ...]
     arguments: tuple[Value, ...]
 
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return self.results + self.arguments
+
     @staticmethod
     def of(op: Operation) -> _Owned:
         arguments = (v for region in op.regions for block in region.blocks for v in block.arguments)
@@ -135,7 +139,7 @@ class Snapshots(Watcher):
         for op, owned in before.items():
             if op not in self._ops:
                 gone[owned.likeness].append(op)
-        alive = {value for owned in self._ops.values() for value in owned.results + owned.arguments}
+        alive = {value for owned in self._ops.values() for value in owned.values}
         heirs: dict[Operation | None, Operation] = {}
         for op, new in self._ops.items():
             former = op
@@ -165,7 +169,7 @@ class Snapshots(Watcher):
     def _rename(self, printer: Printer, is_written: bool) -> None:
         names = printer.names
         if is_written:  # the user's names come first, so that none of ours takes one
-            for value in names.values:
+            for value in (v for owned in self._ops.values() for v in owned.values):
                 if (name := written_name(self._source, value)) and "#" not in name:
                     self._name(value, name, is_new=False)
         for value, usual in names.values.items():

@@ -215,6 +215,10 @@ function memory(rows) {
 
 export function sharding() {
   const { grid, values, warnings } = report.sharding;
+  const warned = warnings.map(({ message, place }) =>
+    element("p", { class: "card block warning" }, lineLink(place?.line), place && ": ", message),
+  );
+  if (!grid && warnings.length) return { node: element("div", { class: "page stack" }, warned) };
   const split = values.filter((value) => value.splits.some(({ axes }) => axes.length));
   const columns = [
     { title: "Value", kind: "tight", cell: (value) => code(value.name) },
@@ -240,9 +244,7 @@ export function sharding() {
       ],
       ["Tensors that are split", `${split.length} of ${values.length}`],
     ),
-    warnings.map(({ message, place }) =>
-      element("p", { class: "card block warning" }, lineLink(place?.line), place && ": ", message),
-    ),
+    warned,
     split.length > 0 &&
       section(
         "Each rank’s part",
