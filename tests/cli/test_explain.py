@@ -62,10 +62,11 @@ def test_ranks_are_started_to_be_timed(program):
     assert command.returncode == 0, errors
     found = json.loads(output)
     assert found["ranks"] == 2
-    timed, planned = (found[part]["collectives"] for part in ("measured", "sharding"))
-    assert [each["place"] for each in timed] == [each["place"] for each in planned]
-    assert timed[-1]["name"] == "all_gather"
-    assert 3 * 12 in [kernel["measured"]["work"] for kernel in found["kernels"] if kernel["measured"]]
+    timed, planned = (found[part]["collectives"][-1] for part in ("measured", "sharding"))
+    assert (timed["name"], timed["place"]) == ("all_gather", planned["place"])
+    assert 3 * 12 in [
+        kernel["measured"]["work"] for kernel in found["kernels"] if kernel["measured"]
+    ]
 
 
 def test_a_named_gpu_needs_no_gpu():

@@ -109,7 +109,9 @@ def test_each_listing_is_the_ir_after_that_pass(layers):
 def test_mlir_opt_reads_the_first_listing_as_the_program(layers):
     def normal(text):
         command = [outside.tool("mlir-opt-22", "mlir-opt"), "--inline"]
-        return subprocess.run(command, input=text, text=True, capture_output=True, check=True).stdout
+        return subprocess.run(
+            command, input=text, text=True, capture_output=True, check=True
+        ).stdout
 
     first = next(listings(layers))
     assert normal(first) == normal(LAYERS)

@@ -11,13 +11,13 @@ from tilewright import dialects
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- $main"
 PROGRAM = f"""\
-// {HOSTILE}
-shard.grid @g(shape = 2x2)
+shard.grid @g(shape = 2x2)  // {HOSTILE}
+!w = tensor<32x32xf32>
 !x = tensor<24x32xf32>
-func.func @"<b>f</b>"(%x: !x, %w: tensor<32x32xf32>, %init: !x) -> !x {{
+func.func @"<b>f</b>"(%x: !x, %w: !w, %init: !x) -> !x {{
   %s = shard.sharding @g split_axes = [[0], [1]] : !shard.sharding
   %split = shard.shard %x to %s : !x
-  %h = linalg.matmul ins(%split, %w : !x, tensor<32x32xf32>) outs(%init : !x) -> !x loc("<i>.py":7:1)
+  %h = linalg.matmul ins(%split, %w : !x, !w) outs(%init : !x) -> !x loc("<i>.py":7:1)
   %y = math.exp %h : !x
   return %y : !x
 }}
@@ -115,7 +115,9 @@ def test_shards_are_drawn_and_kernels_lie_where_their_figures_say(page, timed, e
         ["[0:12, 0:16]", "[0:12, 16:32]", "[12:24, 0:16]", "[12:24, 16:32]"]
     )
     whole, part = (card.locator(name).nth(1).bounding_box() for name in (".outline", ".part"))
-    assert (part["x"] - whole["x"], part["y"]) == pytest.approx((whole["width"] / 2, whole["y"]), abs=0.1)
+    assert (part["x"] - whole["x"], part["y"]) == pytest.approx(
+        (whole["width"] / 2, whole["y"]), abs=0.1
+    )
 
     page.goto(f"{url}#roofline")
     number, kernel = max(enumerate(report["kernels"]), key=lambda pair: pair[1]["work"])

@@ -165,8 +165,14 @@ def _sharding(entry: running.Entry, count: int | None) -> dict[str, Any] | None:
     try:
         return with_parts(shard.report(entry.source, module, entry.name))
     except Error as error:  # it has compiled for one device, so the rest of the report stands
-        empty = {"function": entry.name, "grid": None, "values": [], "collectives": []}
-        return {**empty, "memory": None, "warnings": [running.failure_json(error)]}
+        return {
+            "function": entry.name,
+            "grid": None,
+            "values": [],
+            "collectives": [],
+            "memory": None,
+            "warnings": [running.failure_json(error)],
+        }
 
 
 def _facts(explanation: Explanation) -> dict[str, Any]:

@@ -6,12 +6,12 @@ const ROW = 19; // pixels
 const FEWEST_COLUMNS = 36;
 const SPARE = 20; // rows beyond each edge
 
-// Comments, strings, values or registers, symbols, and ops or instructions.
+// Comments, strings, values or registers, symbols, ops or instructions, and types.
 const TOKENS = {
-  mlir: /(\/\/[^]*)|("(?:[^"\\]|\\.)*")|(%[\w$.#-]+)|([@#!^][\w$.]+)|(\b[a-z_]\w*(?:\.\w+)+\b)/g,
+  mlir: /(\/\/[^]*)|("(?:[^"\\]|\\.)*")|(%[\w$.#-]+)|([@#!^][\w$.]+)|(\b[a-z_]\w*(?:\.\w+)+\b)|(\w+<[\w?]+>?)/g,
   assembly: /((?:\/\/|# )[^]*)|("[^"]*")|(%[\w.]+)|(^\S+:|[.$]?L\w*BB\w+)|((?<=^\s+)[a-z][\w.]*)/g,
 };
-const CLASSES = ["comment", "string", "value", "symbol", "op"];
+const CLASSES = ["comment", "string", "value", "symbol", "op", "type"];
 
 /** With `other`, the line's earlier or later form, the words that it lacks stand out. */
 export function highlighted(text, language, other) {

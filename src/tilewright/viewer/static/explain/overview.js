@@ -143,6 +143,11 @@ export function overview() {
       "counted",
     ],
     ranks && sharding && ["Collectives", whole(sharding.collectives.length)],
+    measured?.collectives.length && [
+      "In collectives",
+      duration(sum(measured.collectives, (each) => each.seconds)),
+      "measured",
+    ],
     [`${passes.length - 1} passes`, duration(sum(passes, (pass) => pass.seconds)), "measured"],
     !isGpu && ["LLVM", duration(report.backend_seconds), "measured"],
   );

@@ -145,15 +145,27 @@ function pictures(values, grid) {
   return element("div", { class: "tensors" }, [...groups.values()].map(card));
 }
 
-function collectives(all) {
-  // Times are paired with the collectives of the same place in order, where there are as many.
-  const time = (collective) => {
-    const isThere = ({ place }) => JSON.stringify(place) === JSON.stringify(collective.place);
-    const [times, alike] = [report.measured.collectives.filter(isThere), all.filter(isThere)];
-    return times.length === alike.length ? duration(times[alike.indexOf(collective)].seconds) : "?";
-  };
-  const remark = ({ repeats, finds_a_size }) =>
-    [repeats && "on each trip of a loop", finds_a_size && "to find a dynamic size"]
+/** The planned collectives with their times, and then any others that were timed. */
+function withTimes(planned) {
+  const left = [...(report.measured?.collectives ?? [])];
+  const key = ({ name, place }) => `${name.split(" ")[0]} ${place?.line} ${place?.column}`;
+  const paired = planned.map((collective) => {
+    const at = left.findIndex((timed) => key(timed) === key(collective));
+    return { ...collective, seconds: at < 0 ? null : left.splice(at, 1)[0].seconds };
+  });
+  return [...paired, ...left.map((timed) => ({ ...timed, axes: [], isExtra: true }))];
+}
+
+function collectives(planned) {
+  const all = withTimes(planned);
+  const time = ({ seconds }) => seconds !== null && duration(seconds);
+  const bytes = (count) => count !== undefined && size(count);
+  const remark = ({ repeats, finds_a_size, isExtra }) =>
+    [
+      repeats && "on each trip of a loop",
+      finds_a_size && "to find a dynamic size",
+      isExtra && "added by lower-collectives",
+    ]
       .filter(Boolean)
       .join(", ");
   const columns = [
@@ -164,13 +176,13 @@ function collectives(all) {
       title: "Operand",
       origin: "counted",
       kind: "number",
-      cell: (each) => size(each.operand_bytes),
+      cell: (each) => bytes(each.operand_bytes),
     },
     {
       title: "Received by a rank",
       origin: "model",
       kind: "number",
-      cell: (each) => size(each.received_bytes),
+      cell: (each) => bytes(each.received_bytes),
     },
     report.measured &&
       report.ranks && { title: "Time", origin: "measured", kind: "number", cell: time },
@@ -252,7 +264,9 @@ export function sharding() {
           ? pictures(split, grid)
           : note("The grid’s size is open. Give ", code("--ranks N"), " to see it drawn."),
         drawnCount < grid.ranks && note(`Only the first ${drawnCount} ranks are drawn.`),
-        drawnCount && note("The other tensors are whole on every rank."),
+        drawnCount &&
+          split.length < values.length &&
+          note("The other tensors are whole on every rank."),
       ),
     collectives(report.sharding.collectives),
     memory(report.sharding.memory),
