@@ -7,7 +7,6 @@ pass over memory once. A group runs where its last op stood.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,34 +14,20 @@ from typing import Any
 from tilewright.affine import Dim, Expr
 from tilewright.codegen import bodies
 from tilewright.codegen.fusion.generics import is_elementwise, is_plain
-from tilewright.codegen.outputs import absorb_fill, independent_loops, runs_in_order
+from tilewright.codegen.outputs import absorb_fill
+from tilewright.codegen.row_groups import Member, delay_frees, later_ops, may_overlap, sharing_rows
 from tilewright.cpu import contraction
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.contraction.epilogue import loops_in
 from tilewright.cpu.contraction.problem import Padding
 from tilewright.dialects import views
 from tilewright.dialects.linalg_ext import is_attention
-from tilewright.dialects.structured import VIEWS, Structured, is_array, structured
+from tilewright.dialects.structured import VIEWS, Structured, structured
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.types import MemRefType
 from tilewright.transforms.emitter import Emitter
 
-_VIEWS = tuple(f"memref.{name}" for name in ("subview", "cast", "expand_shape", "collapse_shape"))
-_BOOKKEEPING = ("memref.alloc", "memref.dealloc", "tilewright.require")
-_MIN_ROWS = 16  # with fewer, long rows are better split among the threads
-_CACHED_ELEMENTS = 1 << 16
 _MIN_RUN = 16  # of the depth, for padding to be worth a mask in the packing of a
-
-
-@dataclass(frozen=True)
-class Member:
-    op: Operation
-    initial: tuple[Value | None, ...]  # for each output, the fill that it has absorbed
-    rows: tuple[int, ...] = ()  # its loops that the group shares, outermost first
-
-    @property
-    def view(self) -> Structured:
-        return VIEWS[self.op.name](self.op)
 
 
 @dataclass(frozen=True)
@@ -80,7 +65,7 @@ def groups_of(block: Block, chip: Chip) -> Iterator[Group]:
     paddings = {op: _absorb_paddings(found) for op, found in tiled.items() if found}
 
     def following(op: Operation) -> Member | None:
-        for later in _after(op):
+        for later in later_ops(op):
             return None if later not in members or tiled[later] else members[later]
         return None
 
@@ -93,52 +78,15 @@ def groups_of(block: Block, chip: Chip) -> Iterator[Group]:
             follower = following(op)
             group += [follower] if follower and _can_follow(member.view, follower.view) else []
         else:
-            while (other := following(group[-1].op)) and (longer := _sharing_rows(group, other)):
+            while (other := following(group[-1].op)) and (longer := sharing_rows(group, other)):
                 group = longer
         taken.update(each.op for each in group)
-        _delay_frees(group[0].op, group[-1].op)
+        delay_frees(group[0].op, group[-1].op)
         yield Group(tuple(group), paddings.get(op, {}))
-
-
-def _after(op: Operation) -> Iterator[Operation]:
-    """The later ops of the block that `op` could not be moved past."""
-    later = op.next
-    while later is not None:
-        is_idle = later.is_pure and not later.regions and later.results
-        if not is_idle and later.name not in _BOOKKEEPING:
-            yield later
-        later = later.next
-
-
-def _delay_frees(first: Operation, last: Operation) -> None:
-    assert last.block is not None
-    for op in last.inserted_since(first) if first is not last else ():
-        if op.name == "memref.dealloc":
-            last.block.insert(op, last.next)
-
-
-def root(buffer: Value) -> Value:
-    while view := buffer.made_by(*_VIEWS):
-        buffer = view.operands[0]
-    return buffer
-
-
-def _may_overlap(a: Value, b: Value) -> bool:
-    """Only a fresh allocation is known to lie apart from anything else."""
-    a, b = root(a), root(b)
-    for fresh, other in ((a, b), (b, a)):
-        if fresh is not other and (alloc := fresh.made_by("memref.alloc")):
-            around = {op.block for op in (alloc, *alloc.ancestors())}
-            if other.made_by("memref.alloc", "memref.get_global") or other.owner in around:
-                return False
-    return True
 
 
 def _arrays(view: Structured) -> list[Value]:
     return [v for v in (*view.operands, *view.op.captures()) if isinstance(v.type, MemRefType)]
-
-
-# Contractions
 
 
 def _can_follow(producer: Structured, view: Structured) -> bool:
@@ -155,9 +103,9 @@ def _can_follow(producer: Structured, view: Structured) -> bool:
     layout = getattr(target.type, "strided", None)
     if view.maps[-1].results[-1] != lanes or layout is None or layout.strides[-1] != 1:
         return False
-    if any(_may_overlap(target, value) for value in _arrays(producer) if value is not result):
+    if any(may_overlap(target, value) for value in _arrays(producer) if value is not result):
         return False
-    return not any(_may_overlap(result, value) for value in _arrays(view) if value is not result)
+    return not any(may_overlap(result, value) for value in _arrays(view) if value is not result)
 
 
 def _absorb_paddings(found: contraction.Contraction) -> dict[int, Padding]:
@@ -191,10 +139,10 @@ def _absorb_padding(op: Operation, operand: int) -> Padding | None:
         return None
     source = copy.inputs[0]
     low = _low_padding(views.Slice.of(part), part, view.maps[operand].results)
-    is_next = next(_after(fill.op), None) is copy.op and next(_after(copy.op), None) is op
-    if low is None or not is_next or _may_overlap(source, view.outputs[0]):
+    is_next = next(later_ops(fill.op), None) is copy.op and next(later_ops(copy.op), None) is op
+    if low is None or not is_next or may_overlap(source, view.outputs[0]):
         return None
-    _delay_frees(copy.op, op)
+    delay_frees(copy.op, op)
     padding = Padding(low, bodies.fill_value(Emitter.before(op), fill).value)
     op.set_operands([source if value is padded else value for value in op.operands])
     for dead in (copy.op, *part.result.users, *padded.users):
@@ -225,69 +173,3 @@ def _low_padding(
             return None
         low.append(None if is_whole else offset)
     return low
-
-
-# Rows
-
-
-def _sharing_rows(group: Sequence[Member], other: Member) -> list[Member] | None:
-    """The group with one more op, if some leading loops are still common to all."""
-    if len(group) == 1:
-        group = [replace(group[0], rows=_leading_loops(group[0].view))]
-    view, rows = other.view, _leading_loops(other.view)
-    count, is_related = min(len(rows), len(group[0].rows)), False
-    for member in group if count else ():
-        theirs = member.view
-        for a, a_map in _accesses(theirs):
-            for b, b_map in _accesses(view):
-                if a not in theirs.outputs and b not in view.outputs:
-                    continue
-                if a is b:
-                    is_related = True
-                    count = min(count, _leading(a_map, member.rows), _leading(b_map, rows))
-                elif _may_overlap(a, b):
-                    return None
-    longer = [*group, replace(other, rows=rows)]
-    while count and any(_cuts_across(m.view, m.rows[:count]) for m in longer):
-        count -= 1
-    sizes = [view.bounds()[loop] for loop in rows[:count]]
-    if not is_related or not count:
-        return None
-    if None not in sizes and math.prod(n or 0 for n in sizes) < _MIN_ROWS:
-        counts = (v.shaped.count for m in longer for v in m.op.operands if is_array(v))
-        if any(n is None or n > _CACHED_ELEMENTS for n in counts):
-            return None
-    return [replace(m, rows=m.rows[:count]) for m in longer]
-
-
-def _cuts_across(view: Structured, rows: Sequence[int]) -> bool:
-    """Whether a few rows would be a thin slice through the memory of an operand."""
-    return any(
-        not map.results[-1].dims.isdisjoint(rows) and not map.dims <= set(rows)
-        for map in view.maps
-        if map.results
-    )
-
-
-def _accesses(view: Structured) -> list[tuple[Value, tuple[Expr, ...]]]:
-    """Each array with its indices. One that the body reads freely has none."""
-    walked = [(v, map.results) for v, map in zip(view.operands, view.maps) if is_array(v)]
-    return walked + [(v, ()) for v in view.op.captures() if isinstance(v.type, MemRefType)]
-
-
-def _leading_loops(view: Structured) -> tuple[int, ...]:
-    """The independent loops that walk the first axes of every output."""
-    if is_attention(view.op) or not view.outputs or runs_in_order(view):
-        return ()
-    if any(map.linear() is None for map in view.maps) or not bodies.is_lanewise(view.body):
-        return ()
-    free = independent_loops(view)
-    loops = [i.position if isinstance(i, Dim) else -1 for i in view.output_maps[0].results]
-    count = next((n for n, loop in enumerate(loops) if loop not in free), len(loops))
-    return tuple(loops[: min(count, *(_leading(map.results, loops) for map in view.output_maps))])
-
-
-def _leading(indices: Sequence[Expr], loops: Sequence[int]) -> int:
-    """How many of the first axes these loops walk, in order."""
-    pairs = enumerate(zip(indices, loops))
-    return next((n for n, (i, loop) in pairs if i != Dim(loop)), min(len(indices), len(loops)))

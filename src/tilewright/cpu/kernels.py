@@ -13,11 +13,12 @@ from typing import Any
 from tilewright.codegen import decisions
 from tilewright.codegen.fusion.generics import FUSED, origins
 from tilewright.codegen.nest import Nest
+from tilewright.codegen.row_groups import Member
 from tilewright.cpu import contraction
 from tilewright.cpu.attention import AttentionKernel
 from tilewright.cpu.chips import Chip
 from tilewright.cpu.contraction.weights import prepack
-from tilewright.cpu.groups import Group, Member, groups_of
+from tilewright.cpu.groups import Group, groups_of
 from tilewright.cpu.loops import LoopKernel
 from tilewright.cpu.rows import emit_rows
 from tilewright.cpu.transposes import Transpose

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.codegen.nest import UNIT, Nest
+from tilewright.codegen.row_groups import Member
 from tilewright.codegen.threads import threads_for
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.groups import Member
 from tilewright.cpu.loops import TASK_WORK, WORK_PER_THREAD, LoopKernel, operation_count
 from tilewright.transforms.emitter import Emitter, Index, ceil_div, known, product
 
