@@ -89,7 +89,8 @@ def _setting(data: Data) -> list[str]:
     versions += [f"llvmlite {data['llvmlite']}", f"Python {data['python']}"]
     lines = [f"{data['processor']}{chip}; threads: {data['threads']}.", f"{', '.join(versions)}."]
     if data["limits"]:
-        flops, reads = ([each[key] for each in data["limits"]] for key in data["limits"][0])
+        keys = ("gflops", "read_gb_per_second")
+        flops, reads = ([each[key] for each in data["limits"]] for key in keys)
         lines.append(
             f"FMA peak {max(flops):.0f} GFLOP/s (median {median(flops):.0f}); "
             f"memory reads {max(reads):.1f} GB/s (median {median(reads):.1f})."
