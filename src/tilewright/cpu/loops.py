@@ -44,8 +44,9 @@ from tilewright.transforms.emitter import (
 from tilewright.transforms.guards import within
 
 _CHAINS = 4  # accumulators that advance side by side, to hide the latency of each
-TASK_WORK = 1 << 16  # simple operations in one task
+TASK_WORK = 1 << 16  # simple operations in one task, at least
 WORK_PER_THREAD = 1 << 17
+_TASKS_PER_THREAD = 8
 _FEW_RESULTS = 256
 _SHARES_PER_THREAD = 7
 _UNROLLED = 4  # trips of an inner loop, such as a window's, that are not worth a loop
@@ -164,9 +165,10 @@ class LoopKernel:
             threads = threads_for(e, count * each, WORK_PER_THREAD)
             shares = e.choose(is_long, (threads - 1) * _SHARES_PER_THREAD + 1, 1)
             step = self.lanes * _CHAINS if last is self.vector else 1
-            chunk = e.min(round_up(ceil_div(TASK_WORK, each), step), last.size)
+            work = task_work(e, count * each)
+            chunk = e.min(round_up(ceil_div(work, each), step), last.size)
             chunk = e.choose(is_long, last.size, chunk)  # so that memory is read in order
-            group = ceil_div(TASK_WORK, chunk * each)
+            group = ceil_div(work, chunk * each)
             chunks, groups = ceil_div(last.size, chunk), ceil_div(rows.size, group)
             with (
                 self._partial_results(shares, count) as partials,
@@ -403,6 +405,12 @@ class LoopKernel:
             e.store(e.splat(value, self.lanes), buffer, at, mask)
         else:
             e.scatter(e.splat(value, self.lanes), buffer, at + e.iota(self.lanes) * stride, mask)
+
+
+def task_work(e: Emitter, total: Index) -> Index:
+    """Long tasks let the chip prefetch, and many let threads even out."""
+    threads = threads_for(e, total, WORK_PER_THREAD)
+    return e.max(e.min(total // (threads * _TASKS_PER_THREAD), 64 * TASK_WORK), TASK_WORK)
 
 
 def _carried(groups: Sequence[Sequence[Var | None]]) -> list[Var]:

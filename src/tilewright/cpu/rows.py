@@ -11,8 +11,8 @@ from tilewright.codegen.nest import UNIT, Nest
 from tilewright.codegen.row_groups import Member
 from tilewright.codegen.threads import threads_for
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.loops import TASK_WORK, WORK_PER_THREAD, LoopKernel, operation_count
-from tilewright.transforms.emitter import Emitter, Index, ceil_div, known, product
+from tilewright.cpu.loops import WORK_PER_THREAD, LoopKernel, operation_count, task_work
+from tilewright.transforms.emitter import Emitter, Index, ceil_div, known, product, round_up
 
 _BLOCK_ELEMENTS = 2048  # of one operand
 
@@ -39,7 +39,7 @@ def emit_rows(e: Emitter, members: Sequence[Member], chip: Chip) -> str:
 
     for _ in e.when(rows.size > 0):
         block = ceil_div(_BLOCK_ELEMENTS, longest)
-        group = ceil_div(ceil_div(4 * TASK_WORK, each), block) * block
+        group = round_up(ceil_div(task_work(e, rows.size * each), each), block)
         threads = threads_for(e, rows.size * each, WORK_PER_THREAD)
         with e.region("tilewright.parallel", ceil_div(rows.size, group), threads, takes=2) as (
             task,

@@ -155,11 +155,13 @@ done:
   ret void
 }
 
-; One turn of a wait. Now and then it lets another thread have the core.
+; One turn of a wait. A long wait now and then lets another thread have the core.
 define internal void @relax(i64 %turn) {
   $PAUSE
   %phase = and i64 %turn, 63
-  %due = icmp eq i64 %phase, 63
+  %round = icmp eq i64 %phase, 63
+  %long = icmp ugt i64 %turn, 256
+  %due = and i1 %round, %long
   br i1 %due, label %yield, label %done
 yield:
   call i32 @sched_yield()

@@ -41,10 +41,14 @@ _STRIP_BYTES = 24 * 1024  # of L1, for the rows of a; b streams through the rest
 _MIN_PANELS = 2  # in a block of b, for each strip to be worth fetching
 _WORK_PER_THREAD = 1 << 17  # multiply-adds
 _TASKS_PER_THREAD = 4  # so that a slow thread holds up the end by little
-_ROWS_PER_PACKING = 256  # enough to make the packing of b a few percent of the work
+_SHORT_ROWS = 256  # with no more than these, fetching b is a good part of the work
+_ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the work
 _STREAMED_ROWS = 12  # with no more than these, b is read in place
 _STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
 _STREAMED_DEPTH = 16  # rows of b that are read side by side, where it is read in place
+_DISTANT_DEPTH = 4  # the same where b comes from main memory, and the next rows are prefetched
+_CACHED_L2S = 16  # what the shared cache is taken to hold, in caches of one core
+_PAGE_BYTES = 4096
 _DEEP = 8  # times the rows and the columns; from there on threads share the depth
 _LINES_PER_STRETCH = 8
 
@@ -115,17 +119,22 @@ class Kernel:
         # A last panel that is less than half full goes with the one before.
         self.count = count = e.max((n + tile.columns // 2) // tile.columns, 1)
 
-        is_deep = either(self.streams, every(m <= _ROWS_PER_PACKING, p.k >= _DEEP * e.max(m, n)))
+        is_deep = either(self.streams, every(m <= _SHORT_ROWS, p.k >= _DEEP * e.max(m, n)))
         narrow = e.choose(self.streams, self._streamed_columns, 2 * tile.columns)
         shares_depth = every(is_deep, batches * ceil_div(n, narrow) < 2 * threads)
         sums = Sums(p, e.choose(shares_depth, threads, 1))
         some = e.max(sums.length, 1)
         depth = round_up(ceil_div(some, ceil_div(some, self.max_depth)), tile.group)
-        streamed = e.min(e.max(_STREAMED_BYTES // self.width // n, _STREAMED_DEPTH), depth)
+        is_large = p.k * n * self.width > _CACHED_L2S * p.op.chip.l2_bytes
+        self.is_distant = every(
+            self.streams, is_large, n * self.width >= _PAGE_BYTES, m <= tile.rows
+        )
+        cached = e.max(_STREAMED_BYTES // self.width // n, _STREAMED_DEPTH)
+        streamed = e.min(e.choose(self.is_distant, _DISTANT_DEPTH, cached), depth)
         self.depth = e.choose(self.streams, streamed, depth)
 
-        # With few rows, fetching b takes a good part of the time, and is best done in small blocks.
-        self.is_short = every(m <= _ROWS_PER_PACKING, m <= n, negated(self.streams))
+        # Small blocks of b leave room in L2 for the next one to arrive meanwhile.
+        self.is_short = every(m <= _SHORT_ROWS, m <= n, negated(self.streams))
         blocks = ceil_div(count, e.max(self._widest(depth) // tile.columns, 1))
 
         def is_level(blocks: Index) -> Condition:
@@ -278,6 +287,12 @@ class Kernel:
             for line in range(lines):
                 e.prefetch(buffer, at + line * step, distant)
 
+    def _prefetch_row(self, row: Plane, distant: bool) -> None:
+        """One tile's width, to its last element, since it need not start on a cache line."""
+        line = CACHE_LINE // byte_size(row.buffer.element)
+        for column in range((self.tile.columns - 1) % line, self.tile.columns, line):
+            self.e.prefetch(row.buffer, row.at(0, column), distant)
+
     def _whole_tiles(
         self, line: _Line, strip: Index, upcoming: _Upcoming | None, next_strip: _Upcoming | None
     ) -> None:
@@ -305,11 +320,11 @@ class Kernel:
                         piece = (strip * count + number) * stretches + stretch
                         self._prefetch(upcoming, piece, _LINES_PER_STRETCH, True)
 
+                for _ in e.when(every(self.is_distant, equal(strip, 0))):
+                    with e.loop(block.rows, 2 * block.rows) as k:
+                        self._prefetch_row(line.panels.at(column).moved(k), distant=True)
                 for buffer, at in needed:
-                    for step in range(
-                        tile.columns - 1, -1, -CACHE_LINE // byte_size(buffer.element)
-                    ):
-                        e.prefetch(buffer, at + column + step)
+                    self._prefetch_row(Plane(buffer, at + column, 0), distant=False)
                 self._tile(line, starts, targets, column, tile.vectors, None, meanwhile)
 
     def _last_tile(self, line: _Line, next_strip: _Upcoming | None) -> None:
