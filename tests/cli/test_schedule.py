@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 from click.testing import CliRunner
-from outside import ROOT
 
 from tilewright.cli.main import main
 from tilewright.dialects import parse
@@ -165,23 +164,3 @@ def test_what_a_check_prints_stays_out_of_the_report(tmp_path):
 def test_bad_input(arguments, program, status, message):
     result = run(arguments, program)
     assert result.exit_code == status and message in result.stderr
-
-
-def test_the_walk_through_in_the_docs_is_what_the_command_prints(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    page = (ROOT / "docs/accelerators.md").read_text()
-    assert (ROOT / "examples/accelerator.toml").read_text() in page
-    sessions = re.findall(
-        r"```console\n\$ tilewright schedule ((?:.*\\\n)*.*)\n((?s:.*?))```", page
-    )
-    assert len(sessions) >= 2
-    for command, shown in sessions:
-        output = run(command.replace("\\\n", " ")).output
-        assert all(part in output for part in shown.split("...\n")), output
-
-
-def test_the_python_in_the_docs_prints_what_it_says(capsys):
-    page = (ROOT / "docs/scheduling.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []

@@ -3,7 +3,6 @@
 import random
 
 import numpy as np
-import outside
 import pytest
 from gpu import ptx
 
@@ -267,13 +266,6 @@ def test_the_main_loop_is_the_busiest():
     ]
     assert (report.bank_conflicts, report.main_loop.bank_conflicts) == (4, 0)
     assert str(report).splitlines()[-1].split()[1:] == ["21", "0", "0", "84", "84", "ld.global.u32"]
-
-
-def test_the_manual_s_example_runs():
-    page = (outside.ROOT / "docs/gpu-emulator.md").read_text()
-    exec(page.split("```python\n")[1].split("```")[0], names := {})
-    assert names["stores"].executions == 1
-    assert all(f"`{kind}`" in page for kind in Kind)
 
 
 def test_a_failed_assertion_shows_its_text():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.codegen import decisions
@@ -70,14 +71,16 @@ MMA = Instruction("mma.sync", (16, 8, 16))
 WGMMA = Instruction("wgmma", (64, 8, 16))
 FMA = Instruction("fma", (4, 4, None))
 
+# Best first, each with the reason why a chip cannot run it, if there is one.
+TENSOR_CORES: dict[Instruction, Callable[[Chip], str | None]] = {
+    WGMMA: lambda chip: None if chip.has_wgmma else "only sm_90a has it",
+    MMA: lambda chip: None if chip.has_mma else "it needs sm_80 or later",
+}
+
 
 def best_instruction(chip: Chip, is_narrow: bool) -> Instruction:
     """`is_narrow` says that both factors are f16, or both bf16, and that the sums are f32."""
     types = None if is_narrow else "it needs factors of f16 or of bf16, and sums of f32"
-    obstacles = {
-        WGMMA: types if chip.has_wgmma else "only sm_90a has it",
-        MMA: types if chip.has_mma else "it needs sm_80 or later",
-        FMA: None,
-    }
+    obstacles = {each: lack(chip) or types for each, lack in TENSOR_CORES.items()} | {FMA: None}
     decisions.first_of("Which instruction?", {each.name: why for each, why in obstacles.items()})
     return next(each for each, why in obstacles.items() if why is None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.gpu.kernels import fma, templates
@@ -36,7 +37,7 @@ class Tiling:
 
 # The large tilings give a thread 128 sums, the most that leaves room in its 255 registers. With
 # wgmma one block fills a multiprocessor's shared memory; with mma.sync two share it.
-_CONTRACTIONS = {
+CONTRACTIONS = {
     templates.WGMMA: (Tiling((128, 256), 64, (8, 1), 4), Tiling((64, 64), 64, (4, 1), 4)),
     templates.MMA: (Tiling((128, 128), 32, (2, 2), 4), Tiling((64, 64), 32, (2, 2), 4)),
     templates.FMA: (
@@ -44,11 +45,15 @@ _CONTRACTIONS = {
         Tiling((64, 64), fma.DEPTH, (2, 2), 2),
     ),
 }
+EMITTERS: dict[Instruction, Callable[[Kernel, Type, Place], TensorCores]] = {
+    templates.WGMMA: Wgmma,
+    templates.MMA: Mma,
+}
 
 
 def for_contraction(chip: Chip, instruction: Instruction, sums: Type) -> tuple[Tiling, Tiling]:
     """For results that fill the chip, and for those that don't. They may be the same."""
-    large, small = _CONTRACTIONS[instruction]
+    large, small = CONTRACTIONS[instruction]
     width = byte_size(sums)
     fits = width <= 4 and large.shape[0] * large.shape[1] * width <= chip.shared_bytes
     return large if fits else small, small
@@ -70,6 +75,4 @@ def for_attention(chip: Chip, instruction: Instruction, head: int, values: int) 
 
 
 def tensor_cores(k: Kernel, instruction: Instruction, element: Type, tiling: Tiling) -> TensorCores:
-    if instruction is templates.WGMMA:
-        return Wgmma(k, element, tiling.warps)
-    return Mma(k, element, tiling.warps)
+    return EMITTERS[instruction](k, element, tiling.warps)
