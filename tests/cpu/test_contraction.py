@@ -28,6 +28,8 @@ def test_one_compilation_multiplies_hundreds_of_shapes(chip):
         (23, 1024, 300),
         (20, 30_001, 24),
         (1, 70_001, 1),
+        (1, 0, 300),
+        (3, 2100, 2100),
         (9, 300, 5000),
         (999, 5001, 3),
     ]
@@ -52,7 +54,12 @@ def test_any_number_of_threads_gives_the_same_bits_each_time(threads):
 @pytest.mark.parametrize("element", ["bf16", "i8"])
 def test_narrow_inputs(element, chip):
     matmul, rng = compiled(MATMUL, f"matmul_{element}", chip), np.random.default_rng(3)
-    for m, k, n in [*(rng.choice(SIZES, 3) for _ in range(60)), (70, 4501, 300), (20, 9001, 30)]:
+    for m, k, n in [
+        *(rng.choice(SIZES, 3) for _ in range(60)),
+        (70, 4501, 300),
+        (20, 9001, 30),
+        (1, 77, 4500),
+    ]:
         a, b = random_array(rng, (m, k), element), random_array(rng, (k, n), element)
         if element == "i8":  # the extremes, where an instruction that saturates would show
             a, b = (rng.choice(np.int8([-128, -128, -1, 0, 127, 127]), x.shape) for x in (a, b))

@@ -7,11 +7,13 @@ where those are dynamic.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilewright.codegen.decisions import fork
-from tilewright.cpu.contraction import blocked, thin
+from tilewright.cpu.contraction import blocked, one_row, thin
 from tilewright.cpu.contraction.matching import Contraction, match
 from tilewright.cpu.contraction.problem import Problem
-from tilewright.transforms.emitter import every
+from tilewright.transforms.emitter import Condition, every
 
 __all__ = ["Contraction", "Problem", "emit", "match"]
 
@@ -27,14 +29,34 @@ _FEW_COLUMNS = (
     "register tiles in cache blocks",
     "very few columns, and a first factor that lies along the depth",
 )
+_ONE_ROW = (
+    "Is there just one row?",
+    "stream the second factor",
+    "register tiles",
+    "one row, and a wide second factor that lies along the columns",
+)
+_Variant = tuple[
+    Callable[[Problem], Condition], tuple[str, str, str, str], Callable[[Problem], None]
+]
+_SPECIAL: tuple[_Variant, ...] = (
+    (one_row.suits, _ONE_ROW, one_row.launch),
+    (thin.suits_few_rows, _FEW_ROWS, lambda p: thin.Kernel(p, is_turned=True).launch()),
+    (thin.suits_few_columns, _FEW_COLUMNS, lambda p: thin.Kernel(p, is_turned=False).launch()),
+)
 
 
 def emit(p: Problem) -> None:
-    e = p.e
-    for _ in e.when(every(p.batch.size > 0, p.m > 0, p.n > 0)):
-        for has_few_rows in e.branches(fork(e, thin.suits_few_rows(p), *_FEW_ROWS)):
-            if has_few_rows:
-                thin.Kernel(p, is_turned=True).launch()
-                continue
-            for has_few_columns in e.branches(fork(e, thin.suits_few_columns(p), *_FEW_COLUMNS)):
-                (thin.Kernel(p, is_turned=False) if has_few_columns else blocked.Kernel(p)).launch()
+    for _ in p.e.when(every(p.batch.size > 0, p.m > 0, p.n > 0)):
+        _first_that_suits(p, 0)
+
+
+def _first_that_suits(p: Problem, number: int) -> None:
+    if number == len(_SPECIAL):
+        blocked.Kernel(p).launch()
+        return
+    suits, words, launch = _SPECIAL[number]
+    for holds in p.e.branches(fork(p.e, suits(p), *words)):
+        if holds:
+            launch(p)
+        else:
+            _first_that_suits(p, number + 1)

@@ -54,7 +54,7 @@ class Problem:
         self.a, self.b = self._factor(op.a, rows, depth), self._factor(op.b, depth, columns)
         self.out = self._matrix(output, rows, columns)
         self.m, self.n, self.k = self.out.rows.size, self.out.columns.size, self.a.columns.size
-        self.epilogue = follower and Epilogue(e, self.nest, follower, first, rows, columns)
+        self.epilogue = Epilogue(e, self.nest, follower, first, rows, columns) if follower else None
 
     def _pad(self, operand: int, padding: Padding) -> list[Limit]:
         nest, array, limits = self.nest, self.nest.arrays[operand], []
