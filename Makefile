@@ -5,6 +5,13 @@ BIN := .venv/bin
 
 demo: .venv/base.installed
 	$(BIN)/python examples/demo.py
+	@mkdir -p build; printf '\nA matmul as GPU code, on the PTX emulator:\n'
+	$(BIN)/tilewright run examples/matmul.mlir --target cuda-emulator --input '2x3xf32=1 2 3 4 5 6' --input 3x2xf32=1
+	@printf '\nA bank conflict, and the swizzle that fixes it:\n'
+	$(BIN)/tilewright layout banks 'mma(a, [64,64], warps=[4,1])'
+	@printf '\nTwo pages to open in a browser:\n'
+	$(BIN)/tilewright explain examples/attention.mlir --function causal_attention -o build/explain.html
+	$(BIN)/tilewright layout show mma-a swizzle-128 -o build/layouts.html
 
 # PyTorch and JAX are large, so the tests that need them skip unless this is CI.
 test: .venv/dev.installed $(if $(CI),.venv/large-tests.installed)

@@ -130,7 +130,7 @@ def main() -> int:
 
         summary = {"machine": machine(arguments.rehearse), "rows": []}
     except ImportError as error:
-        sys.exit(f"error: {error}; pip install 'tilewright[cuda,torch]'")
+        sys.exit(f'error: {error}; pip install ".[cuda,torch]"')
     except tilewright.Error as error:
         sys.exit(f"error: {error}\nTo try this script with no GPU, pass --rehearse.")
     matches = {pattern: fnmatch.filter(gpu_rows.ROWS, pattern) for pattern in arguments.rows or "*"}

@@ -1,6 +1,6 @@
 """Generate text with a language model that Tilewright compiles, and show the tokens per second.
 
-pip install 'tilewright[torch]' transformers
+pip install ".[torch]" transformers
 python examples/generate.py "Why is the sky blue?"
 """
 

@@ -116,3 +116,8 @@ class CheckError(RunError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.failures,), self.__dict__
+
+
+def install_advice(extra: str) -> str:
+    """The project is not on PyPI, so pip must be pointed at its source."""
+    return f'install tilewright[{extra}] with `pip install ".[{extra}]"` in its source folder'

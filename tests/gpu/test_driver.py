@@ -19,7 +19,7 @@ HERE = Path(__file__).parent
 
 def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(DeviceError, match=r"pip install 'tilewright\[cuda\]'"):
+    with pytest.raises(DeviceError, match=r'pip install "\.\[cuda\]"'):
         Driver()
 
 

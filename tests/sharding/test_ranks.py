@@ -99,7 +99,7 @@ def test_a_missing_extra_says_what_to_do(monkeypatch):
                 patch.setenv(name, value)
             result = commands.tilewright("bench", ATTENTION, "--ranks=2")
         assert result.exit_code == 1
-        assert "pip install 'tilewright[mpi]'" in result.stderr
+        assert 'pip install ".[mpi]"' in result.stderr
 
 
 def test_among_ranks_an_input_file_is_mapped_and_not_read(tmp_path, monkeypatch):

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from tilewright.errors import install_advice
+
 _PATIENCE = 60  # seconds for another program to answer
-_CUDA = "pip install 'tilewright[cuda]'"
-_MPI = "pip install 'tilewright[mpi]'"
-_TORCH = "pip install 'tilewright[torch]'"
+_CUDA, _MPI, _TORCH = map(install_advice, ("cuda", "mpi", "torch"))
 _LLD = "brew install lld" if sys.platform == "darwin" else "apt install lld"
 _SUM = """
 func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
@@ -189,7 +189,7 @@ def _torch() -> str:
     return f"{_package('torch', 'torch')}, {_package('torch_mlir', 'torch-mlir')}"
 
 
-_REINSTALL = "pip install --force-reinstall tilewright"
+_REINSTALL = "run `pip install --force-reinstall .` in Tilewright's source folder"
 _DRIVER = f"{_CUDA}, and install NVIDIA's driver; or use --target cuda-emulator"
 _CACHE = "set TILEWRIGHT_CACHE_DIR to a writable folder, and TILEWRIGHT_CACHE_SIZE to a size"
 _EVERYTHING = "compiling anything"

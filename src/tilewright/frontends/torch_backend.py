@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from tilewright.errors import UnsupportedError
+from tilewright.errors import UnsupportedError, install_advice
 
 
 def backend(
@@ -19,7 +19,7 @@ def backend(
     """Compile one of Dynamo's graphs. A `mode` names settings of Inductor, and has no effect."""
     if find_spec("torch_mlir") is None:
         raise UnsupportedError(
-            "the tilewright backend needs torch-mlir: pip install 'tilewright[torch]'"
+            f"the tilewright backend needs torch-mlir; {install_advice('torch')}"
         )
     from tilewright.frontends.pytorch.capture import compile_captured
     from tilewright.frontends.pytorch.settings import Settings

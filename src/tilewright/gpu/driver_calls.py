@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilewright.errors import install_advice
 from tilewright.gpu.device import DeviceError
 
 _WITHOUT_A_GPU = 'target="cuda-emulator" needs no GPU'
@@ -33,7 +34,7 @@ class Driver:
             from cuda.bindings import driver
         except ImportError:
             raise DeviceError(
-                "running on a GPU needs cuda-bindings: pip install 'tilewright[cuda]'"
+                f"running on a GPU needs cuda-bindings; {install_advice('cuda')}"
             ) from None
         self.api = driver
         try:

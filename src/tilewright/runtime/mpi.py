@@ -13,10 +13,10 @@ from functools import cache
 from typing import Any, NoReturn
 
 from tilewright.dialects.shard.layout import Grid
-from tilewright.errors import ArgumentError, Error, UnsupportedError
+from tilewright.errors import ArgumentError, Error, UnsupportedError, install_advice
 
 GRACE_SECONDS = 3.0  # that a rank with an error waits for all the others to have one too
-INSTALL = "install the extra with `pip install 'tilewright[mpi]'`"
+INSTALL = install_advice("mpi")
 _NAP_SECONDS = 50e-6
 
 before_abort: list[Callable[[], None]] = []

@@ -15,9 +15,9 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tilewright.errors import UnsupportedError
+from tilewright.errors import UnsupportedError, install_advice
 
-_EXTRA = "install it with `pip install 'tilewright[cuda]'`, or name a CUDA toolkit with `toolkit=`"
+_EXTRA = f"{install_advice('cuda')}, or name a CUDA toolkit with `toolkit=`"
 _ROCM = "name a ROCm installation with `toolkit=` or ROCM_PATH"
 
 
