@@ -6,6 +6,7 @@ import pytest
 from tilewright.compiler import limits
 from tilewright.compiler.gpu_limits import gpu_limits
 from tilewright.gpu.binary import tools
+from tilewright.gpu.device import DeviceError
 from tilewright.gpu.emulator import Emulator
 
 
@@ -28,6 +29,17 @@ def test_gpu_probes_count_what_the_emulator_executes():
     assert found.gflops == pytest.approx(fma.named("fma").executions * 32 * 2 / 1e9)
     assert found.tensor_gflops == pytest.approx(mma.named("mma").executions * 16 * 8 * 16 * 2 / 1e9)
     assert found.read_gb_per_second == pytest.approx(2 * 4096 / 1e9)
+
+
+def test_a_gpu_that_is_nearly_full_copies_less():
+    class Full(Emulator):
+        def allocate(self, size):
+            if size > 5 << 20:
+                raise DeviceError("out of memory")
+            return super().allocate(size)
+
+    found = gpu_limits(Full("sm_75"), one_second)
+    assert (found.read_gb_per_second, found.tensor_gflops) == (pytest.approx(4 * 2**20 / 1e9), None)
 
 
 def test_ptxas_takes_the_gpu_probes():

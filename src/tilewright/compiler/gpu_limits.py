@@ -8,13 +8,13 @@ import numpy as np
 
 from tilewright.compiler.limits import Limits, Timer, best_time
 from tilewright.errors import RunError
-from tilewright.gpu.device import Allocation, Device, DeviceArray, Parameter
+from tilewright.gpu.device import Allocation, Device, DeviceArray, DeviceError, Parameter
 
 _THREADS, _BLOCKS_PER_MULTIPROCESSOR = 256, 8
 _SUMS = 16  # of each thread, which advance side by side
 _LONG_ENOUGH = 0.005  # seconds, for the launch itself not to count
 _MOST_STEPS = 1 << 16  # few enough for f32 to count them exactly
-_MOST_BYTES = 512 << 20
+_FEWEST_BYTES, _MOST_BYTES = 1 << 20, 512 << 20
 _MMA = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 _FMA_STEP = [f"fma.rn.f32 %s{n}, %one, %one, %s{n};" for n in range(_SUMS)]
 _MMA_STEP = [
@@ -98,17 +98,26 @@ def _gflops(device: Device, chip: str, step: list[str], depth: int, timer: Timer
     return 2e-9 * _THREADS * _SUMS * _UNROLLED * depth * _rate(call, sizes, timer)
 
 
-def gpu_limits(device: Device, timer: Timer = best_time, most_bytes: int = _MOST_BYTES) -> Limits:
-    """The bandwidth counts the bytes that a copy reads and those that it writes."""
-    source, target = Allocation(device, most_bytes), Allocation(device, most_bytes)
+def _bandwidth(device: Device, size: int, timer: Timer) -> float:
+    """It counts the bytes that a copy reads and those that it writes. A full GPU copies less."""
+    try:
+        memory = Allocation(device, 2 * size)
+    except DeviceError:
+        if size <= _FEWEST_BYTES:
+            raise
+        return _bandwidth(device, size // 2, timer)
 
     def copy() -> None:
-        device.copy(target.address, source.address, most_bytes)
+        device.copy(memory.address + size, memory.address, size)
         device.synchronize()
 
+    return 2e-9 * size / timer(copy)
+
+
+def gpu_limits(device: Device, timer: Timer = best_time, most_bytes: int = _MOST_BYTES) -> Limits:
     has_mma = int(device.chip.removeprefix("sm_").rstrip("af")) >= 80
     return Limits(
         _gflops(device, "sm_50", _FMA_STEP, 1, timer),
-        2e-9 * most_bytes / timer(copy),
+        _bandwidth(device, most_bytes, timer),
         _gflops(device, "sm_80", _MMA_STEP, _MMA_DEPTH, timer) if has_mma else None,
     )

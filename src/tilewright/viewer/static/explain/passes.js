@@ -15,13 +15,14 @@ const opening = ({ text, source }) => `${source} ${/\S*/.exec(text.trimStart())}
 /** The lines after a pass, and those lines with the ones that it removed among them. */
 function listingAfter(position) {
   listings[position] ??= (async () => {
+    const unpacking = unpack(packed.edits[position]); // beside those of the earlier passes
     const before = position ? (await listingAfter(position - 1)).lines : [];
     const rows = [];
     let at = 0;
     const take = (count, kind) => {
       for (const end = at + count; at < end; at++) rows.push({ ...before[at], kind });
     };
-    const edits = await unpack(packed.edits[position]);
+    const edits = await unpacking;
     if (!edits.length) return { lines: before, rows: before };
     for (const [kept, dropped, added] of edits) {
       take(kept);
@@ -64,6 +65,7 @@ function folded(rows, opened) {
 export class Passes {
   position = -1;
   line = 0;
+  listing = { lines: [], rows: [] };
   showsChanges = true;
   opened = new Set();
 
@@ -143,8 +145,11 @@ export class Passes {
     this.position = position;
     this.links.forEach((link, index) => (link.ariaCurrent = String(index === position)));
     this.links[position].scrollIntoView({ block: "nearest", inline: "nearest" });
+    fill(this.title, "Unpacking…");
+    this.node.querySelector("#ir").inert = true;
     const listing = await listingAfter(position);
     if (position !== this.position) return;
+    this.node.querySelector("#ir").inert = false;
     this.listing = listing;
     if (hasMoved) this.opened = new Set();
     this.#fill();
