@@ -5,6 +5,7 @@ from guarded import call_guarded
 from outside import ROOT
 from programs import affine_maps, assert_same, both_targets, random_array, relative_error, tensor
 
+import tilewright
 from tilewright.compiler.program import profile
 
 MATMUL = ROOT / "benchmarks/workloads/matmul.mlir"
@@ -69,8 +70,17 @@ def test_narrow_inputs(element, chip):
             assert relative_error(actual, expected) <= (0 if element == "i8" else 1e-5), (m, k, n)
 
 
-@pytest.mark.parametrize("casts", ["extui extsi", "extsi extui", "extui extui"])
-def test_bytes_of_either_sign(casts):
+@pytest.mark.parametrize(
+    ("casts", "chip"),
+    [
+        ("extui extsi", "host"),
+        ("extsi extui", "host"),
+        ("extsi extsi", "alderlake"),
+        ("extui extui", "alderlake"),
+        ("extui extui", "skylake-avx512"),
+    ],
+)
+def test_bytes_of_either_sign(casts, chip):
     first, second = casts.split()
     text = einsum_program("mk,nk->mn", {"m": 13, "n": 70, "k": 131}, False, "i32")
     text = text.replace("x131xi32", "x131xi8").replace(
@@ -79,7 +89,8 @@ def test_bytes_of_either_sign(casts):
         %x = arith.{first} %u : i8 to i32
         %y = arith.{second} %v : i8 to i32""",
     )
-    rng, (ours, reference) = np.random.default_rng(3), both_targets(text)
+    rng, ours = np.random.default_rng(3), compiled(text, chip=chip)
+    reference = tilewright.compile(text, target="interpreter")["f"]
     a, b = (rng.integers(-128, 128, (size, 131), np.int8) for size in (13, 70))
     c = np.zeros((13, 70), np.int32)
     np.testing.assert_array_equal(ours(a, b, c), reference(a, b, c))

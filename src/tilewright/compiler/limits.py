@@ -32,7 +32,7 @@ class Limits:
 
 def _program(lanes: int, count: int, step: Callable[[int], str]) -> str:
     """A loop that updates `count` vectors of `%sums`. `step(n)` makes `%new{n}` from `%sum{n}`."""
-    vector, memref = f"vector<{lanes}xf32>", f"memref<?x{count}x{lanes}xf32>"
+    vector, memref = f"vector<{lanes}xf32>", f"memref<{count}x?x{lanes}xf32>"
 
     def each(piece: Callable[[int], str], separator: str = "\n") -> str:
         return separator.join(map(piece, range(count)))
@@ -44,13 +44,13 @@ def _program(lanes: int, count: int, step: Callable[[int], str]) -> str:
         func.func @probe(%sums: !m, %data: !m, %steps: index) {{
           {each(lambda n: f"%c{n} = arith.constant {n} : index")}
           %factor = vector.load %data[%c0, %c0, %c0] : !m, !v
-          {each(lambda n: f"%first{n} = vector.load %sums[%c0, %c{n}, %c0] : !m, !v")}
+          {each(lambda n: f"%first{n} = vector.load %sums[%c{n}, %c0, %c0] : !m, !v")}
           %last:{count} = scf.for %i = %c0 to %steps step %c1
               iter_args({each(lambda n: f"%sum{n} = %first{n}", ", ")}) -> ({types}) {{
             {each(step)}
             scf.yield {each(lambda n: f"%new{n}", ", ")} : {types}
           }}
-          {each(lambda n: f"vector.store %last#{n}, %sums[%c0, %c{n}, %c0] : !m, !v")}
+          {each(lambda n: f"vector.store %last#{n}, %sums[%c{n}, %c0, %c0] : !m, !v")}
           return
         }}"""
 
@@ -60,7 +60,8 @@ def _multiply_add(n: int) -> str:
 
 
 def _read(n: int) -> str:
-    return f"""%row{n} = vector.load %data[%i, %c{n}, %c0] : !m, !v
+    """Each sum reads a stream of its own, since one stream cannot keep memory busy."""
+    return f"""%row{n} = vector.load %data[%c{n}, %i, %c0] : !m, !v
             %new{n} = arith.addf %sum{n}, %row{n} : !v"""
 
 
@@ -95,10 +96,10 @@ class Probes:
         """A call that runs the loop on every core, and how many lanes that updates in all."""
         lanes, count = shape
         probe = compile(_program(lanes, count, step), chip=self._chip, threads=1)["probe"]
-        data = [np.ones((rows, count, lanes), np.float32) for _ in range(self._threads)]
+        data = [np.ones((count, rows, lanes), np.float32) for _ in range(self._threads)]
 
         def on_one_core(ones: Array) -> Array:
-            sums = np.zeros((1, count, lanes), np.float32)
+            sums = np.zeros((count, 1, lanes), np.float32)
             probe(sums, ones, steps)
             return sums
 
