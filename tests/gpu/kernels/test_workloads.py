@@ -52,5 +52,6 @@ def test_softmax_and_layer_norm(chip):
     assert relative_error(softmax(x), np.exp(wide) / np.exp(wide).sum(1, keepdims=True)) < 1e-6
     unit = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-5)
     assert relative_error(norm(x, gain, bias), unit * gain + bias) < 1e-6
+    assert len(softmax.reports) == len(norm.reports) == 1
     softmax.assert_no_spills()
     norm.assert_no_spills()

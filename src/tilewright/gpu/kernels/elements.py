@@ -18,9 +18,19 @@ Held = Sequence[Var | None]
 
 
 class Elements:
-    """`outer` are the independent loops, in the order of the first output. `inner` are the rest."""
+    """`outer` are the independent loops, in the order of the first output. `inner` are the rest.
 
-    def __init__(self, e: Emitter, nest: Nest, initial: Sequence[Val | None], in_order: bool):
+    Some independent loops may be `rows`: the caller counts those, and `outer` leaves them out.
+    """
+
+    def __init__(
+        self,
+        e: Emitter,
+        nest: Nest,
+        initial: Sequence[Val | None],
+        in_order: bool,
+        rows: Sequence[int] = (),
+    ):
         self.e, self.nest, self.view, self.initial = e, nest, nest.view, initial
         view, self.first_output = nest.view, len(nest.view.inputs)
         self.is_linear = all(map.linear() is not None for map in view.maps)
@@ -28,12 +38,14 @@ class Elements:
         layout = view.output_maps[0].results if view.outputs else ()
         ordered = dict.fromkeys(d for index in layout for d in sorted(index.dims) if d in free)
         merge = self.is_linear and not bodies.uses_indices(view.body)
-        self.outer = Axis.of(e, nest.walk([*ordered, *sorted(free - set(ordered))], merge))
+        self.rows = [nest.loops[d] for d in rows]
+        outer = (d for d in (*ordered, *sorted(free - set(ordered))) if d not in rows)
+        self.outer = Axis.of(e, nest.walk(outer, merge))
         inner = nest.walk((d for d in range(view.num_loops) if d not in free), merge).loops
         self.inner = [loop for loop in inner if loop.number != UNIT]
         self.registers = [kept_in_register(view, i) and not in_order for i in range(len(initial))]
         self.arrays = {
-            operand: Array.of(nest, operand, [*self.outer.loops, *self.inner])
+            operand: Array.of(nest, operand, [*self.rows, *self.outer.loops, *self.inner])
             for operand, value in enumerate(view.operands)
             if is_array(value)
         }

@@ -7,13 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tilewright.codegen import decisions
+from tilewright.codegen.contractions import reuses_factors
 from tilewright.codegen.fusion.generics import origins
 from tilewright.codegen.nest import Nest
 from tilewright.codegen.outputs import absorb_fill, can_reorder, runs_in_order
+from tilewright.codegen.row_groups import Member
 from tilewright.dialects import func
 from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.structured import Structured, structured
-from tilewright.gpu.kernels import contraction, serial
+from tilewright.gpu.kernels import contraction, rows, serial
 from tilewright.gpu.kernels.attention import AttentionKernel
 from tilewright.gpu.kernels.chips import Chip
 from tilewright.gpu.kernels.consumers import Consumer, as_consumer
@@ -45,11 +47,16 @@ def emit_kernels(module: Operation, chip: Chip, plans: list[KernelPlan] | None =
 
 def _convert(device: DeviceModule, ops: list[Operation]) -> None:
     """From the last to the first, so that an op absorbs its fill before that becomes a kernel."""
+    groups = {group[-1].op: group for group in rows.row_groups(_plain_ops(ops))}
     for op in reversed(ops):
         if op.block is None:
             continue
         kernels = Kernels(device, Emitter.before(op), op.name)
-        if view := structured(op):
+        if op in groups:
+            _group(kernels, groups[op])
+            for member in groups[op]:
+                member.op.erase()
+        elif view := structured(op):
             _structured(kernels, view)
             op.erase()
         elif op.name == "tilewright.parallel" and all(map(runs_on_device, op.body)):
@@ -60,6 +67,41 @@ def _convert(device: DeviceModule, ops: list[Operation]) -> None:
             serial.run_in_one_thread(kernels, op)
         else:
             _convert(device, list(op.children()))
+
+
+def _plain_ops(ops: list[Operation]) -> dict[Operation, Member]:
+    """Those that are neither a product nor part of one. Each absorbs its fills."""
+    members = []
+    for op in reversed(ops):
+        view = structured(op) if op.block is not None and not is_attention(op) else None
+        if view is None or reuses_factors(view) or as_consumer(view):
+            continue
+        if all(map(runs_on_device, view.body)):
+            members.append(_with_fills(view))
+    return {member.op: member for member in reversed(members)}
+
+
+def _with_fills(view: Structured) -> Member:
+    fills = (absorb_fill(Emitter.before(view.op), view, n) for n in range(len(view.outputs)))
+    return Member(view.op, tuple(None if fill is None else fill.value for fill in fills))
+
+
+@decisions.one_kernel()
+def _group(kernels: Kernels, members: list[Member]) -> None:
+    e, views = kernels.e, [member.view for member in members]
+    if len(members) == 1:
+        _loops(kernels, members[0])
+        return
+    nests = [Nest.of(e, view) for view in views]
+    fused = rows.RowsKernel(kernels, members, nests)
+    for together in e.branches(fused.pays):
+        if together:
+            with _timed(kernels, fused.plan, sum(map(_work, nests)), views):
+                fused.emit()
+        else:
+            for member in members:
+                e.location = member.op.location
+                _group(replace(kernels, op=member.op.name), [member])
 
 
 @decisions.one_kernel()
@@ -78,7 +120,7 @@ def _structured(kernels: Kernels, view: Structured) -> None:
         _contraction(replace(kernels, op=producer.name), matched, consumer)
         consumer.absorb_producer()
     else:
-        _loops(kernels, view)
+        _loops(kernels, _with_fills(view))
 
 
 def _attention(kernels: Kernels, view: Structured) -> None:
@@ -99,9 +141,9 @@ def _contraction(kernels: Kernels, op: Contraction, consumer: Consumer | None) -
         ContractionKernel(kernels, op, nest).emit(initial, consumer)
 
 
-def _loops(kernels: Kernels, view: Structured) -> None:
-    e = kernels.e
-    initial = [absorb_fill(e, view, output) for output in range(len(view.outputs))]
+def _loops(kernels: Kernels, member: Member) -> None:
+    e, view = kernels.e, member.view
+    initial = [None if value is None else e.val(value) for value in member.initial]
     elements = Elements(e, Nest.of(e, view), initial, runs_in_order(view))
     reduces = elements.inner and can_reorder(view)
     kernel = (ReductionKernel if reduces else PointwiseKernel)(kernels, elements)

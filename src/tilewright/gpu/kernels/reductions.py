@@ -9,7 +9,7 @@ depends only on the sizes and the chip.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tilewright.codegen import bodies
 from tilewright.codegen.nest import Walk
@@ -34,6 +34,8 @@ from tilewright.transforms.emitter import (
 _AT_ONCE = 4  # terms that a thread has under way
 _FEWEST_TERMS = 64  # of one thread, below which splitting costs more than it gains
 _THREADS_PER_MULTIPROCESSOR = 1024  # enough to hide the latency of memory
+
+Join = Callable[[Sequence[tuple[Var, str]]], None]  # takes each total with the op that combines it
 
 
 class ReductionKernel:
@@ -100,6 +102,17 @@ class ReductionKernel:
             self._combine(parts, splits)
         for buffer in parts.values():
             e.op("memref.dealloc", [buffer.value])
+
+    def by_team(self, row: Point, lane: Val, team: int, is_real: Condition, join: Join) -> None:
+        """Inside another kernel: the one result of a row. `join` combines the warps' totals."""
+        e, point = self.e, row | self.outer.point(0)
+        held = self._neutral(point, is_real)
+        for term in self._strided(lane, e.select(is_real, self.terms.size, 0), team, held):
+            self.elements.step(point | self.terms.point(term), held)
+        self._across_lanes(held, min(team, WARP))
+        join([(total, self.updates[output].op.name) for output, total in _totals(held)])
+        for _ in e.when(every(is_real, lane.eq(0))):
+            self._finish(point, held)
 
     def _combine(self, parts: dict[int, Val], splits: Index) -> None:
         e, results = self.e, self.outer.size
