@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -42,9 +43,8 @@ def _overlap(a: object, b: object) -> bool:
 
 def _stand_in(array: DeviceArray) -> Array:
     """A host array of the same shape and elements that takes no memory, for the usual checks."""
-    return np.lib.stride_tricks.as_strided(
-        np.zeros((), array.dtype), array.shape, [0] * len(array.shape)
-    )
+    element = bytearray(array.dtype.itemsize)
+    return np.ndarray(array.shape, array.dtype, element, 0, [0] * len(array.shape))
 
 
 class CudaFunction(Function):
@@ -73,10 +73,8 @@ class CudaFunction(Function):
                 message = f"@{self.name} has {len(wants)} {what}, but got {len(has)}"
                 raise ArgumentError(message, self._definition.location.place)
         arrays = [self._argument(p, value, stream) for p, value in zip(self._inputs, arguments)]
-        memrefs = [array for p, array in zip(self._inputs, arrays) if p.is_memref]
-        for i, parameter in enumerate(self._inputs):  # a tensor must not see a memref's stores
-            if not parameter.is_memref and any(_overlap(arrays[i], each) for each in memrefs):
-                arrays[i] = self._executable.copy(arrays[i])
+        if self._has_memrefs:
+            self._separate(arrays)
         buffers = [self._out(p, value, stream) for p, value in zip(self._results, given)]
         offered = [
             buffer
@@ -85,6 +83,20 @@ class CudaFunction(Function):
             else None
             for i, buffer in enumerate(buffers)
         ]
+        with self._lending(arguments, arrays) if self._has_memrefs else nullcontext():
+            results = self._executable.queue(arrays, offered, stream)
+        self._deliver(buffers, results)
+        return [result if value is None else value for value, result in zip(given, results)]
+
+    def _separate(self, arrays: list[Any]) -> None:
+        """A tensor must not see a memref's stores."""
+        memrefs = [array for p, array in zip(self._inputs, arrays) if p.is_memref]
+        for i, parameter in enumerate(self._inputs):
+            if not parameter.is_memref and any(_overlap(arrays[i], each) for each in memrefs):
+                arrays[i] = self._executable.copy(arrays[i])
+
+    @contextmanager
+    def _lending(self, arguments: Sequence[Any], arrays: list[Any]) -> Iterator[None]:
         on_host = [i for i, array in enumerate(arrays) if isinstance(array, np.ndarray)]
         lent = [arrays[i] for i in on_host]
         with lent_memrefs(
@@ -92,9 +104,7 @@ class CudaFunction(Function):
         ):
             for i, array in zip(on_host, lent):
                 arrays[i] = array
-            results = self._executable.queue(arrays, offered, stream)
-        self._deliver(buffers, results)
-        return [result if value is None else value for value, result in zip(given, results)]
+            yield
 
     def _borrowed(self, parameter: Parameter, value: Any, stream: int) -> DeviceArray:
         try:
@@ -103,7 +113,7 @@ class CudaFunction(Function):
             raise parameter.error(f"cannot be read through DLPack: {error}") from None
         if array.address % array.dtype.itemsize:
             raise parameter.error("is not aligned to the size of its elements")
-        return replace(array, stream=stream)
+        return array
 
     def _argument(self, parameter: Parameter, value: Any, stream: int) -> Any:
         if not on_device(value):
@@ -112,7 +122,8 @@ class CudaFunction(Function):
         if not parameter.is_memref and not isinstance(parameter.type, TensorType):
             return parameter.adapt(array.numpy())
         parameter.require_shape(array.shape)
-        replace(parameter, shape=()).adapt(np.zeros((), array.dtype))
+        if array.dtype != parameter.dtype:
+            replace(parameter, shape=()).adapt(np.zeros((), array.dtype))
         if not parameter.is_memref:
             return array if array.contiguous else self._executable.copy(array)
         parameter.require_layout(_stand_in(array))

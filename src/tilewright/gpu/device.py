@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import prod
 from typing import Any, Protocol
 
@@ -17,6 +18,7 @@ from tilewright.ir.dtypes import Array
 Parameter = bytes | np.generic
 Size = tuple[int, int, int]
 DEFAULT_STREAM = 0
+_REMEMBERED = 1024  # shapes and launches, since a program's calls repeat them
 _LARGEST_GRID, _LARGEST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 
 
@@ -102,6 +104,11 @@ class Device(Protocol):
 
 def launch_sizes(name: str, grid: Sequence[int], block: Sequence[int]) -> tuple[Size, Size]:
     """Both as x, y, z, checked against the limits that all chips share."""
+    return _checked_sizes(name, tuple(grid), tuple(block))
+
+
+@lru_cache(_REMEMBERED)
+def _checked_sizes(name: str, grid: tuple[int, ...], block: tuple[int, ...]) -> tuple[Size, Size]:
     sizes = []
     for what, given, most in (("grid", grid, _LARGEST_GRID), ("block", block, _LARGEST_BLOCK)):
         x, y, z, *_ = (*map(int, given), 1, 1, 1)
@@ -119,14 +126,19 @@ def parameter_bytes(
     name: str, parameters: Sequence[Parameter], sizes: Sequence[int] | None
 ) -> list[bytes]:
     """Each parameter's bytes, checked against the sizes that the kernel declares, if known."""
-    for index, value in enumerate(parameters):
-        if not isinstance(value, bytes | np.generic):
-            kind = type(value).__name__
-            raise DeviceError(f"parameter {index} of {name} is a {kind}, which has no fixed width")
-    values = [p if isinstance(p, bytes) else np.asarray(p).tobytes() for p in parameters]
+    values = [
+        p if type(p) is bytes else _scalar_bytes(name, n, p) for n, p in enumerate(parameters)
+    ]
     if sizes is not None and (given := list(map(len, values))) != list(sizes):
         raise DeviceError(f"{name} takes parameters of {list(sizes)} bytes, but got {given}")
     return values
+
+
+def _scalar_bytes(name: str, index: int, value: Parameter) -> bytes:
+    if not isinstance(value, np.generic):
+        kind = type(value).__name__
+        raise DeviceError(f"parameter {index} of {name} is a {kind}, which has no fixed width")
+    return np.asarray(value).tobytes()
 
 
 def bytes_of(array: Array, writing: bool = False) -> Array:
@@ -149,7 +161,8 @@ class Allocation:
         weakref.finalize(self, device.free, self.address).atexit = False
 
 
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+@lru_cache(_REMEMBERED)
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -170,9 +183,9 @@ class DeviceArray:
     def empty(
         cls, device: Device, shape: Sequence[int], dtype: Any, stream: int = DEFAULT_STREAM
     ) -> DeviceArray:
-        dtype = np.dtype(dtype)
+        shape, dtype = tuple(shape), np.dtype(dtype)
         memory = Allocation(device, prod(shape) * dtype.itemsize)
-        return cls(device, memory.address, tuple(shape), dtype, row_major(shape), memory, stream)
+        return cls(device, memory.address, shape, dtype, row_major(shape), memory, stream)
 
     @classmethod
     def from_numpy(cls, device: Device, array: Array, stream: int = DEFAULT_STREAM) -> DeviceArray:
@@ -188,7 +201,9 @@ class DeviceArray:
 
     @property
     def contiguous(self) -> bool:
-        steps = zip(self.shape, self.strides, row_major(self.shape))
+        if self.strides == (dense := row_major(self.shape)):
+            return True
+        steps = zip(self.shape, self.strides, dense)
         return 0 in self.shape or all(size == 1 or has == wants for size, has, wants in steps)
 
     def __dlpack_device__(self) -> tuple[int, int]:

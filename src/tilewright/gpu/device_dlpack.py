@@ -7,6 +7,7 @@ wait for its own. In DLPack the default stream is 1 or None, -1 asks for no wait
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def borrow(device: Device, value: Any, stream: int = DEFAULT_STREAM) -> DeviceAr
         raise BufferError(f"it is on DLPack device {kind, number}, not on {device.dlpack_device}")
     if isinstance(value, DeviceArray):
         device.order(stream, value.stream)
-        return replace(value, stream=stream)
+        return value if value.stream == stream else replace(value, stream=stream)
     # Only a device with streams may be told of one.
     options = {} if kind == _CPU else {"stream": stream or _LEGACY_STREAM}
     try:
@@ -52,17 +53,18 @@ def borrow(device: Device, value: Any, stream: int = DEFAULT_STREAM) -> DeviceAr
     if tensor.bits >= 8 and address % min(tensor.bits // 8, 16):
         raise BufferError("its elements are not aligned")  # a kernel's fault would end the context
     # A capsule that is left unconsumed calls the producer's deleter when it is dropped.
-    return DeviceArray(device, address, shape, _dtype(tensor), strides, capsule, stream, writable)
+    dtype = _dtype(tensor.code, tensor.bits, tensor.lanes)
+    return DeviceArray(device, address, shape, dtype, strides, capsule, stream, writable)
 
 
-def _dtype(tensor: dlpack.Tensor) -> np.dtype[Any]:
-    code, bits = tensor.code, tensor.bits
-    if tensor.lanes == 1 and (code, bits) in dlpack.FOREIGN:
+@cache
+def _dtype(code: int, bits: int, lanes: int) -> np.dtype[Any]:
+    if lanes == 1 and (code, bits) in dlpack.FOREIGN:
         return dtype_named(dlpack.FOREIGN[code, bits])
     name = f"{_KINDS.get(code)}{bits // 8}"
     known = {f"{d.kind}{d.itemsize}" for d in map(np.dtype, "?bhiqBHIQefdFD")}
-    if tensor.lanes != 1 or bits % 8 or name not in known:
-        raise BufferError(f"its elements, {tensor.lanes} x {bits} bits of type {code}, are unknown")
+    if lanes != 1 or bits % 8 or name not in known:
+        raise BufferError(f"its elements, {lanes} x {bits} bits of type {code}, are unknown")
     return np.dtype(name)
 
 

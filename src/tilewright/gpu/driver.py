@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import threading
 import weakref
+from array import array
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, count
 from typing import Any
-
-import numpy as np
 
 from tilewright.gpu import device
 from tilewright.gpu.device import DEFAULT_STREAM, DeviceError, Parameter
@@ -183,9 +182,8 @@ class Gpu:
         values = device.parameter_bytes(kernel.name, parameters, kernel.parameter_sizes)
         if not 0 <= shared <= kernel.dynamic_limit:
             self._opt_in(kernel, shared)
-        packed = np.frombuffer(b"".join(values), np.uint8)
-        starts = list(accumulate(map(len, values), initial=packed.ctypes.data))
-        pointers = np.array(starts, np.uintp)
+        packed = array("B", b"".join(values))
+        pointers = array("Q", accumulate(map(len, values), initial=packed.buffer_info()[0]))
         self.call(
             "cuLaunchKernel",
             kernel.handle,
@@ -193,7 +191,7 @@ class Gpu:
             *block,
             shared,
             _handle(stream),
-            pointers.ctypes.data if values else 0,
+            pointers.buffer_info()[0] if values else 0,
             0,
         )
 

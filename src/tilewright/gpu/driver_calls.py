@@ -36,7 +36,7 @@ class Driver:
             raise DeviceError(
                 f"running on a GPU needs cuda-bindings; {install_advice('cuda')}"
             ) from None
-        self.api = driver
+        self.api, self._success = driver, driver.CUresult.CUDA_SUCCESS
         try:
             started = driver.cuInit(0)
         except (RuntimeError, OSError):  # how the bindings say that they cannot load libcuda
@@ -54,11 +54,11 @@ class Driver:
 
     def _checked(self, name: str, results: tuple[Any, ...]) -> Any:
         status, *values = results
-        if status == self.api.CUresult.CUDA_SUCCESS:
+        if status == self._success:
             return values[0] if len(values) == 1 else values
         known, text = self.api.cuGetErrorString(status)
         parts = [f"{name} failed with {status.name}"]
-        if known == self.api.CUresult.CUDA_SUCCESS:
+        if known == self._success:
             parts[0] += f" ({text.decode(errors='replace')})"
         if status.name in _ADVICE:
             parts.append(_ADVICE[status.name])

@@ -32,7 +32,9 @@ class Pool:
         self.allowance = allowance
         self.sizes: dict[int, int] = {}
         self.spare: dict[int, list[int]] = {}
-        self.retired: deque[tuple[int, int]] = deque()
+        self.freed: deque[tuple[int, int]] = deque()  # on their way to `retired`
+        self.retired: list[tuple[int, int]] = []
+        self.retired_bytes = 0
         self.lock = threading.Lock()
 
     def allocate(self, size: int) -> int:
@@ -50,18 +52,23 @@ class Pool:
         """Takes no lock and calls no driver, as a finaliser may run it at any moment."""
         if (size := self.sizes.pop(address, None)) is None:
             raise DeviceError(f"cannot free {address:#x}, which is not an allocation")
-        self.retired.append((address, size))
+        self.freed.append((address, size))
+
+    def _retire(self) -> None:
+        while self.freed:
+            self.retired.append(block := self.freed.popleft())
+            self.retired_bytes += block[1]
 
     def _crowded(self) -> bool:
-        retired = self.retired.copy()
-        return len(retired) > _MOST_RETIRED or sum(size for _, size in retired) > self.allowance
+        self._retire()
+        return len(self.retired) > _MOST_RETIRED or self.retired_bytes > self.allowance
 
     def _recycle(self) -> None:
-        count = len(self.retired)
+        self._retire()
         self.call("cuCtxSynchronize")
         self._release()
-        for _ in range(count):
-            address, size = self.retired.popleft()
+        retired, self.retired, self.retired_bytes = self.retired, [], 0
+        for address, size in retired:
             self.spare.setdefault(size, []).append(address)
 
     def _release(self) -> None:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +20,7 @@ from tilewright.gpu.device import Device, DeviceArray, DeviceError, Kernel
 from tilewright.ir.dtypes import Array, dtype_named
 from tilewright.runtime import interrupts
 
-_SIZES = struct.Struct("7q")  # of a launch: the grid, the block and the shared memory
+_SIZES = 7  # of a launch: the grid, the block and the shared memory
 _RECORD = 1 + MAX_SHOWN  # of int64: 1 + the number of a kernel's first Fault, and the values shown
 _MAX_BYTES = 2**62
 _threads = threading.local()
@@ -29,6 +29,12 @@ _threads = threading.local()
 def host_bytes(address: int, size: int) -> Array:
     layout = {"version": 3, "data": (address, False), "typestr": "u1", "shape": (size,)}
     return np.asarray(SimpleNamespace(__array_interface__=layout))
+
+
+@cache
+def _table_layout(*widths: int) -> struct.Struct:
+    """Of what the native code gives for a launch: its sizes, and then its parameters."""
+    return struct.Struct(f"={_SIZES}q" + "".join(f"{width}s" for width in widths))
 
 
 def _error(fault: Fault, shown: Sequence[int]) -> RunError:
@@ -41,13 +47,16 @@ class Call:
         device: Device,
         interface: Interface,
         kernels: Sequence[Kernel],
+        nothing: int,
         stream: int,
         is_timed: bool,
     ):
+        """`nothing` is the address of every empty buffer, such as scratch that is not needed."""
         self.device, self.interface, self.kernels, self.stream = device, interface, kernels, stream
         self.error: BaseException | None = None  # it cannot pass through native code
         self.failures: list[Note] = []
         self.times = np.zeros((len(interface.kernels), 3), np.int64) if is_timed else None
+        self._nothing = nothing
         self._live: set[int] = set()
         self._record, self._may_have_failed = 0, False
 
@@ -104,14 +113,17 @@ class Call:
     # What the native code calls
 
     def allocate(self, frame: int, count: int, width: int) -> int:
+        if count * width == 0:
+            return self._nothing
         try:
-            return self._obtain(max(1, count * width)) if 0 <= count * width < _MAX_BYTES else 0
+            return self._obtain(count * width) if 0 < count * width < _MAX_BYTES else 0
         except DeviceError:
             return 0
 
     def free(self, address: int) -> None:
-        self._live.remove(address)
-        self.device.free(address)
+        if address != self._nothing:
+            self._live.remove(address)
+            self.device.free(address)
 
     def fail(self, frame: int, number: int, *shown: int) -> None:
         self.keep(_error(self.interface.faults[number - 1], shown))
@@ -128,16 +140,14 @@ class Call:
 
     def launch(self, number: int, table: int) -> None:
         site = self.interface.launches[number]
-        data = ctypes.string_at(table, _SIZES.size + sum(site.widths))
-        sizes, position, parameters = _SIZES.unpack_from(data), _SIZES.size, []
-        if not all(0 <= size < 2**31 for size in sizes):
+        layout = _table_layout(*site.widths)
+        fields = layout.unpack(ctypes.string_at(table, layout.size))
+        sizes, parameters = fields[:_SIZES], list(fields[_SIZES:])
+        if min(sizes) < 0 or max(sizes) >= 2**31:
             message = f"cannot launch {list(sizes[:3])} blocks of {list(sizes[3:6])} threads"
             raise RunError(f"{message} with {sizes[6]} bytes of shared memory", site.place)
         if 0 in sizes[:6]:
             return
-        for width in site.widths:
-            parameters.append(data[position : position + width])
-            position += width
         if site.reports:
             parameters.append(self._record.to_bytes(8, "little"))
             self._may_have_failed = bool(self._record)

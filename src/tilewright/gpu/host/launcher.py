@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate
 from types import SimpleNamespace
 from typing import Protocol
@@ -16,6 +17,7 @@ from tilewright.codegen.llvm.interface import Destination, Interface, Slot
 from tilewright.errors import RunError
 from tilewright.gpu.device import (
     DEFAULT_STREAM,
+    Allocation,
     Device,
     DeviceArray,
     DeviceError,
@@ -31,10 +33,11 @@ Entry = Callable[[object], int]
 _ALIGNMENT = 16  # the most that an element needs
 
 
-def _header(array: DeviceArray) -> Array:
+@lru_cache(1024)
+def _header(address: int, shape: tuple[int, ...]) -> Array:
     """A NumPy array at the device's address, from which the code reads only that and the sizes."""
-    layout = {"version": 3, "data": (array.address or 1, True), "typestr": "V1"}
-    return np.asarray(SimpleNamespace(__array_interface__={**layout, "shape": array.shape}))
+    layout = {"version": 3, "data": (address or 1, True), "typestr": "V1"}
+    return np.asarray(SimpleNamespace(__array_interface__={**layout, "shape": shape}))
 
 
 class Resident(Protocol):
@@ -64,6 +67,8 @@ class DeviceLauncher:
             for each in interface.globals
         ]
         self._table = np.array([array.address for array in self._globals], np.uint64)
+        self._table_address = self._table.ctypes.data
+        self._nothing = Allocation(self.device, 1)
         self._kernels = []
         for site in interface.launches:
             try:
@@ -110,7 +115,14 @@ class DeviceLauncher:
             wanted.result: self._destination(wanted, arrays, offered, stream)
             for wanted in self._interface.destinations
         }
-        call = Call(self.device, self._interface, self._kernels, stream, profile is not None)
+        call = Call(
+            self.device,
+            self._interface,
+            self._kernels,
+            self._nothing.address,
+            stream,
+            profile is not None,
+        )
         with call.running():
             returned = self._run(call, [*arrays, *provided.values()])
             if profile is not None:
@@ -122,11 +134,11 @@ class DeviceLauncher:
             yield [provided[n] if n in provided else next(returned) for n in numbers]
 
     def _run(self, call: Call, arrays: Sequence[Array | DeviceArray]) -> Iterator[DeviceArray]:
-        headers = [_header(each) if isinstance(each, DeviceArray) else each for each in arrays]
+        headers = [_header(x.address, x.shape) if isinstance(x, DeviceArray) else x for x in arrays]
         returned, first = self._interface.returned, Slot.ARGUMENTS + len(headers)
         starts = list(accumulate((each.slots for each in returned), initial=first))
         frame = (ctypes.c_int64 * starts[-1])()
-        frame[Slot.THREADS], frame[Slot.GLOBALS] = 1, self._table.ctypes.data
+        frame[Slot.THREADS], frame[Slot.GLOBALS] = 1, self._table_address
         frame[Slot.JUDGE] = IMPORTS["tw_judge"]
         frame[Slot.ARGUMENTS : first] = list(map(id, headers))
         self._entry(frame)
@@ -143,7 +155,7 @@ class DeviceLauncher:
             elif isinstance(array, np.ndarray) and isinstance(type, TensorType | MemRefType):
                 arrays[position] = DeviceArray.from_numpy(self.device, array, stream)
         spans = []
-        for start, end in _stretches(list(memrefs.values())):
+        for start, end in _stretches(list(memrefs.values())) if memrefs else ():
             host, skew = host_bytes(start, end - start), start % _ALIGNMENT
             memory = DeviceArray.empty(self.device, [skew + host.size], np.uint8, stream)
             spans.append((host, copy := replace(memory, address=memory.address + skew)))
