@@ -2,11 +2,14 @@
 
 import math
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 from gpu.kernels.emulated import CHIPS, WORKLOADS, Emulated
 from programs import random_array, relative_error
+
+from tilewright.gpu.device import DeviceArray
 
 
 def shrunk(name, sizes):
@@ -55,3 +58,13 @@ def test_softmax_and_layer_norm(chip):
     assert len(softmax.reports) == len(norm.reports) == 1
     softmax.assert_no_spills()
     norm.assert_no_spills()
+
+
+def test_scratch_that_a_call_does_not_need_takes_no_memory():
+    matmul = Emulated(WORKLOADS / "matmul.mlir", "matmul_bf16")
+    a = DeviceArray.from_numpy(
+        matmul.device, random_array(np.random.default_rng(1), (8, 8), "bf16")
+    )
+    with mock.patch.object(matmul.device, "allocate", wraps=matmul.device.allocate) as allocate:
+        result = matmul(a, a)
+    assert allocate.call_args_list == [mock.call(result.nbytes)]

@@ -50,10 +50,15 @@ def row_groups(members: Mapping[Operation, Member]) -> Iterator[list[Member]]:
             if longer is None or not all(map(_suits_a_team, longer)):
                 break
             group = longer
-        group = group if any(map(_reduces, group)) else [member]
+        saves_a_pass = any(map(_reduces, group)) and sum(map(_walks_the_row, group)) > 1
+        group = group if saves_a_pass else [member]
         taken.update(each.op for each in group)
         delay_frees(op, group[-1].op)
         yield group
+
+
+def _walks_the_row(member: Member) -> bool:
+    return any(n != 1 for d, n in enumerate(member.view.bounds()) if d not in member.rows)
 
 
 def _reduces(member: Member) -> bool:
