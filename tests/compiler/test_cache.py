@@ -2,6 +2,8 @@ import errno
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -83,6 +85,21 @@ def test_processes_may_fill_the_cache_at_once(compilations, tmp_path):
     assert [child.wait() for child in children] == [0, 0, 0]
     assert works() and not compilations
     assert len(list(tmp_path.iterdir())) == 2  # the function and the runtime, and no drafts
+
+
+def test_an_entry_is_built_once_and_a_stuck_builder_is_passed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    built, entry = [], cache.Entry(b"code", Interface())
+
+    def build():
+        built.append(time.sleep(0.1))
+        return entry
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(cache.obtain, [cache.key("a")] * 4, [build] * 4)) == [entry] * 4
+    assert len(built) == 1
+    monkeypatch.setattr(cache, "_PATIENCE_SECONDS", 0.1)
+    assert cache.obtain(key := cache.key("b"), lambda: cache.obtain(key, build)) == entry
 
 
 def test_a_hit_loads_neither_the_passes_nor_ml_dtypes(compilations):

@@ -14,8 +14,8 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -49,7 +49,8 @@ _RECORDS = {
 }
 _DIGEST, _LENGTH, _ALIGNMENT = 32, 8, 64
 _ENTRY = re.compile(r"[0-9a-f]{64}")  # the folder may be one that holds other files too
-_DRAFT = re.compile(r"\.[0-9a-f]{50}\.[0-9a-f]{12}\.tmp")
+_DRAFT = re.compile(r"\.[0-9a-f]{50}\.[0-9a-f]{12}\.tmp|\.[0-9a-f]{64}\.lock")
+_PATIENCE_SECONDS, _NAP_SECONDS = 30, 0.02  # with another process, which may have been stopped
 _SIZE = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*([KMGT]?)(?:i?B)?\s*", re.IGNORECASE)
 
 
@@ -88,6 +89,39 @@ def key(*parts: str) -> str:
     for part in (_compiler_version(), *parts):
         digest.update(hashlib.sha256(part.encode("utf-8", "surrogatepass")).digest())
     return digest.hexdigest()
+
+
+def obtain(key: str, build: Callable[[], Entry]) -> Entry:
+    """Of several processes that want one entry at once, as ranks do, the first builds it."""
+    if (entry := load(key)) is None:
+        with _turn(key):
+            if (entry := load(key)) is None:
+                store(key, entry := build())
+    return entry
+
+
+@contextmanager
+def _turn(key: str) -> Iterator[None]:
+    """This only saves work, so it goes on without the lock wherever that is not to be had."""
+    with ExitStack() as stack:
+        with suppress(OSError, ImportError):
+            if limit():
+                import fcntl
+
+                folder().mkdir(0o700, parents=True, exist_ok=True)
+                lock = stack.enter_context(open(path := folder() / f".{key}.lock", "ab"))
+                stack.callback(_remove, path)
+                for _ in range(int(_PATIENCE_SECONDS / _NAP_SECONDS)):
+                    with suppress(BlockingIOError):
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(_NAP_SECONDS)
+        yield
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # another process may have been quicker
+        path.unlink()
 
 
 def _checksum(key: str, pieces: Iterable[bytes | memoryview]) -> bytes:
@@ -189,5 +223,4 @@ def _trim(allowed: int) -> None:
     for _, size, name in sorted(entries, reverse=True):
         allowed -= size
         if allowed < 0:
-            with suppress(OSError):
-                os.unlink(folder() / name)
+            _remove(folder() / name)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.codegen.llvm.interface import ENTRY
 from tilewright.compiler import cache
+from tilewright.compiler.global_arrays import initial_array
 from tilewright.compiler.source import Source
 from tilewright.cpu import machine
 from tilewright.cpu.chips import runnable_chip
@@ -19,9 +20,7 @@ from tilewright.gpu.binary import chips
 from tilewright.gpu.device import Device, DeviceArray, Module
 from tilewright.gpu.host.calls import IMPORTS
 from tilewright.gpu.host.launcher import DeviceLauncher, Entry
-from tilewright.ir import Operation, symbols
-from tilewright.ir.attributes import UNIT, array_of
-from tilewright.ir.dtypes import dtype_of
+from tilewright.ir import Operation
 
 EMULATED_CHIP = "sm_80"  # unless another is asked for
 
@@ -64,9 +63,7 @@ class CudaTarget:
         self._modules: dict[bytes, Module] = {}
 
     def executable(self, function: str) -> DeviceLauncher:
-        key = cache.key(self._key, function)
-        if (entry := cache.load(key)) is None:
-            cache.store(key, entry := self._compile(function))
+        entry = cache.obtain(cache.key(self._key, function), lambda: self._compile(function))
         type = func.function_type(func.functions(self._module)[function])
         return DeviceLauncher(self, _linked(entry.code), entry.interface, type)
 
@@ -80,11 +77,7 @@ class CudaTarget:
     def global_array(self, name: str) -> DeviceArray:
         """The memory of a `memref.global`, which all the program's functions share."""
         if name not in self._globals:
-            attributes = symbols.symbol_table(self._module)[name].attributes
-            type, value = attributes["type"], attributes["initial_value"]
-            array = (
-                np.zeros(type.shape, dtype_of(type.element)) if value is UNIT else array_of(value)
-            )
+            array = initial_array(self._module, name)
             self._globals[name] = DeviceArray.from_numpy(self.device, array)
         return self._globals[name]
 

@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from functools import cache as once
-
-import numpy as np
 
 from tilewright.codegen.llvm.interface import Interface
 from tilewright.compiler import cache
+from tilewright.compiler.global_arrays import initial_array
 from tilewright.compiler.source import Source
 from tilewright.cpu import machine
 from tilewright.cpu.chips import Chip, runnable_chip, usable_cores
 from tilewright.cpu.launcher import Communicate, Launcher
 from tilewright.cpu.runtime import Runtime, runtime_code
 from tilewright.dialects import func
-from tilewright.ir import Operation, symbols
-from tilewright.ir.attributes import UNIT, array_of
-from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir import Operation
+from tilewright.ir.dtypes import Array
 
 _runtime_lock = threading.Lock()
-
-
-def _cached(key: str, build: Callable[[], cache.Entry]) -> cache.Entry:
-    if (entry := cache.load(key)) is None:
-        cache.store(key, entry := build())
-    return entry
 
 
 @once
 def _runtime() -> Runtime:
     chip = runnable_chip(None)
-    entry = _cached(cache.key(repr(chip)), lambda: cache.Entry(runtime_code(chip), Interface()))
+    entry = cache.obtain(
+        cache.key(repr(chip)), lambda: cache.Entry(runtime_code(chip), Interface())
+    )
     return Runtime(entry.code)
 
 
@@ -52,7 +45,7 @@ class NativeTarget:
         self, function: Operation, variant: str, communicate: Communicate | None = None
     ) -> Launcher:
         """`function` may be of a module made from ours. `variant` names it in the cache."""
-        entry = _cached(cache.key(self._key, variant), lambda: self._compile(function))
+        entry = cache.obtain(cache.key(self._key, variant), lambda: self._compile(function))
         results = func.function_type(function).results
         with _runtime_lock:
             runtime = _runtime()
@@ -70,9 +63,5 @@ class NativeTarget:
     def _global(self, name: str) -> Array:
         """The memory of a `memref.global`, which all the program's functions share."""
         if name not in self._globals:
-            attributes = symbols.symbol_table(self._module)[name].attributes
-            type, value = attributes["type"], attributes["initial_value"]
-            self._globals[name] = np.zeros(type.shape, dtype_of(type.element))
-            if value is not UNIT:
-                self._globals[name][...] = array_of(value)
+            self._globals[name] = initial_array(self._module, name)
         return self._globals[name]

@@ -41,8 +41,9 @@ class AttributeParser(Lexer):
         self.any_dialect = any_dialect  # keep attributes and types of unknown dialects as text
         self.aliases: dict[str, a.Attribute] = {}
         self.resources: dict[str, a.Resource] = {}
-        self._alias_costs: dict[str, tuple[int, int]] = {}  # expanded length and depth
-        self._expansion = self._deepest = 0
+        self._alias_costs: dict[str, tuple[int, int, int]] = {}  # length, literals' bytes, depth
+        self._alias_texts: dict[str, str] = {}
+        self._expansion = self._literals = self._deepest = 0
         self._allowance = 16 * _MAX_EXPANSION + _MAX_GROWTH * len(text)
         self._known_types: dict[str, t.Type] = {
             **t.FLOAT_TYPES,
@@ -55,12 +56,13 @@ class AttributeParser(Lexer):
         start, name = self.start, self.advance()
         self.check_alias_name(name, start)
         self.expect("=")
-        self._expansion = self._deepest = 0
+        self._expansion = self._literals = self._deepest = 0
         self.aliases[name] = self.type() if name[0] == "!" else self.attribute()
         if self._expansion > _MAX_EXPANSION:
             raise self.error(f"alias '{name}' expands to too much text", start)
-        length = min(self.previous_end - start, 1000) + self._expansion
-        self._alias_costs[name] = (length, self._deepest + 1)
+        own = self.previous_end - start
+        length = min(own, 1000) + self._expansion
+        self._alias_costs[name] = (length, own + self._literals, self._deepest + 1)
 
     def check_alias_name(self, name: str, start: int) -> None:
         if name in self.aliases:
@@ -75,7 +77,8 @@ class AttributeParser(Lexer):
     def _alias(self, name: str, start: int) -> a.Attribute:
         if name not in self.aliases:
             raise self.error(f"undefined symbol alias id '{name[1:]}'", start)
-        length, depth = self._alias_costs[name]
+        length, literals, depth = self._alias_costs[name]
+        self._literals += literals
         self._expansion += length
         self._spend(length, start)
         self.depth += depth - 1
@@ -107,9 +110,11 @@ class AttributeParser(Lexer):
         def expand(match: re.Match[str]) -> str:
             if match[0] not in self.aliases:
                 return match[0]
-            text = Speller().attribute(self._alias(match[0], start))
-            self._spend(len(text), start)
-            return text
+            value = self._alias(alias := match[0], start)
+            self._spend(self._alias_costs[alias][1], start)
+            if alias not in self._alias_texts:
+                self._alias_texts[alias] = Speller().attribute(value)
+            return self._alias_texts[alias]
 
         return name, _ALIAS_USE.sub(expand, self.bracketed_text())
 
@@ -361,6 +366,7 @@ class AttributeParser(Lexer):
         self.seek(literal.end())
         self.expect(">")
         shaped = self._elements_type(type)
+        self._literals += len(self.blobs.get(literal[0].strip(), ())) if self.blobs else 0
         return self.located(
             literal.start(), lambda: dense.parse_dense(literal[0], shaped, self.blobs)
         )
