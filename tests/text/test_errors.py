@@ -26,6 +26,11 @@ def test_an_error_names_the_line_of_the_model():
     assert str(error).splitlines()[-1] == "model.py:3:4: note: the op comes from here"
 
 
+def test_characters_pasted_from_a_page_are_named():
+    assert error_of("module {\n\xa0 }").message.endswith("a no-break space")
+    assert error_of("\u201cmy.op\u201d()").message.endswith("a left double quotation mark")
+
+
 def test_unknown_dialects():
     text = "arith.constant {a = #my.thing<1>} 1"
     assert "#my.thing<1>" in print_ir(parse(text))

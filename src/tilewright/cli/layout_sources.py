@@ -164,7 +164,7 @@ def _from_json(entry: Any, number: int) -> Given:
     if isinstance(outs, list) and all(isinstance(out, list) and len(out) == 2 for out in outs):
         outs, sizes = [name for name, _ in outs], [size for _, size in outs]
     layout = LinearLayout.from_bases(entry["bases"], outs, sizes, require_surjective=False)
-    title = str(entry.get("title", f"Layout {number}"))
+    title = str(entry.get("title") or f"Layout {number}")
     return Given(title, layout, None, [layout.shape], entry.get("input_name"))
 
 

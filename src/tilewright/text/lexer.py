@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -87,11 +88,10 @@ class Lexer:
     def expected(self, what: str) -> ParseError:
         """Points at the end of the line before, where that is where something is missing."""
         if self.kind == "stray":
-            return self.error(
-                "unterminated string"
-                if self.token == '"'
-                else f"unexpected character {self.token!r}"
-            )
+            if self.token == '"':
+                return self.error("unterminated string")
+            name = "" if self.token.isascii() else unicodedata.name(self.token, "").lower()
+            return self.error(f"unexpected character {self.token!r}{name and f', a {name}'}")
         on_new_line = self.previous_end and "\n" in self.text[self.previous_end : self.start]
         found = "the end of the file" if self.kind == "end" else f"'{self.token[:40]}'"
         where = self.previous_end if on_new_line else self.start

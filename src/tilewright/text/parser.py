@@ -218,10 +218,10 @@ class Parser(AttributeParser):
             op = self._generic_operation(location)
         elif self.kind == "word":
             op = self._custom_operation(location)
+        elif names or self.kind == "stray":
+            raise self.expected("an operation")
         else:
-            raise (
-                self.error("expected an operation") if not names else self.expected("an operation")
-            )
+            raise self.error("expected an operation")
         self.locations.trailing(location)
         if names and (bound := sum(use.number for use in names)) != len(op.results):
             raise self.error(
