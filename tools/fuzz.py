@@ -100,7 +100,12 @@ def main(name, seconds, folder=None):
 
     signal.signal(signal.SIGPROF, hang)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
-    flags = [f"-max_len={LONGEST}", "-verbosity=0", "-print_final_stats=1", f"-artifact_prefix={faults.folder}/"]
+    flags = [
+        f"-max_len={LONGEST}",
+        "-verbosity=0",
+        "-print_final_stats=1",
+        f"-artifact_prefix={faults.folder}/",
+    ]
     atheris.Setup([sys.argv[0], *flags, str(corpus)], test, custom_mutator=mutator)
     atheris.Fuzz()
 

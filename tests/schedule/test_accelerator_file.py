@@ -128,3 +128,8 @@ def test_the_cpu_presets_are_the_cpu_targets_register_tiles():
     tiles = {f"cpu-{s.name.lower().replace('-', '')}": s.tile(F32).template for s in sets}
     names = (name for name in presets() if name.startswith("cpu-"))
     assert {name: load_accelerator(name).instructions[0].template for name in names} == tiles
+
+
+def test_a_size_pasted_with_a_no_break_space(accelerator_from):
+    pasted = accelerator_from(EVERY_KEY.replace("1.5 KiB", "1.5\xa0KiB"))
+    assert pasted.memories[0].capacity == 1536

@@ -182,7 +182,7 @@ def _capacity(table: Table) -> int | None:
     if value is None:
         return None
     size = value if type(value) is int else None
-    found = isinstance(value, str) and re.fullmatch(r"(-?\d{1,18}(?:\.\d+)?) *(\w+)", value)
+    found = isinstance(value, str) and re.fullmatch(r"(-?\d{1,18}(?:\.\d+)?)\s*(\w+)", value)
     if found and found[2] in _UNITS:
         size = int(float(found[1]) * _UNITS[found[2]])
     if size is None:
