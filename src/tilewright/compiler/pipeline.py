@@ -17,7 +17,8 @@ from tilewright.codegen.sorting import emit_sorts
 from tilewright.codegen.support import check_support
 from tilewright.compiler.passes import Pass, run_passes
 from tilewright.cpu.chips import Chip
-from tilewright.cpu.kernels import emit_kernels
+from tilewright.cpu.kernels import ONLY_KERNELS, emit_kernels
+from tilewright.cpu.machine import TUNED
 from tilewright.ir import Operation, symbols
 from tilewright.sharding.drop import for_one_device
 from tilewright.transforms.canonicalize import canonicalize
@@ -95,4 +96,5 @@ def lower(module: Operation, function: str, chip: Chip) -> Operation:
 def to_llvm(module: Operation, function: str, chip: Chip) -> tuple[str, Interface]:
     lowered = lower(module, function, chip)
     with symbols.frozen_symbols():
-        return llvm.translate(lowered, chip.function_attributes)
+        text, interface = llvm.translate(lowered, chip.function_attributes)
+    return TUNED * (ONLY_KERNELS in lowered.attributes) + text, interface

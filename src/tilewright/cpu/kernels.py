@@ -22,6 +22,7 @@ from tilewright.cpu.groups import Group, groups_of
 from tilewright.cpu.loops import LoopKernel
 from tilewright.cpu.rows import emit_rows
 from tilewright.cpu.transposes import Transpose
+from tilewright.dialects import func
 from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.structured import Structured
 from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
@@ -31,6 +32,10 @@ from tilewright.transforms.cse import signature
 from tilewright.transforms.decompose import compute
 from tilewright.transforms.emitter import Emitter, Index, Val, product
 
+ONLY_KERNELS = "tilewright.only_kernels"
+"""On a module that had no loops or calls of its own."""
+
+_OWN_CONTROL = ("scf.for", "scf.while", *func.CALLS)
 _FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "index_cast")}
 
 
@@ -40,6 +45,8 @@ def emit_kernels(module: Operation, chip: Chip) -> None:
         if op.name == "memref.copy":
             compute(Emitter.before(op), [op["source"]], op["target"], lambda x, _: x)
             op.erase()
+    if not any(op.name in _OWN_CONTROL for op in module.walk()):
+        module.attributes[ONLY_KERNELS] = UNIT
     functions = _Functions(module, chip)
     # Inner blocks first, so that an op inside a body is done before the body is copied.
     for op in reversed(list(module.walk())):

@@ -12,6 +12,12 @@ import llvmlite.binding as llvm
 
 from tilewright.cpu.chips import Chip
 
+TUNED = "; The loops here need only tidying.\n"
+"""A first line for LLVM's text. Our kernels run as fast after the few passes below as after the
+whole optimiser, which doubles the time to compile them. A program's own loops do need it."""
+
+_SIMPLIFYING = ("instruction_combine", "simplify_cfg")
+_TIDYING = ("sroa", *_SIMPLIFYING, "loop_rotate", *_SIMPLIFYING)
 _lock = threading.Lock()
 _library_numbers = itertools.count()
 
@@ -34,7 +40,11 @@ def _optimised(text: str, chip: Chip, context: Any) -> Any:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
-    with builder.getModulePassManager() as passes:
+    is_tuned = text.startswith(TUNED)
+    passes = llvm.create_new_module_pass_manager() if is_tuned else builder.getModulePassManager()
+    with passes:
+        for name in _TIDYING if is_tuned else ():
+            getattr(passes, f"add_{name}_pass")()
         passes.run(module, builder)
         llvm.NewPassManager._dispose(passes)  # llvmlite's `close` misses this, and leaks 60 KB
         passes.detach()

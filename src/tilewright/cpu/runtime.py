@@ -35,7 +35,7 @@ _PAUSES = {  # the declaration and the call of the hint that a loop is only wait
 
 
 def runtime_code(chip: Chip) -> bytes:
-    return machine.object_code(runtime_text(chip), chip)
+    return machine.object_code(machine.TUNED + runtime_text(chip), chip)
 
 
 def runtime_text(chip: Chip) -> str:
