@@ -2,8 +2,8 @@
 
 import pytest
 import upstream
+from dialects import refusals
 
-from tilewright.errors import Error
 from tilewright.text import print_ir
 
 HEAD = """!t = tensor<4x4xf32>
@@ -159,22 +159,13 @@ REFUSED = {
 }
 
 
-def program(line):
-    return f"{HEAD}{line}\nreturn }}"
-
-
 @pytest.mark.parametrize("line", REFUSED)
 def test_refused_at_its_line(line):
-    with pytest.raises(Error) as caught:
-        upstream.parse(program(line))
-    assert REFUSED[line] in caught.value.message
-    assert caught.value.place.line == HEAD.count("\n") + 1
+    refusals.assert_refused_at_its_line(HEAD, line, REFUSED[line])
 
 
 def test_mlir_opt_refuses_them_too():
-    control, *outputs = upstream.mlir_opt_each([program(line) for line in ["", *REFUSED]])
-    assert control
-    assert [line for line, output in zip(REFUSED, outputs) if output] == []
+    refusals.assert_mlir_opt_refuses(HEAD, REFUSED)
 
 
 ACCEPTED = [
@@ -206,6 +197,6 @@ ACCEPTED = [
 
 
 def test_valid_corners_read_as_in_mlir_opt():
-    texts = [program(line) for line in ACCEPTED]
+    texts = [refusals.program(HEAD, line) for line in ACCEPTED]
     ours = [print_ir(upstream.parse(text)) for text in texts]
     assert ours == upstream.mlir_opt_each(texts)

@@ -1,9 +1,7 @@
 """Malformed branches, parallel loops, vector, buffer and complex ops, as mlir-opt judges them."""
 
 import pytest
-import upstream
-
-from tilewright.errors import Error
+from dialects import refusals
 
 HEAD = """!v = vector<2x3xf32>
 !r = vector<3xf32>
@@ -44,19 +42,10 @@ REFUSED = {
 }
 
 
-def program(line):
-    return f"{HEAD}{line}\nreturn }}"
-
-
 @pytest.mark.parametrize("line", REFUSED)
 def test_refused_at_its_line(line):
-    with pytest.raises(Error) as caught:
-        upstream.parse(program(line))
-    assert REFUSED[line] in caught.value.message
-    assert caught.value.place.line == HEAD.count("\n") + 1
+    refusals.assert_refused_at_its_line(HEAD, line, REFUSED[line])
 
 
 def test_mlir_opt_refuses_them_too():
-    control, *outputs = upstream.mlir_opt_each([program(line) for line in ["", *REFUSED]])
-    assert control
-    assert [line for line, output in zip(REFUSED, outputs) if output] == []
+    refusals.assert_mlir_opt_refuses(HEAD, REFUSED)

@@ -33,7 +33,7 @@ NEEDS = {
     "the cuda extra": lambda: outside.module("nvidia.cuda_nvcc"),
     "x86-64": lambda: platform.machine() == "x86_64" or pytest.skip("the example is for x86-64"),
 }
-BEYOND_TESTS = ("a GPU", "a large model", "a cluster", "a browser", "a quiet machine")
+BEYOND_TESTS = ("a GPU", "a large model", "a cluster", "a quiet machine")
 
 
 def enter(folder, monkeypatch, block):
@@ -116,7 +116,7 @@ def test_python(blocks, tmp_path, monkeypatch):
     Path("example.py").write_text(script, "utf-8")
     result = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    if shown := re.findall(r"#> ?(.*\n)", script):
+    if shown := re.findall(r"# > ?(.*\n)", script):
         assert_shows(result.stdout, "".join(shown))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilewright.dialects.gpu import attributes  # noqa: F401  (reads #rocdl.target)
+from tilewright.dialects.llvm.functions import ANNOTATED
 from tilewright.dialects.llvm.intrinsics import OPERAND_TYPES, define_register
 from tilewright.ir import Trait
 from tilewright.ir.attributes import IntegerAttr
@@ -16,7 +17,6 @@ DIRECT: list[str] = []
 """The ops that are the intrinsic of their name, which takes their operands, then their numbers."""
 
 _FALSE = fields.BOOL.maybe(IntegerAttr(0, I1))
-_ANNOTATED = dict.fromkeys(("arg_attrs", "res_attrs"), fields.DICTIONARIES.maybe())
 _EIGHT_BITS = [f"{a}.{b}" for a in ("bf8", "fp8") for b in ("bf8", "fp8")]
 _MFMA = [
     *(
@@ -58,7 +58,7 @@ for _name in ("mbcnt.lo", "mbcnt.hi", "ds_bpermute", "ds_swizzle", "readlane"):
         "$a `,` $b attr-dict `:` custom(types)",
         operands="a:llvm b:i32",
         results="res=a",
-        attributes=_ANNOTATED if _name.startswith("mbcnt") else {},
+        attributes=ANNOTATED if _name.startswith("mbcnt") else {},
         custom=OPERAND_TYPES,
     )
 _direct(

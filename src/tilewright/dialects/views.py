@@ -39,6 +39,11 @@ class Slice:
         return [v for v, _ in parts.values()], {f"static_{n}": a for n, (_, a) in parts.items()}
 
 
+def known_entries(items: Sequence[Value | int]) -> Shape:
+    """A list such as `[%a, 4]`, with None for each value."""
+    return tuple(item if isinstance(item, int) else None for item in items)
+
+
 def kept_axes(sizes: Shape, reduced: Shape) -> list[int] | None:
     """Which axes of a slice remain in a type that may leave out those of size 1."""
     kept: list[int] = []

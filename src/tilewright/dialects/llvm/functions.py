@@ -43,7 +43,7 @@ _SYMBOL = {
     "dso_local": fields.UNIT,
     "section": fields.STRING.maybe(),
 }
-_ANNOTATED = dict.fromkeys(("arg_attrs", "res_attrs"), fields.DICTIONARIES.maybe())
+ANNOTATED = dict.fromkeys(("arg_attrs", "res_attrs"), fields.DICTIONARIES.maybe())
 # The unit attributes of functions and calls, and LLVM's word for each.
 HINTS = {
     "convergent": "convergent",
@@ -53,7 +53,7 @@ HINTS = {
     "no_unwind": "nounwind",
     "will_return": "willreturn",
 }
-_HINTED = {**_ANNOTATED, **dict.fromkeys(HINTS, fields.UNIT), "memory_effects": fields.ANY.maybe()}
+_HINTED = {**ANNOTATED, **dict.fromkeys(HINTS, fields.UNIT), "memory_effects": fields.ANY.maybe()}
 _KEYWORDS = ("linkage", "visibility_", "unnamed_addr")
 
 
@@ -173,7 +173,7 @@ define(
     "$intrin `(` $operands `)` attr-dict `:` functional-type($operands, $res)",
     operands=_CALL_SLOTS,
     results="res?:llvm",
-    attributes={"intrin": fields.STRING, **_ANNOTATED, **FASTMATH, **NO_BUNDLES},
+    attributes={"intrin": fields.STRING, **ANNOTATED, **FASTMATH, **NO_BUNDLES},
     verify=_verify_intrinsic,
 )
 

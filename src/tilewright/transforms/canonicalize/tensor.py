@@ -9,7 +9,7 @@ from tilewright.dialects.common import constant_attribute, constant_integer
 from tilewright.errors import VerifyError
 from tilewright.ir import Builder, Operation, Rewrites, Value
 from tilewright.ir.attributes import DenseElements, can_be_dense
-from tilewright.ir.types import Shape, ShapedType, shapes_agree
+from tilewright.ir.types import ShapedType, shapes_agree
 from tilewright.text.format import mixed
 from tilewright.transforms.canonicalize.common import (
     Values,
@@ -31,10 +31,6 @@ def _known(items: Sequence[Value | int]) -> list[Value | int]:
     return [item if n is None or n < 0 else n for item, n in zip(items, numbers)]
 
 
-def _static(items: Sequence[Value | int]) -> Shape:
-    return tuple(item if isinstance(item, int) else None for item in items)
-
-
 @REWRITES.on("tensor.empty")
 def static_empty(b: Builder, op: Operation) -> Values:
     """`tensor.empty(%c4) : tensor<?xf32>` is a cast of a `tensor<4xf32>`."""
@@ -43,7 +39,9 @@ def static_empty(b: Builder, op: Operation) -> Values:
     dynamic = [size for size in sizes if isinstance(size, Value)]
     if len(dynamic) == len(op.operands):
         return None
-    return [cast_to(b, b.value(op.name, dynamic, type.with_shape(_static(sizes))), type)]
+    return [
+        cast_to(b, b.value(op.name, dynamic, type.with_shape(views.known_entries(sizes))), type)
+    ]
 
 
 @REWRITES.on("tensor.extract")
@@ -102,10 +100,12 @@ def static_slice(b: Builder, op: Operation) -> Values:
     if new == old and uncast(whole) is whole:
         return None
     kept = views.kept_axes(common.static_sizes(op, "sizes"), part.shape) or ()
-    part = part.with_shape(_static([new.sizes[axis] for axis in kept]))
+    part = part.with_shape(views.known_entries([new.sizes[axis] for axis in kept]))
     whole, (groups, attributes) = uncast(whole), new.encode()
     try:
-        views.verify_bounds(op, whole.shaped, *map(_static, (new.offsets, new.sizes, new.strides)))
+        views.verify_bounds(
+            op, whole.shaped, *map(views.known_entries, (new.offsets, new.sizes, new.strides))
+        )
     except VerifyError:
         return None
     attributes = {**op.attributes, **attributes}

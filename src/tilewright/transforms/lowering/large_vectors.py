@@ -26,7 +26,14 @@ from tilewright.ir.types import (
     shape_of,
 )
 from tilewright.text.format import mixed
-from tilewright.transforms.decompose.arrays import blank, compute, counters, fill, reshape
+from tilewright.transforms.decompose.arrays import (
+    blank,
+    compute,
+    counters,
+    element_at,
+    fill,
+    reshape,
+)
 from tilewright.transforms.emitter import Condition, Emitter, Index, Val, Var, every
 from tilewright.transforms.lowering.lanes import retype, shape, values_of
 from tilewright.transforms.lowering.memrefs import materialize
@@ -110,7 +117,7 @@ def _as(e: Emitter, value: Value, type: Type) -> Value:
     if value.type == type:
         return value
     if not isinstance(type, VectorType):
-        return _element(e, value, []).value
+        return element_at(e, value, []).value
     operands = [value, e.values([0] * type.rank), e.constant(0, type.element), []]
     return e.make("vector.transfer_read", operands, type, **_whole(value)).value
 
@@ -118,11 +125,6 @@ def _as(e: Emitter, value: Value, type: Type) -> Value:
 def _whole(tensor: Value) -> dict[str, object]:
     rank = tensor.shaped.rank
     return {"permutation_map": AffineMap.identity(rank), "in_bounds": (IntegerAttr(1, I1),) * rank}
-
-
-def _element(e: Emitter, array: Value, indices: Sequence[Index]) -> Val:
-    name = "memref.load" if isinstance(array.type, MemRefType) else "tensor.extract"
-    return e.make(name, [array, e.values(indices)], array.shaped.element)
 
 
 def _set(e: Emitter, array: Var, indices: Sequence[Index], element: Val) -> None:
@@ -240,7 +242,7 @@ def _transferred(
     sizes, indices = e.sizes(op["base"]), [e.index(value) for value in op.group("indices")]
     for point in nest(e, [(0, shape(accessed(op))[n], 1) for _, n in walked], carry):
         lane = {n: e.val(counter) for (_, n), counter in zip(walked, point)}
-        active: list[Condition] = [_element(e, m, [*lane.values()] or [0]) for m in masks]
+        active: list[Condition] = [element_at(e, m, [*lane.values()] or [0]) for m in masks]
         for axis, n in walked:
             indices[axis] += lane[n]
             active.append(bool(op.attributes["in_bounds"][n].value) or indices[axis] < sizes[axis])
@@ -254,7 +256,7 @@ def _read(e: Emitter, op: Operation, mask: Value | None) -> Sequence[Value]:
     type = TensorType(tuple(shape(op.result)[n] for _, n in pairs), op["padding"].type)
     window = e.var(e.val(fill(e, op["padding"], blank(e, type, []))))
     for lane, indices in _transferred(e, op, mask, [window]):
-        _set(e, window, list(lane.values()), _element(e, op["base"], indices))
+        _set(e, window, list(lane.values()), element_at(e, op["base"], indices))
     return [_moved(e, window.value, [Dim(n) for _, n in pairs], op.result)]
 
 
@@ -262,7 +264,7 @@ def _read(e: Emitter, op: Operation, mask: Value | None) -> Sequence[Value]:
 def _write(e: Emitter, op: Operation, mask: Value | None) -> Sequence[Value]:
     source, base = _tensor(e, op["value"]), e.var(e.val(op["base"]))
     for lane, indices in _transferred(e, op, mask, [base] * len(op.results)):
-        _set(e, base, indices, _element(e, source, [lane[n] for n in sorted(lane)]))
+        _set(e, base, indices, element_at(e, source, [lane[n] for n in sorted(lane)]))
     return [base.value] * len(op.results)
 
 

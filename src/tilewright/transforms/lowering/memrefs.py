@@ -21,16 +21,14 @@ from tilewright.transforms.lowering.table import on, on_device, splice
 from tilewright.transforms.strided import Strided
 
 
-def _static(items: Sequence[Value | int]) -> Shape:
-    return tuple(item if isinstance(item, int) else None for item in items)
-
-
 def subview(e: Emitter, whole: Value, slice: views.Slice, shape: Shape) -> Value:
     """`shape` is that of the slice, or leaves out some of its sizes of 1."""
     type = whole.type
     assert isinstance(type, MemRefType) and type.strided is not None
-    full = memref.sliced_layout(type.strided, _static(slice.offsets), _static(slice.strides))
-    kept = views.kept_axes(_static(slice.sizes), shape) or []
+    full = memref.sliced_layout(
+        type.strided, views.known_entries(slice.offsets), views.known_entries(slice.strides)
+    )
+    kept = views.kept_axes(views.known_entries(slice.sizes), shape) or []
     layout = StridedLayout(tuple(full.strides[axis] for axis in kept), full.offset)
     groups, attributes = slice.encode()
     result = replace(type, shape=shape, layout=layout)
@@ -148,7 +146,10 @@ def _reallocate(e: Emitter, op: Operation) -> Sequence[Value]:
     sizes = given_sizes(e, op.result.shaped, op.group("dynamicSizes"))
     new, kept = _new_result(e, op, sizes), e.mixed([e.min(sizes[0], e.sizes(op["source"])[0])])
     front = views.Slice([0], kept, [1])
-    e.op("memref.copy", [subview(e, side, front, _static(kept)) for side in (op["source"], new)])
+    e.op(
+        "memref.copy",
+        [subview(e, side, front, views.known_entries(kept)) for side in (op["source"], new)],
+    )
     return [new]
 
 

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from tilewright.ir import Block, Builder, Operation, Rewrites, Value
+from tilewright.ir import Block, Builder, Operation, Value
 from tilewright.transforms.emitter import Emitter, Index, Var
+from tilewright.transforms.tables import EmittedRewrites
 
-LOWERINGS = Rewrites()
-Lowering = Callable[[Emitter, Operation], Sequence[Value] | None]
-
-
-def on(*names: str) -> Callable[[Lowering], Lowering]:
-    def add(rewrite: Lowering) -> Lowering:
-        LOWERINGS.on(*names)(lambda _, op: rewrite(Emitter.before(op), op))
-        return rewrite
-
-    return add
+LOWERINGS = EmittedRewrites()
+on = LOWERINGS.emitting
 
 
 def splice(b: Builder, block: Block, arguments: Sequence[Value] = ()) -> Sequence[Value]:
