@@ -38,7 +38,7 @@ from tilewright.transforms.emitter import (
 )
 
 _STRIP_BYTES = 24 * 1024  # of L1, for the rows of a; b streams through the rest
-_MIN_PANELS = 2  # in a block of b, for each strip to be worth fetching
+_MIN_COLUMNS = 128  # in a block of b, for each strip to be worth fetching
 _WORK_PER_THREAD = 1 << 17  # multiply-adds
 _TASKS_PER_THREAD = 4  # so that a slow thread holds up the end by little
 _SHORT_ROWS = 256  # with no more than these, fetching b is a good part of the work
@@ -92,7 +92,7 @@ class Kernel:
         self.words = Words(p.e, p.op) if p.tile.dot else None
         self.width = byte_size(p.tile.element)
         self.room = p.op.chip.l2_bytes // 2  # for a block of b
-        steps = min(_STRIP_BYTES // p.tile.rows, self.room // (_MIN_PANELS * p.tile.columns))
+        steps = min(_STRIP_BYTES // p.tile.rows, self.room // _MIN_COLUMNS)
         self.max_depth = steps // self.width * p.tile.group
         self.a_in_place = microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)
         # With so few rows, packing b would cost more than multiplying it.
