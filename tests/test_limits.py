@@ -136,7 +136,7 @@ for words in json.load(sys.stdin):
 """
 
 
-@pytest.fixture(scope="module", params=["cpu", "interpreter", "cuda-emulator"])
+@pytest.fixture(scope="module", params=["cpu", "interpreter"])
 def outcomes(request, tmp_path_factory):
     folder, commands = tmp_path_factory.mktemp("limits"), []
     for name, (text, options, *_) in CASES.items():

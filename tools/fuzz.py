@@ -3,7 +3,7 @@
     python tools/fuzz.py READER CPU_SECONDS [FOLDER]
 
 The readers are in fuzz_readers.py. A fault is an exception that is not ours, or an input that takes
-more than two CPU seconds or 2 GB. The exit status is 1 if there was any. FOLDER keeps the faults
+more than two seconds of user time. The exit status is 1 if there was any. FOLDER keeps the faults
 and the corpus, from which a later run goes on.
 """
 
@@ -83,7 +83,7 @@ def main(name, seconds, folder=None):
 
     def test(data):
         counts["inputs"] += 1
-        signal.setitimer(signal.ITIMER_PROF, SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
         try:
             try:
                 reader.read(data)
@@ -93,12 +93,12 @@ def main(name, seconds, folder=None):
                 assert error.place or not reader.is_located(data), f"no place: {error}"
         except (Exception, Hang) as error:
             faults.add(data, error)
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         if time.process_time() > deadline:
             print(f"{name}: {counts}, {len(faults.kinds)} kinds of fault", flush=True)
             os._exit(bool(faults.kinds))  # libFuzzer itself can only stop by the wall clock
 
-    signal.signal(signal.SIGPROF, hang)
+    signal.signal(signal.SIGVTALRM, hang)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     flags = [
         f"-max_len={LONGEST}",

@@ -35,7 +35,7 @@ COMPILING_SECONDS, RUNNING_SECONDS = 8, 1
 
 def result_of(text, name, target, seed):
     """The results and the arguments after a call, or the error."""
-    signal.setitimer(signal.ITIMER_PROF, COMPILING_SECONDS)
+    signal.setitimer(signal.ITIMER_VIRTUAL, COMPILING_SECONDS)
     try:
         program, rng = tilewright.compile(text, target, threads=1), np.random.default_rng(seed)
         function, arguments = program[name], []
@@ -44,7 +44,7 @@ def result_of(text, name, target, seed):
             if np.prod(shape, dtype=float) > 1e6 or max(shape, default=0) > 1e6:
                 raise TimeoutError
             arguments.append(np.asarray(rng.integers(0, 3, shape)).astype(input.dtype))
-        signal.setitimer(signal.ITIMER_PROF, RUNNING_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, RUNNING_SECONDS)
         try:
             results = function(*arguments)
         except Hang:
@@ -101,7 +101,7 @@ def main(seconds, folder=None, seed=0):
     folder = Path(folder or tempfile.mkdtemp(prefix="tilewright-fuzz-"), "compiler", "faults")
     folder.mkdir(parents=True, exist_ok=True)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
-    signal.signal(signal.SIGPROF, hang)
+    signal.signal(signal.SIGVTALRM, hang)
     tilewright.compile("func.func @f() { return }")["f"]()  # so that the children import nothing
     gc.freeze()  # nor copy the pages that the collector would visit
     counts, r, tried = collections.Counter(), random.Random(int(seed)), set()
@@ -114,6 +114,7 @@ def main(seconds, folder=None, seed=0):
         number = r.getrandbits(32)
         if (child := os.fork()) == 0:
             resource.setrlimit(resource.RLIMIT_CPU, (3 * COMPILING_SECONDS,) * 2)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # programs may print
             os._exit(OUTCOMES.index(outcome_of(text, name, number, folder)))
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) < 0:
             (folder / f"{signal.Signals(-status).name}-{number}").write_text(text)

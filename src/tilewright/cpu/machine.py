@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import threading
+import weakref
+from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -20,6 +22,7 @@ _SIMPLIFYING = ("instruction_combine", "simplify_cfg")
 _TIDYING = ("sroa", *_SIMPLIFYING, "loop_rotate", *_SIMPLIFYING)
 _lock = threading.Lock()
 _library_numbers = itertools.count()
+_abandoned: deque[Any] = deque()
 
 
 @cache
@@ -80,5 +83,10 @@ class Library:
         for name, address in imports.items():
             builder.import_symbol(name, address)
         with _lock:
-            self._tracker = builder.link(_jit(), f"library{next(_library_numbers)}")
-        self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}
+            while _abandoned:
+                _abandoned.popleft().close()
+            tracker = builder.link(_jit(), f"library{next(_library_numbers)}")
+        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        # Unloading takes LLVM's locks, which a fork must not find taken. So it waits for the next
+        # compilation, for which a fork waits.
+        weakref.finalize(self, _abandoned.append, tracker).atexit = False
