@@ -136,6 +136,17 @@ def test_masked_rows_give_zeros_and_a_nan_stays_in_the_rows_that_see_it():
     assert relative_error(result[2], softmax_attention(scores_of(q, k, 0.25), v)[2]) < 1e-3
 
 
+@pytest.mark.parametrize("chip", ["sm_80", "sm_75"])
+def test_huge_scores_still_pick_the_largest_key(chip):
+    """With whole blocks of keys, nothing stands between the scaling and the maximum."""
+
+    def enlarge(arrays):
+        arrays[0], arrays[1] = (np.sign(x) * 3e4 + x * 4e3 for x in arrays[:2])
+
+    sizes = {"m": 9, "s": 64, "d": 64, "n": 8}
+    compare(*program("msdn", "md sd sn mn", element="f16"), chip, sizes, prepare=enlarge)
+
+
 @pytest.mark.parametrize("chip", CHIPS)
 def test_dynamic_attention_of_the_corpus(chip):
     path = shared("corpus/iree/linalg_ext_ops/dynamic_attention.mlir")

@@ -107,6 +107,11 @@ def exp2(e: Emitter, x: Val) -> Val:
     return asm(e, "ex2.approx.ftz.f32 $0, $1;", [x], [F32], pure=True)[0]
 
 
+def difference(a: Val, b: Val) -> Val:
+    """Of `a` as it was rounded. LLVM and ptxas would both fuse a plain one with a product."""
+    return asm(a.e, f"sub.rn.{a.type} $0, $1, $2;", [a, b], [a.type], pure=True)[0]
+
+
 def register_type(type: Type) -> Type:
     """The integer that `to_bits` makes of a value."""
     return I64 if byte_size(type) > 4 else I32

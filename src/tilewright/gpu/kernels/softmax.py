@@ -159,7 +159,7 @@ class Softmax:
             decay = ptx.exp2(e, peak - shift)
             peak.set(new)
             for weight in weights:
-                weight.set(ptx.exp2(e, weight - shift))
+                weight.set(ptx.exp2(e, ptx.difference(weight, shift)))
             total.set(_tree(Val.__add__, [total * decay, *weights]))
             for value in self.output.row(row):
                 value.set(value * decay)
