@@ -10,6 +10,7 @@ import outside
 import pytest
 from click.testing import CliRunner
 from gpu.binary import device_ops as ops
+from gpu.ptx import assemble
 from lit import filecheck, tilewright_opt
 from upstream import mlir_opt, parse
 
@@ -322,3 +323,12 @@ def test_llvms_end_is_not_ours():
 )
 def test_a_missing_tool_is_named(no_tools, target, more, format, message):
     assert re.search(message, refusal(kernel(target, more), f"format={format}"))
+
+
+def test_a_kernel_may_take_over_four_kib_of_parameters():
+    parameters = ", ".join(f"%a{n}: memref<?xf32>" for n in range(130))
+    target = '#nvvm.target<chip = "sm_80">'
+    text = f"gpu.module @m [{target}] {{ gpu.func @k({parameters}) kernel {{ gpu.return }} }}"
+    (assembly,) = made(text, "format=isa")
+    assert b".version 8.1" in assembly
+    assemble(assembly.decode(), "sm_80")

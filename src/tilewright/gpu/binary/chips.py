@@ -28,6 +28,7 @@ _ADDED = {
 FIRST_PTX = {f"sm_{chip}": version for version, chips in _ADDED.items() for chip in chips.split()}
 _AMD_MODES = r"(?::\w+[+-])*"
 _USUAL_PTX = 80  # every driver of CUDA 12 reads it, and it has all of sm_90a's instructions
+_USUAL_PARAMETER_BYTES, _LONG_PARAMETERS_PTX = 4096, 81
 
 
 def generation(chip: str) -> int:
@@ -47,12 +48,16 @@ def amd_version(chip: str) -> tuple[int, int, int]:
     raise ArgumentError(f"unknown AMD chip '{chip}'; their names are like gfx90a or gfx11-generic")
 
 
-def with_ptx_version(chip: str, features: str) -> str:
-    """A target's features, which then name a version of PTX that has the chip."""
+def with_ptx_version(chip: str, features: str, parameter_bytes: int = 0) -> str:
+    """A target's features, which then name a version of PTX that has the chip.
+
+    `parameter_bytes` are the most that a kernel takes.
+    """
     generation(chip)
     first, given = FIRST_PTX[chip], re.findall(r"\+ptx(\d+)", features)
     if not given:
-        return ",".join(filter(None, [features, f"+ptx{max(first, _USUAL_PTX)}"]))
+        wanted = _LONG_PARAMETERS_PTX if parameter_bytes > _USUAL_PARAMETER_BYTES else _USUAL_PTX
+        return ",".join(filter(None, [features, f"+ptx{max(first, wanted)}"]))
     if max(map(int, given)) < first:
         raise ArgumentError(
             f"{chip} needs '+ptx{first}' or later, but the features are '{features}'"

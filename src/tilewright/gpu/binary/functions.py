@@ -60,6 +60,13 @@ def _spread_types(type: Type) -> list[str]:
     return [spelled(type)]
 
 
+def parameter_bytes(module: Operation) -> int:
+    """About the most that one of its kernels takes: eight for each part."""
+    kernels = (op for op in module.body if op.name in FUNCTIONS and modules.is_kernel(op))
+    parts = (sum(len(_spread_types(type)) for type in lf.signature(op).inputs) for op in kernels)
+    return 8 * max(parts, default=0)
+
+
 def _spread(w: DeviceWriter, value: Value) -> list[Typed]:
     if not isinstance(value.type, MemRefType):
         return [w.native(value)]

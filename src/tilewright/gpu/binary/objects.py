@@ -12,7 +12,7 @@ from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import modules
 from tilewright.errors import ArgumentError, Error, UnsupportedError
 from tilewright.gpu.binary import child, chips, tools
-from tilewright.gpu.binary.functions import DeviceText, translate
+from tilewright.gpu.binary.functions import DeviceText, parameter_bytes, translate
 from tilewright.ir import Operation
 from tilewright.ir.attributes import Attribute, DictAttr, IntegerAttr, i32_array
 from tilewright.ir.types import I32
@@ -56,7 +56,7 @@ def _nvidia_object(
     module: Operation, target: g.Target, request: Request, faults: list[Fault] | None
 ) -> g.Object:
     chip, level = target.chip, target.settings["O"]
-    features = chips.with_ptx_version(chip, target.settings["features"])
+    features = chips.with_ptx_version(chip, target.settings["features"], parameter_bytes(module))
     code = translate(module, target, faults)
     properties: dict[str, Attribute] = {"section": request.section} if request.section else {}
     if request.format == "offload":

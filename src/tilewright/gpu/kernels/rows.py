@@ -35,6 +35,7 @@ _TERMS = 8  # of a row, for each thread of its team
 _USUAL_TEAM = 128  # where the length is known only at run time
 _TEAMS_AT_ONCE = 16  # of that size, in one multiprocessor
 _LONGEST_ROW = 1 << 15  # beyond which a few rows are better split among many blocks
+_MOST_OPERANDS = 32  # so that the parameters stay within the 4 KiB that every driver takes
 _SLOT = 8  # bytes of shared memory for the total of one warp
 
 
@@ -48,6 +49,8 @@ def row_groups(members: Mapping[Operation, Member]) -> Iterator[list[Member]]:
         while (later := next(later_ops(group[-1].op), None)) is not None and later in members:
             longer = sharing_rows(group, members[later])
             if longer is None or not all(map(_suits_a_team, longer)):
+                break
+            if sum(len(each.op.operands) for each in longer) > _MOST_OPERANDS:
                 break
             group = longer
         saves_a_pass = any(map(_reduces, group)) and sum(map(_walks_the_row, group)) > 1
