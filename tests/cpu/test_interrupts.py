@@ -106,7 +106,8 @@ def interrupted(function, *arguments):
 
 
 def run(script):
-    command = [sys.executable, "-c", PRELUDE + script]
+    quiet = "-Wignore:This process:DeprecationWarning"  # from Python 3.12, of a fork with threads
+    command = [sys.executable, quiet, "-c", PRELUDE + script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert not done.returncode and not done.stderr, done.stderr
     return done.stdout.split()
