@@ -44,12 +44,10 @@ def test_a_bare_install_is_told_how_to_get_each_piece():
     status, found = without(EXTRAS)
     fixes = {name: each["fix"] for name, each in found.items() if each["status"] == "missing"}
     assert status == 0 and "install lld" in fixes.pop("lld")
-    assert {name: fix.split("'")[1] for name, fix in fixes.items()} == {
-        "mpi": "tilewright[mpi]",
-        "torch": "tilewright[torch]",
-        **dict.fromkeys(
-            ["cuda-bindings", "gpu", "ptxas", "libdevice", "nvfatbin"], "tilewright[cuda]"
-        ),
+    assert {name: fix.split('"')[1] for name, fix in fixes.items()} == {
+        "mpi": ".[mpi]",
+        "torch": ".[torch]",
+        **dict.fromkeys(["cuda-bindings", "gpu", "ptxas", "libdevice", "nvfatbin"], ".[cuda]"),
     }
 
 
