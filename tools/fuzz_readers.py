@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -108,6 +109,7 @@ def value():
 
     def read(data):
         text = data[1:].decode("utf-8", "surrogateescape").replace("@", "")  # it names no files
+        text = re.sub(r"[0-9]{4,9}x", "2x", text)  # filling gigabytes is slow, and no fault
         parameter = parameters[sum(data[:1]) % len(parameters)]
         if (array := values.parse_value(text, parameter)).size < 1000:
             again = values.format_value(array, element_of(parameter.type))

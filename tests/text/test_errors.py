@@ -31,6 +31,14 @@ def test_characters_pasted_from_a_page_are_named():
     assert error_of("\u201cmy.op\u201d()").message.endswith("a left double quotation mark")
 
 
+def test_the_least_index_reads_back_from_an_affine_map():
+    generic = print_ir(
+        parse(f"func.func @f() {{ affine.for %i = 0 to {-(2**63)} {{}} return }}"), True
+    )
+    assert f"() -> ({-(2**63)})" in generic and print_ir(parse(generic), True) == generic
+    assert "too large" in error_of(f"#m = affine_map<() -> ({2**63})>").message
+
+
 def test_unknown_dialects():
     text = "arith.constant {a = #my.thing<1>} 1"
     assert "#my.thing<1>" in print_ir(parse(text))

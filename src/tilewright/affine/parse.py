@@ -100,7 +100,8 @@ class _Reader:
 
     def result(self) -> Expr:
         start, expr = self.start, self.sum()
-        if any(isinstance(part, Const) and abs(part.value) >= 2**63 for part in expr.walk()):
+        constants = (part.value for part in expr.walk() if isinstance(part, Const))
+        if not all(-(2**63) <= value < 2**63 for value in constants):
             raise AffineSyntaxError("constant too large for index", start)
         return expr
 
@@ -140,7 +141,7 @@ class _Reader:
             return self.names[self.advance()]
         if re.match("[0-9]", self.token):
             base = 16 if self.token.startswith("0x") else 10
-            if len(self.token) > 40 or int(self.token, base) >= 2**63:
+            if len(self.token) > 40 or int(self.token, base) > 2**63:  # it may be negated
                 raise self.error("constant too large for index")
             return Const(int(self.advance(), base))
         if re.match("[A-Za-z_]", self.token):
