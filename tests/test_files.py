@@ -72,7 +72,7 @@ def test_a_piece_may_end_inside_a_character_or_a_line_ending(how, monkeypatch):
     ("data", "advice"),
     [
         (b"ML\xefR\x0d", "`mlir-opt '{}' -o text.mlir`"),
-        (gzip.compress(b"module {}"), "gzip; unpack it"),
+        (gzip.compress(b"module {}", mtime=0), "gzip; unpack it"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )
