@@ -17,6 +17,7 @@ INDEX_OPS = ("linalg.index", INDEX_OP)
 _LANEWISE = (*INDEX_OPS, "arith.constant", "memref.load", "memref.dim", "tilewright.require")
 _NOT_LANES = ShapedType | ComplexType
 
+_FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "index_cast")}
 _NEUTRAL = {
     "arith.addf": -0.0,
     "arith.mulf": 1.0,
@@ -99,6 +100,11 @@ def has_effects(body: Block) -> bool:
     harmless = Trait.PURE | Trait.READS | Trait.RECURSIVE
     ops = (inner for op in body for inner in op.walk())
     return not all(op.has(harmless) or op.name == "tilewright.require" for op in ops)
+
+
+def arithmetic_count(body: Block) -> int:
+    """The operations of one trip, as reports count them. Casts are free."""
+    return sum(op.has(Trait.ELEMENTWISE) and op.name not in _FREE for op in body)
 
 
 def uses_indices(body: Block) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.codegen import decisions
+from tilewright.codegen.bodies import arithmetic_count
 from tilewright.codegen.fusion.generics import FUSED, origins
 from tilewright.codegen.nest import Nest
 from tilewright.codegen.row_groups import Member
@@ -25,7 +26,7 @@ from tilewright.cpu.transposes import Transpose
 from tilewright.dialects import func
 from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.structured import Structured
-from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
+from tilewright.ir import Block, Builder, Operation, Value, symbols
 from tilewright.ir.attributes import UNIT, SymbolRef
 from tilewright.ir.types import FunctionType
 from tilewright.transforms.cse import signature
@@ -36,7 +37,6 @@ ONLY_KERNELS = "tilewright.only_kernels"
 """On a module that had no loops or calls of its own."""
 
 _OWN_CONTROL = ("scf.for", "scf.while", *func.CALLS)
-_FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "index_cast")}
 
 
 def emit_kernels(module: Operation, chip: Chip) -> None:
@@ -146,8 +146,7 @@ def _work(e: Emitter, view: Structured) -> Index:
         found = attention(view.op)
         scores = product(sizes[d] for d in (*found.batch, *found.queries, *found.keys))
         return 2 * scores * sum(product(sizes[d] for d in x) for x in (found.head, found.values))
-    count = sum(op.has(Trait.ELEMENTWISE) and op.name not in _FREE for op in view.body)
-    return product([*sizes, count])
+    return product([*sizes, arithmetic_count(view.body)])
 
 
 def _initial(e: Emitter, member: Member) -> list[Val | None]:

@@ -125,6 +125,7 @@ define void @tw_reset_pool() {
 }
 
 ; Runs tasks from the counter at %next until none is left. A failure uses up the rest.
+; Task 0 is kept for thread 0, so that in a repeated call each core finds its data in its own cache.
 define internal void @drain(ptr %job, ptr %next, ptr %status, i64 %thread) {
 entry:
   %all = load %Job, ptr %job
@@ -132,10 +133,15 @@ entry:
   %function = extractvalue %Job %all, 1
   %captured = extractvalue %Job %all, 2
   %count = extractvalue %Job %all, 3
-  br label %take
+  %is.owner = icmp eq i64 %thread, 0
+  br i1 %is.owner, label %check, label %take
 take:
-  %turn = phi i64 [0, %entry], [%turn.next, %poll]
-  %task = atomicrmw add ptr %next, i64 1 monotonic
+  %turn.taking = phi i64 [0, %entry], [%turn.next, %poll]
+  %taken = atomicrmw add ptr %next, i64 1 monotonic
+  br label %check
+check:
+  %turn = phi i64 [0, %entry], [%turn.taking, %take]
+  %task = phi i64 [0, %entry], [%taken, %take]
   %exists = icmp slt i64 %task, %count
   br i1 %exists, label %run, label %done
 run:
@@ -286,7 +292,7 @@ claim:
   br i1 %claimed, label %staff, label %alone
 alone:
   store %Job %job, ptr %own.job
-  store i64 0, ptr %own.next
+  store i64 1, ptr %own.next
   store i32 0, ptr %own.status
   call void @drain(ptr %own.job, ptr %own.next, ptr %own.status, i64 0)
   %own.result = load i32, ptr %own.status
@@ -302,7 +308,7 @@ hire:
 publish:
   store %Job %job, ptr @job
   store atomic i64 %threads, ptr @job.threads monotonic, align 8
-  store atomic i64 0, ptr @next.task monotonic, align 8
+  store atomic i64 1, ptr @next.task monotonic, align 8
   store atomic i32 0, ptr @status monotonic, align 4
   atomicrmw add ptr @gate, i64 6442450944 seq_cst  ; the next serial number, and open
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8

@@ -40,6 +40,7 @@ from tilewright.transforms.emitter import (
     Index,
     Val,
     ceil_div,
+    either,
     equal,
     every,
     known,
@@ -52,6 +53,7 @@ _KEY_TILES = 16  # in one block of scores, which then takes 6 to 24 KB of L1
 _MAX_QUERIES = 128  # in one task; all of them use each block of keys while it is in the cache
 _KEYS_PER_SHARE = 256
 _KEYS_AHEAD = 16
+_CACHED_L2S = 4  # keys and values of this size are near enough without prefetching
 _TASKS_PER_THREAD = 8
 _WORK_PER_THREAD = 1 << 17  # multiply-adds
 
@@ -76,6 +78,8 @@ class AttentionKernel:
         )
         self.head, self.values = nest.walk(op.head), nest.walk(op.values)
         self.block_keys = _KEY_TILES * tile.rows
+        elements = self.batch.size * self.keys.size * (self.head.size + self.values.size)
+        self.is_distant = elements > _CACHED_L2S * chip.l2_bytes // byte_size(tile.element)
 
     @property
     def work(self) -> Index:
@@ -233,7 +237,8 @@ class AttentionKernel:
     def _few_step(self, panel: Panel, k: Rows, v: Rows, key: Index, keys: Index) -> None:
         e, tile, buffer, plane = self.e, self.tile, self.buffer, self._plane("scores")
         with e.region("tilewright.outline"), e.loop(0, keys) as i:
-            self._prefetch(key + i)
+            for _ in e.when(self.is_distant):
+                self._prefetch(key + i)
             raw = few_queries.scores(e, tile, k, i, self._query_rows, panel.count, self.head.size)
             e.store(raw, buffer, plane.at(i))
         self._weights(panel, 1, key, keys)
@@ -284,15 +289,18 @@ class AttentionKernel:
 
     def _start(self, panel: Panel, is_first_share: Condition) -> None:
         e, tile, width = self.e, self.tile, self.tile.columns
+        is_wide = negated(self.has_few)  # few queries and their outputs are kept as rows
+        outputs = e.choose(either(is_wide, self.op.is_online), self.values.size * width, 0)
         for start, count, value in (
-            (panel.output.offset, self.values.size * width, 0.0),
+            (panel.output.offset, outputs, 0.0),
             (panel.peak, width, -math.inf),
             (panel.total, width, 0.0),
         ):
             packing.clear(e, e.const(value, self.vector_type), self.buffer, start, count)
         for _ in e.when(panel.count < width):  # spare lanes compute on zeros, not on leftovers
             zeros = e.const(0.0, self.vector_type)
-            packing.clear(e, zeros, self.buffer, panel.query.offset, self.head.size * width)
+            size = e.choose(is_wide, self.head.size * width, 0)
+            packing.clear(e, zeros, self.buffer, panel.query.offset, size)
             if "mask" in self.matrix:
                 packing.clear(e, zeros, self.buffer, self.at["mask"], self.block_keys * width)
         scale = e.val(self.op.operands["scale"]).to(tile.element) * LOG2_E
@@ -357,7 +365,7 @@ class AttentionKernel:
     def _scores(self, panel: Panel, vectors: int, k: Rows, key: Index, keys: Index) -> None:
         e, tile, plane = self.e, self.tile, self._plane("scores")
         with e.loop(0, keys, tile.rows) as first:
-            for _ in e.when(equal(panel.query.offset, self.at["query"])):  # the first panel
+            for _ in e.when(every(self.is_distant, equal(panel.query.offset, self.at["query"]))):
                 with e.loop(key + first, key + first + tile.rows) as each:
                     self._prefetch(each)
             for rows in self._strips(first, keys - first, self.keys.size, vectors):

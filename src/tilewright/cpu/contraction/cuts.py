@@ -69,7 +69,8 @@ class Cuts:
         """Gives the most columns that a block of that depth may have."""
         p, e, tile, l2 = self.p, self.e, self.p.tile, self.p.op.chip.l2_bytes
         streamed_columns = l2 // 4 // self.width // e.min(p.m, _STREAMED_ROWS)
-        is_deep = either(self.streams, every(p.m <= _SHORT_ROWS, p.k >= _DEEP * e.max(p.m, p.n)))
+        is_small = p.m * p.n <= _SHORT_ROWS**2
+        is_deep = either(self.streams, every(is_small, p.k >= _DEEP * e.max(p.m, p.n)))
         pieces = ceil_div(p.n, e.choose(self.streams, streamed_columns, 2 * tile.columns))
         is_shared = every(is_deep, p.batch.size * pieces < 2 * self.threads)
         self.sums = Sums(p, e.choose(is_shared, self.threads, 1))

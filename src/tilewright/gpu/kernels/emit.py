@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tilewright.codegen import decisions
+from tilewright.codegen.bodies import arithmetic_count
 from tilewright.codegen.contractions import reuses_factors
 from tilewright.codegen.fusion.generics import origins
 from tilewright.codegen.nest import Nest
@@ -24,7 +25,7 @@ from tilewright.gpu.kernels.elements import Elements
 from tilewright.gpu.kernels.launch import THREADS, DeviceModule, KernelPlan, Kernels, runs_on_device
 from tilewright.gpu.kernels.pointwise import PointwiseKernel
 from tilewright.gpu.kernels.reductions import ReductionKernel
-from tilewright.ir import Operation, Trait
+from tilewright.ir import Operation
 from tilewright.transforms.decompose.arrays import compute
 from tilewright.transforms.emitter import Emitter, Index, product
 
@@ -152,11 +153,7 @@ def _loops(kernels: Kernels, member: Member) -> None:
 
 
 def _work(nest: Nest) -> Index:
-    operations = sum(op.has(Trait.ELEMENTWISE) and op.name not in _FREE for op in nest.view.body)
-    return product(loop.size for loop in nest.loops) * operations
-
-
-_FREE = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "index_cast")}
+    return product(loop.size for loop in nest.loops) * arithmetic_count(nest.view.body)
 
 
 @contextmanager
