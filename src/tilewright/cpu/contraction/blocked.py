@@ -79,8 +79,8 @@ class Kernel:
         self.cuts = Cuts(p)
         # A few columns beyond the last whole vector are dot products.
         spare = p.n % p.tile.lanes
-        is_static = isinstance(p.n, int) and self.cuts.streams is False and not p.tile.dot
-        self.dotted = spare if is_static and thin.pays(p.tile, spare * 2, p.k) is True else 0
+        can_dot = every(not p.tile.dot, negated(self.cuts.streams))
+        self.dotted = p.e.choose(every(can_dot, thin.pays(p.tile, spare * 2, p.k)), spare, 0)
 
     def _panel_rows(self, depth: Index) -> Index:
         return self.words.panel_rows(depth) if self.words else depth
@@ -148,7 +148,9 @@ class Kernel:
         return _Panels(plane, e.choose(self.cuts.streams, 1, block.rows))
 
     def _has_dots(self, block: Block) -> Condition:
-        return not known(self.dotted, 0) and equal(block.column + block.columns, self.p.n)
+        if known(self.dotted, 0):
+            return False
+        return every(self.dotted > 0, equal(block.column + block.columns, self.p.n))
 
     def _strip(self, task: Task, a: Matrix, block: Block) -> Rows:
         if self.cuts.a_in_place:

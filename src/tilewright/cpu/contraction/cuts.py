@@ -25,7 +25,7 @@ from tilewright.transforms.emitter import (
 
 _STRIP_BYTES = 24 * 1024  # of L1, for the rows of a; b streams through the rest
 _MIN_COLUMNS = 128  # in a block of b, for each strip to be worth fetching
-_WORK_PER_THREAD = 1 << 17  # multiply-adds
+_WORK_PER_THREAD = 1 << 19  # multiply-adds, which take about as long as handing them over
 _TASKS_PER_HELPER = 8  # so that a slow thread holds up the end by little
 _SHORT_ROWS = 256  # with no more than these, fetching b is a good part of the work
 _ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the work
