@@ -23,7 +23,6 @@ from tilewright.ir.attributes import DenseElements, DenseResource, Resource
 from tilewright.ir.location import DebugInfo
 from tilewright.ir.types import BF16, F32, I1, INDEX, IntegerType, TensorType
 from tilewright.text import print_ir
-from tilewright.text.locations import file_info
 
 WEIGHTS = np.arange(5000, dtype=np.float32)
 SAMPLES = [
@@ -57,7 +56,7 @@ def error_of(function):
 @pytest.mark.parametrize("target", ["cpu", "interpreter", "cuda-emulator"])
 def test_errors_quote_the_model_before_and_after_pickling(target, tmp_path):
     (model := tmp_path / "model.py").write_text("def f(i):\n    return table[i]\nf(7)\n")
-    caller = DebugInfo('"layer"({})', (file_info(origin := Place(str(model), 3, 1)),), origin)
+    caller = DebugInfo.named("layer", DebugInfo.of_place(Place(str(model), 3, 1)))
     location = Location(Place(str(model), 2, 12), caller)
     f = compile_module(look_up(location=location), Options(target))["f"]
     assert f(4999) == pickled(f)(4999) == 4999

@@ -23,7 +23,7 @@ def test_a_diagnostic_shows_the_line_and_a_caret():
 
 def test_an_error_names_the_line_of_the_model():
     error = error_of('arith.constant 1 : ui8 loc(#a)\n#a = loc("layer"("model.py":3:4))')
-    assert str(error).splitlines()[-1] == "model.py:3:4: note: the op comes from here"
+    assert str(error).splitlines()[-1] == "model.py:3:4: note: the op comes from here, in 'layer'"
 
 
 def test_characters_pasted_from_a_page_are_named():

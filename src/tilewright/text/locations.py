@@ -5,21 +5,13 @@ from __future__ import annotations
 import re
 
 from tilewright.errors import Place
-from tilewright.ir.location import DebugInfo, Location
+from tilewright.ir.location import DebugInfo, Location, escaped
 from tilewright.ir.spelling import Speller, quoted
 from tilewright.text.attribute_parser import AttributeParser
 
 # The two forms that front ends write on nearly every op and argument.
 _ALIAS = re.compile(r"loc\((#[A-Za-z_]\w*)\)", re.ASCII)
 _POSITION = re.compile(r'loc\("([ !#-\[\]-z]*)":([1-9][0-9]{0,8}):([1-9][0-9]{0,8}|0)\)')
-
-
-def _literal(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def file_info(place: Place) -> DebugInfo:
-    return DebugInfo(f"{_literal(quoted(place.file))}:{place.line}:{place.column}", (), place)
 
 
 class LocationParser:
@@ -90,29 +82,34 @@ class LocationParser:
             form = "callsite({} at {})"
         elif p.accept("fused"):
             tags = p.enclosed("<>", p.attribute) if p.token == "<" else []
-            tag = "".join(f"<{_literal(Speller().attribute(tag))}>" for tag in tags)
+            tag = "".join(f"<{escaped(Speller().attribute(tag))}>" for tag in tags)
             parts = p.enclosed("[]", self._info)
             form = f"fused{tag}[{', '.join('{}' for _ in parts)}]"
         elif p.kind != "string":
             raise p.expected("location instance")
         else:
-            name = p.string()
-            form = _literal(quoted(name))
-            if p.accept(":"):
-                p.depth -= 1
-                return self._position(name, form)
-            if p.accept("("):
-                parts, form = [self._info()], form + "({})"
-                p.expect(")")
+            info = self._after_string(p.string())
+            p.depth -= 1
+            return info
         p.depth -= 1
-        return DebugInfo(form, tuple(parts), next((x.place for x in parts if x.place), None))
+        return DebugInfo.of_parts(form, tuple(parts))
 
-    def _position(self, file: str, form: str) -> DebugInfo:
+    def _after_string(self, name: str) -> DebugInfo:
+        p = self.p
+        if p.accept(":"):
+            return self._position(name)
+        if not p.accept("("):
+            return DebugInfo.named(name, None)
+        inner = self._info()
+        p.expect(")")
+        return DebugInfo.named(name, inner)
+
+    def _position(self, file: str) -> DebugInfo:
         """`line:column`, perhaps followed by `to line:column` or `to :column`."""
         p = self.p
         line = p.integer()
         column = p.integer() if p.accept(":") else 0
-        form += f":{line}:{column}"
+        form = f"{escaped(quoted(file))}:{line}:{column}"
         if p.accept("to"):
             last_line = "" if p.token == ":" else p.integer()
             p.expect(":")

@@ -12,10 +12,11 @@ from tilewright.errors import Error, Note, Place
 from tilewright.ir import Block, Location, Operation, Region, Trait, Value
 from tilewright.ir.attributes import Attribute, DictAttr, Resource, i32_array
 from tilewright.ir.definition import DIALECTS, REGISTRY, SEGMENTS, OpDef
+from tilewright.ir.location import DebugInfo
 from tilewright.ir.types import Type
 from tilewright.text import dense
 from tilewright.text.attribute_parser import AttributeParser
-from tilewright.text.locations import LocationParser, file_info
+from tilewright.text.locations import LocationParser
 from tilewright.text.lowering_advice import lowering_advice
 
 RENAMED: dict[str, str] = {}
@@ -98,7 +99,7 @@ class Parser(AttributeParser):
             module = body.first
             module.detach()
             return module
-        whole_file = Location(self.place(0), file_info(Place(self.file, 0, 0)))
+        whole_file = Location(self.place(0), DebugInfo.of_place(Place(self.file, 0, 0)))
         return Operation("builtin.module", regions=[Region(body)], location=whole_file)
 
     def _alias_definition(self) -> None:

@@ -10,7 +10,6 @@ from tilewright.ir.attributes import Resource
 from tilewright.ir.definition import SEGMENTS
 from tilewright.ir.location import DebugInfo
 from tilewright.ir.spelling import Speller, name_text, quoted
-from tilewright.text.locations import file_info
 from tilewright.text.names import Names
 from tilewright.text.parser import DEFAULT_DIALECTS
 
@@ -81,7 +80,9 @@ class Printer(Speller):
     def location(self, location: Location) -> str:
         if not self.debug_info:
             return ""
-        info = location.debug or (file_info(location.place) if location.place else _NOWHERE)
+        info = location.debug or (
+            DebugInfo.of_place(location.place) if location.place else _NOWHERE
+        )
         pending = [info]
         while pending:  # parts first, without recursion: call stacks can be very deep
             current = pending[-1]
