@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilewright.dialects import func
-from tilewright.errors import ArgumentError, Error
+from tilewright.errors import ArgumentError, Error, Place
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
+from tilewright.ir.types import Type
+from tilewright.runtime.argument_names import ArgumentNames
 from tilewright.runtime.arguments import Parameter, lent_memrefs, ready_test
 from tilewright.runtime.executable import Executable, KernelTime
 
@@ -22,6 +24,7 @@ class Function:
     """One compiled function. Any number of threads may call it at once."""
 
     _pickled: tuple[object, ...]  # set by its program, which this keeps alive
+    _OPTIONS: tuple[str, ...] = ("out", "local")
 
     def __init__(
         self,
@@ -36,17 +39,23 @@ class Function:
         self._definition = definition
         self._executable = executable
         self._inputs, self._results = inputs, results
+        self._names = ArgumentNames.of(self.name, definition.location.place, inputs)
         self._local: Function | None = None  # the same on shards; on one device those are whole
         self._has_memrefs = any(input.is_memref for input in self._inputs)
         is_plain = type(self) is Function and not self._has_memrefs
         self._fits = ready_test(inputs) if is_plain else None
 
-    def __call__(self, *arguments: Any, out: Any = None, local: bool = False) -> Any:
+    def __call__(
+        self, /, *arguments: Any, out: Any = None, local: bool = False, **named: Any
+    ) -> Any:
         """Gives one NumPy array, a tuple of several, or None.
 
+        Arguments that have names may be given as keywords.
         `out` is an array to hold the result, or a tuple with an array or None for each result.
         With `local`, the arguments and the results are this rank's shards, and not whole arrays.
         """
+        if named or local is not False:
+            arguments = self._in_order(arguments, named)
         if out is None and not local and self._fits and self._fits(arguments):
             try:
                 results = self._executable.run(arguments)
@@ -56,13 +65,16 @@ class Function:
             results = (self._local or self if local else self)._run(arguments, out, None)
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _run(self, arguments: Sequence[Any], out: Any, times: list[KernelTime] | None) -> list[Any]:
+    def _in_order(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         try:
-            if len(arguments) != len(self._inputs):
-                raise ArgumentError(
-                    f"@{self.name} takes {len(self._inputs)} arguments, but got {len(arguments)}",
-                    self._definition.location.place,
-                )
+            return tuple(self._names.in_order(arguments, named.items(), self._OPTIONS))
+        except Error as error:
+            raise self._quote(error) from None
+
+    def _run(self, arguments: Sequence[Any], out: Any, times: list[KernelTime] | None) -> list[Any]:
+        if len(arguments) != len(self._inputs):
+            arguments = self._in_order(arguments, {})
+        try:
             arrays = [input.adapt(value) for input, value in zip(self._inputs, arguments)]
             if self._has_memrefs:
                 with lent_memrefs(self._inputs, arguments, arrays):
@@ -110,14 +122,17 @@ class Function:
 def parameters(definition: Operation) -> tuple[list[Parameter], list[Parameter]]:
     """The arguments and the results of a function."""
     name, place = definition.attributes["sym_name"], definition.location.place
+    arguments, types = definition.body.arguments, func.function_type(definition).results
+
+    def parameter(kind: str, number: int, own: str, type: Type, at: Place | None) -> Parameter:
+        return Parameter.of(f"{kind} {repr(own) if own else number} of @{name}", type, at, own)
+
     inputs = [
-        Parameter.of(
-            f"argument {value.index} of @{name}", value.type, value.location.place or place
-        )
-        for value in definition.body.arguments
+        parameter("argument", value.index, own, value.type, value.location.place or place)
+        for value, own in zip(arguments, func.names(definition, "arg_attrs", len(arguments)))
     ]
-    types = func.function_type(definition).results
-    return inputs, [Parameter.of(f"result {i} of @{name}", t, place) for i, t in enumerate(types)]
+    names = enumerate(func.names(definition, "res_attrs", len(types)))
+    return inputs, [parameter("result", n, own, types[n], place) for n, own in names]
 
 
 def profile(function: Function, arguments: Sequence[Any]) -> list[KernelTime]:

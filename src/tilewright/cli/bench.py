@@ -21,7 +21,7 @@ from tilewright.report import timing
     multiple=True,
     metavar="VALUE",
     help="A value as for `run`, or only a shape and a type, as in 12x512x64xf32, for random "
-    "elements. Arguments after the last --input are random, and must have static shapes.",
+    "elements. Arguments that are left out are random, and must have static shapes.",
 )
 @trials.seconds_option
 @running.shared_options

@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from tilewright.backends.base import Options
-from tilewright.cli import ranks, running
+from tilewright.cli import ranks, running, trials
 from tilewright.errors import CheckError, Note
 from tilewright.files import argument_text
 from tilewright.ir.dtypes import Array
@@ -71,12 +71,12 @@ def command(
 ) -> None:
     """Run one function of FILE, which is `-` for standard input.
 
-    A VALUE is `3.14`, `2x2xf32=1 2 3 4`, `2x2xf32=@raw.bin` or `@array.npy`.
+    A VALUE is `3.14`, `2x2xf32=1 2 3 4`, `2x2xf32=@raw.bin` or `@array.npy`. An argument that has
+    a name may be given as `NAME=VALUE`.
     """
     with running.opened(file, name, Options(**options)) as entry:
         shown = entry.results or [input for input in entry.inputs if input.is_memref]
-        if len(inputs) != len(entry.inputs):
-            raise entry.miscounted(len(entry.inputs), "argument", len(inputs), "--input")
+        inputs = trials.every_input(entry, inputs)
         for option, given in (("--output", outputs), ("--expected-output", expected)):
             if given and len(given) != len(shown):
                 raise entry.miscounted(len(shown), "result", len(given), option)

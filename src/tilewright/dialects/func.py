@@ -18,12 +18,22 @@ FUNCTIONS = ("func.func", "util.func")
 CALLS = ("func.call", "util.call")
 RETURNS = ("func.return", "util.return")
 
+NAME = "iree.abi.name"
+"""The attribute that names an argument or a result."""
+
 _SIGNATURE = ("sym_name", "function_type", "arg_attrs", "res_attrs")
 
 
 def function_type(function: Operation) -> FunctionType:
     type: FunctionType = function.attributes["function_type"]
     return type
+
+
+def names(function: Operation, key: str, count: int) -> list[str]:
+    """Of its `arg_attrs` or `res_attrs`. It is "" where there is none, or one that others have."""
+    dictionaries = function.attributes.get(key) or [DictAttr()] * count
+    found = [dict(each.entries).get(NAME) for each in dictionaries]
+    return [name if isinstance(name, str) and found.count(name) == 1 else "" for name in found]
 
 
 def is_declaration(function: Operation) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,9 +30,10 @@ class Parameter:
     dtype: np.dtype[Any]
     shape: t.Shape
     is_memref: bool
+    name: str = ""
 
     @staticmethod
-    def of(label: str, type: t.Type, place: Place | None) -> Parameter:
+    def of(label: str, type: t.Type, place: Place | None, name: str = "") -> Parameter:
         try:
             if isinstance(type, t.UnrankedType):
                 raise UnsupportedError("its rank must be known")
@@ -39,12 +41,12 @@ class Parameter:
         except UnsupportedError as error:
             raise UnsupportedError(f"{label} has type {type}: {error.message}", place) from None
         return Parameter(
-            label, type, place, dtype, t.shape_of(type), isinstance(type, t.MemRefType)
+            label, type, place, dtype, t.shape_of(type), isinstance(type, t.MemRefType), name
         )
 
     def adapt(self, value: object) -> Array:
         """`value` as a row-major array. It is copied only if it is not one already."""
-        array = value if type(value) is np.ndarray else self._as_array(value)
+        array = value if type(value) is np.ndarray else self._as_array(self.detached(value))
         if array.dtype != self.dtype:
             array = self._retyped(array)
         self.require_shape(array.shape)
@@ -52,6 +54,13 @@ class Parameter:
         if self.is_memref and not flags.writeable:
             return array.copy()
         return array if flags.c_contiguous and flags.aligned else array.copy()
+
+    def detached(self, value: Any) -> Any:
+        """Under `torch.no_grad()` no gradient is expected, so any tensor can be read."""
+        if self.is_memref or not getattr(value, "requires_grad", False):
+            return value
+        torch = sys.modules.get("torch")
+        return value.detach() if torch and not torch.is_grad_enabled() else value
 
     def destination(self, value: object) -> Array:
         """The caller's own array that this result is to be written into."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -57,6 +57,16 @@ def map_value(text: str, parameter: Parameter) -> Array:
             if head in ("", f"{spell_type(array.shape, t.element_of(parameter.type))}="):
                 return parameter.adapt(array)
     return parse_value(text, parameter)
+
+
+def split_name(text: str, inputs: Sequence[Parameter]) -> tuple[str, str]:
+    """`NAME=VALUE` as its parts, or else "" and the text. An argument's type is never a name."""
+    head, equals, rest = text.partition("=")
+    head, names = files.argument_text(head).strip(), [each.name for each in inputs if each.name]
+    if not equals or not names or any(head == str(t.element_of(each.type)) for each in inputs):
+        return "", text
+    is_name = head in names or (head.isidentifier() and not _HEAD.fullmatch(head))
+    return (head, rest) if is_name else ("", text)
 
 
 def _shortened(text: str) -> str:

@@ -35,14 +35,23 @@ def _stand_in(array: DeviceArray) -> Array:
 
 class CudaFunction(Function):
     _executable: DeviceLauncher
+    _OPTIONS = ("out", "local", "stream")
 
     def __call__(
-        self, *arguments: Any, out: Any = None, local: bool = False, stream: Any = None
+        self,
+        /,
+        *arguments: Any,
+        out: Any = None,
+        local: bool = False,
+        stream: Any = None,
+        **named: Any,
     ) -> Any:
         """With any array on the device the results stay there, and are queued on `stream`.
 
         That defaults to the current stream of the library that the arrays come from.
         """
+        if named or len(arguments) != len(self._inputs):
+            arguments = self._in_order(arguments, named)
         given = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         handle = None if stream is None else stream_handle(stream)
         if not (lent := list(filter(on_device, (*arguments, *given)))):
@@ -58,13 +67,9 @@ class CudaFunction(Function):
     def _run_on_device(
         self, arguments: Sequence[Any], given: list[Any], borrower: Borrower
     ) -> list[Any]:
-        for what, has, wants in (
-            ("arguments", arguments, self._inputs),
-            ("results", given, self._results),
-        ):
-            if len(has) != len(wants):
-                message = f"@{self.name} has {len(wants)} {what}, but got {len(has)}"
-                raise ArgumentError(message, self._definition.location.place)
+        if len(given) != len(self._results):
+            message = f"@{self.name} has {len(self._results)} results, but got {len(given)}"
+            raise ArgumentError(message, self._definition.location.place)
         arrays = [self._argument(p, value, borrower) for p, value in zip(self._inputs, arguments)]
         if self._has_memrefs:
             self._separate(arrays)
@@ -113,6 +118,7 @@ class CudaFunction(Function):
     def _argument(self, parameter: Parameter, value: Any, borrower: Borrower) -> Any:
         if not on_device(value):
             return parameter.adapt(value)
+        value = parameter.detached(value)
         array = self._borrowed(parameter, value, borrower, writes=parameter.is_memref)
         if not parameter.is_memref and not isinstance(parameter.type, TensorType):
             return parameter.adapt(array.numpy())
