@@ -88,17 +88,6 @@ def test_compiled_variables_have_static_shapes():
         program["swap"]
 
 
-@each_target
-def test_a_parameter_from_outside_is_refused(target):
-    text = """util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<2xf32>
-    func.func @f() -> tensor<2xf32> {
-      %w = util.global.load @w : tensor<2xf32>
-      return %w : tensor<2xf32>
-    }"""
-    with pytest.raises(UnsupportedError, match=r":1:1: .*from outside this file"):
-        tilewright.compile(text, target=target)["f"]()
-
-
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -15,7 +15,9 @@ if TYPE_CHECKING:  # a command that only lists the targets loads none of these
     from tilewright.backends.generator import Generator
     from tilewright.backends.limits import Limits
     from tilewright.backends.loaded import LoadedModule
+    from tilewright.dialects.parameters import NamedParameter
     from tilewright.ir import Operation
+    from tilewright.ir.dtypes import Array
     from tilewright.llvm.interface import Compiled, Interface
     from tilewright.runtime.communicator import Communicator
 
@@ -61,6 +63,9 @@ class Compiler:
     """For other code, such as a runtime or a kernel for a device."""
 
     compile: CompileModule
+
+    parameter: Callable[[NamedParameter], Array]
+    """The value that it is bound to, read-only. The code comes with those that it only reads."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.dialects.global_access import variables
 from tilewright.dialects.global_values import GLOBALS, INITIALIZER
+from tilewright.dialects.parameters import STARTS_AS, NamedParameter
 from tilewright.errors import Place, RunError
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, array_of
@@ -34,18 +35,25 @@ class GlobalArrays(Generic[Held]):
     """One array for each `memref.global`, made when first needed, which all functions share."""
 
     def __init__(
-        self, module: Operation, keep: Callable[[Array], Held], fetch: Callable[[Held], Array]
+        self,
+        module: Operation,
+        parameter: Callable[[NamedParameter], Array],
+        keep: Callable[[Array], Held],
+        fetch: Callable[[Held], Array],
     ):
         """`keep` may take over the array that it is given, and `fetch` gives a copy."""
         self._module, self._keep, self._fetch = module, keep, fetch
+        self._parameter = parameter
         self._arrays: dict[str, Held] = {}
 
     def named(self, name: str) -> Held:
         """One that is declared `uninitialized` starts as zeros."""
         if name not in self._arrays:
             definition = symbols.symbol_table(self._module)[name]
-            value = definition.attributes["initial_value"]
-            self._create(definition, None if value is UNIT else array_of(value))
+            if (value := definition.attributes.get("initial_value")) is None:
+                self._create(definition, self._parameter(definition.attributes[STARTS_AS]))
+            else:
+                self._create(definition, None if value is UNIT else array_of(value))
         return self._arrays[name]
 
     def saved(self) -> dict[str, Array]:

@@ -6,15 +6,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tilewright.backends.base import Backend, Compiler, Options
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.backends.loaded import Globals, LoadedModule
+from tilewright.dialects.parameters import STARTS_AS, NamedParameter
 from tilewright.errors import UnsupportedError
 from tilewright.interpreter import Interpreter
 from tilewright.interpreter.memory import MemRef
 from tilewright.interpreter.shard_ranks import run_ranks
 from tilewright.ir import Operation
+from tilewright.ir.attributes import DenseResource, Resource, element_attribute
 from tilewright.ir.dtypes import Array
+from tilewright.ir.types import TensorType
 from tilewright.runtime.executable import Destinations, Executable, Profile, Runner
 
 if TYPE_CHECKING:
@@ -26,9 +31,25 @@ class InterpreterBackend(Backend):
     takes_ranks = simulates_ranks = True
 
     def load(self, module: Operation, compiler: Compiler) -> LoadedModule:
+        _spell_parameters(module, compiler)
         if self.options.rank_count:
             store_globals_in_memrefs(module)  # a rank's share has only what its function names
         return _Interpreted(module, self.options)
+
+
+def _spell_parameters(module: Operation, compiler: Compiler) -> None:
+    """Each becomes a constant, over the memory that it is bound to."""
+    for op in module.walk():
+        for name, old in list(op.attributes.items()):
+            if not isinstance(old, NamedParameter):
+                continue
+            array, new = compiler.parameter(old), "initial_value" if name == STARTS_AS else name
+            del op.attributes[name]
+            if isinstance(old.type, TensorType):
+                data = array.reshape(-1).view(np.uint8)
+                op.attributes[new] = DenseResource(Resource(old.key, data), old.type)
+            else:
+                op.attributes[new] = element_attribute(array, old.type)
 
 
 class _Interpreted(LoadedModule):

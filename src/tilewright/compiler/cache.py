@@ -43,6 +43,7 @@ _RECORDS = {
         i.Timed,
         i.Launch,
         i.Destination,
+        i.Named,
         Check,
         Note,
         Place,

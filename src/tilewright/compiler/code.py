@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tilewright.backends.base import Backend
 from tilewright.compiler.source import Source
 from tilewright.ir import Operation
-from tilewright.llvm.interface import Compiled
+from tilewright.llvm.interface import Compiled, Named
+from tilewright.runtime.parameters.bound import Values
 
 
-def function_code(source: Source, module: Operation, backend: Backend, name: str) -> Compiled:
+def function_code(
+    source: Source, module: Operation, backend: Backend, values: Values, name: str
+) -> Compiled:
     ranks = backend.options.rank_count
 
     def build() -> Compiled:
@@ -18,7 +22,9 @@ def function_code(source: Source, module: Operation, backend: Backend, name: str
 
         return compile_function(module, name, backend.generator(), ranks)
 
-    return cached(repr((source.digest, backend.key, name, ranks)), build)
+    code = cached(repr((source.digest, backend.key, name, ranks)), build)
+    table = [values[x.scope, x.key] if isinstance(x, Named) else x for x in code.interface.globals]
+    return replace(code, interface=replace(code.interface, globals=table))
 
 
 def cached(key: str, build: Callable[[], Compiled]) -> Compiled:

@@ -24,6 +24,7 @@ from tilewright.ir import Operation, symbols
 from tilewright.ir.collector import collector_paused
 from tilewright.ir.dtypes import Array
 from tilewright.runtime import forks
+from tilewright.runtime.parameters.bound import Given, bound_values
 from tilewright.runtime.turns import Turns
 from tilewright.text.blobs import Blobs
 
@@ -36,6 +37,7 @@ def compile(
     chip: str | None = None,
     threads: int | None = None,
     comm: object = None,
+    parameters: Given = None,
 ) -> Program:
     """Read and verify a program. Each function is compiled when it is first asked for.
 
@@ -53,12 +55,14 @@ def compile(
 
         backend_class(target).require_ranks(target)
         options = replace(options, comm=MpiCommunicator(comm))
-    return Program(Source.of(source), options)
+    return Program(Source.of(source), options, parameters)
 
 
-def compile_module(module: Operation, options: Options, name: str = "<module>") -> Program:
+def compile_module(
+    module: Operation, options: Options, name: str = "<module>", parameters: Given = None
+) -> Program:
     """A program from IR that has no text. It takes `module` over. Messages call it `name`."""
-    return Program(ModuleSource(module, name), options)
+    return Program(ModuleSource(module, name), options, parameters)
 
 
 class UnknownFunctionError(ArgumentError, KeyError):
@@ -73,8 +77,8 @@ def unknown_function(file: str, name: str, known: Iterable[str]) -> UnknownFunct
 class Program(Mapping[str, Function]):
     """The public functions of one module, by name. Made by `compile`."""
 
-    def __init__(self, source: Source, options: Options):
-        self.__setstate__(_Instance(source, options))
+    def __init__(self, source: Source, options: Options, parameters: Given = None):
+        self.__setstate__(_Instance(source, options, parameters))
 
     def __getitem__(self, name: str) -> Function:
         if name not in self:
@@ -112,19 +116,22 @@ class _Instance:
     It does not keep its functions alive, so that their memory needs no garbage collection.
     """
 
-    def __init__(self, source: Source, options: Options):
+    def __init__(self, source: Source, options: Options, parameters: Given = None):
         self.source, self._options = source, options
         self._functions = weakref.WeakValueDictionary[str, Function]()
         self._lock = threading.Lock()
-        self.compiling("compile()", self._open)
+        self.compiling("compile()", partial(self._open, parameters))
 
-    def _open(self) -> None:
+    def _open(self, parameters: Given) -> None:
         source, options = self.source, self._options
         self._module = module = source.parse()
         self._turns = Turns(module)
         backend = backend_for(options)
-        code = partial(function_code, source, module, backend)
-        self._loaded = backend.load(module, Compiler(code, cached, compile_module))
+        self.values = values = bound_values(module, parameters)
+        code = partial(function_code, source, module, backend, values)
+        self._loaded = backend.load(
+            module, Compiler(code, cached, compile_module, lambda p: values[p.scope, p.key])
+        )
         self.definitions = public_functions(module)
 
     def function(self, name: str) -> Function:
@@ -193,6 +200,14 @@ def _unpickled(
 
 def _unpickled_function(instance: _Instance, name: str) -> Function:
     return instance.function(name)
+
+
+def contents_of(program: Program) -> tuple[Operation, dict[tuple[str, str], Array]]:
+    """A new copy of the module as it was given, and each parameter's value by scope and key.
+
+    The arrays are read-only. A mutable global's is the value that it started from.
+    """
+    return program._instance.source.parse(), dict(program._instance.values)
 
 
 def definition_of(program: Program, name: str) -> Operation:

@@ -24,6 +24,7 @@ from tilewright.dialects import (  # noqa: F401
     linalg_ext,
     math,
     memref,
+    parameters,
     scf,
     shard,
     tensor,

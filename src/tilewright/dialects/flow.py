@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.dialects import arith, common
+from tilewright.dialects.parameters import Deferred
 from tilewright.dialects.tensor import RESHAPE_MISMATCH
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.core import split
@@ -64,6 +65,12 @@ def _define(
     )
 
 
+_VALUE = fields.TextField(
+    "dense elements attribute or parameter",
+    lambda value: fields.ELEMENTS.accepts(value) or isinstance(value, Deferred),
+)
+
+
 def _verify_dynamic_constant(op: Operation) -> None:
     common.require_cast_compatible(op, op.attributes["value"].type, op.result.type)
     common.require_resource_size(op, op.attributes["value"])
@@ -71,7 +78,10 @@ def _verify_dynamic_constant(op: Operation) -> None:
 
 def _parse_constant(p: Parser, state: OpState) -> None:
     """Older releases wrote `dynamic_constant` under this name too."""
-    arith.parse_typed_value(p, state)
+    start, value = p.start, p.attribute()
+    if not _VALUE.accepts(value):
+        raise p.error("expected a dense constant or a parameter", start)
+    state.attributes["value"], state.types["result"] = value, [value.type]
     if p.accept("->"):
         state.definition, state.types["result"] = _DYNAMIC_CONSTANT, [p.type()]
 
@@ -80,7 +90,7 @@ define(
     "flow.tensor.constant",
     "attr-dict custom(value)",
     results="result:tensor",
-    attributes={"value": fields.ELEMENTS},
+    attributes={"value": _VALUE},
     traits=Trait.PURE,
     custom={"value": replace(arith.TYPED_VALUE, parse=_parse_constant)},
     verify=arith.verify_constant,
@@ -89,7 +99,7 @@ _DYNAMIC_CONSTANT = define(
     "flow.tensor.dynamic_constant",
     "attr-dict $value `->` type($result)",
     results="result:tensor",
-    attributes={"value": fields.ELEMENTS},
+    attributes={"value": _VALUE},
     verify=_verify_dynamic_constant,
 )
 

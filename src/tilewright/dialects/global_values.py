@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilewright.dialects import common
+from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Trait, symbols
 from tilewright.ir.attributes import Attribute, DialectAttr, can_be_dense
@@ -30,13 +31,17 @@ def _given_value(definition: Operation) -> Attribute:
     return definition.attributes.get("initial_value" if definition.name == GLOBALS[0] else "value")
 
 
+def _is_value(value: Attribute) -> bool:
+    return fields.TYPED.accepts(value) or isinstance(value, NamedParameter)
+
+
 def initial_value(definition: Operation) -> Attribute:
-    """A constant, or None for a global that starts as zeros."""
+    """A constant, a parameter, or None for a global that starts as zeros."""
     value = _given_value(definition)
     if value is None or (isinstance(value, DialectAttr) and value.name == "util.uninitialized"):
         return None
-    if not fields.TYPED.accepts(value):
-        raise definition.error("takes its value from outside this file", UnsupportedError)
+    if not _is_value(value):
+        raise definition.error("has an initial value of an unknown kind", UnsupportedError)
     return value
 
 
@@ -62,7 +67,7 @@ def _require_fits(op: Operation, found: Type, declared: Type) -> None:
 
 
 def _verify_global(op: Operation) -> None:
-    if fields.TYPED.accepts(value := _given_value(op)):
+    if _is_value(value := _given_value(op)):
         _require_fits(op, value.type, op.attributes["type"])
         common.require_resource_size(op, value)
     elif value is None and op.name == "ml_program.global" and "is_mutable" not in op.attributes:

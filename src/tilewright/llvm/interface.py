@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 from tilewright.errors import Note, Place
-from tilewright.ir.dtypes import Array
 from tilewright.runtime.checks import Check
 
 ENTRY = "tilewright_entry"
@@ -114,13 +114,22 @@ class Launch:
     place: Place | None
 
 
+@dataclass(frozen=True)
+class Named:
+    """A parameter that the code reads."""
+
+    scope: str
+    key: str
+
+
 @dataclass
 class Interface:
     faults: list[Fault] = field(default_factory=list)
     checks: list[CheckSite] = field(default_factory=list)
     collectives: list[Collective] = field(default_factory=list)
     kernels: list[Timed] = field(default_factory=list)
-    globals: list[str | Array] = field(default_factory=list)  # a `memref.global`, or a constant
+    # Each is a `memref.global`, a constant, or a weight, which binding replaces by a constant.
+    globals: list[Any] = field(default_factory=list)
     global_places: list[Place | None] = field(default_factory=list)  # one for each of those
     destinations: list[Destination] = field(default_factory=list)
     returned: list[Described] = field(default_factory=list)  # the other results, in order

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from tilewright.dialects import memref, views
 from tilewright.dialects.complex import part_of
 from tilewright.dialects.encodings import encoding_of
+from tilewright.dialects.parameters import STARTS_AS, NamedParameter
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import DenseResource, array_of
@@ -23,7 +24,7 @@ from tilewright.ir.types import (
     shape_of,
     shaped_like,
 )
-from tilewright.llvm.interface import Described, Slot
+from tilewright.llvm.interface import Described, Named, Slot
 from tilewright.llvm.writer import Descriptor, Number, Typed, Writer, llvm_type, mangled, translates
 from tilewright.text.format import mixed
 
@@ -130,8 +131,8 @@ def _global(w: Writer, op: Operation) -> None:
     w.bind(op.results, [base])
 
 
-def _global_entry(user: Operation, definition: Operation) -> str | Array:
-    value = definition.attributes.get("initial_value")
+def _global_entry(user: Operation, definition: Operation) -> str | Array | Named:
+    value = definition.attributes.get("initial_value", definition.attributes.get(STARTS_AS))
     if value is None or definition.attributes["type"].layout is not None:
         raise user.error("needs a global with a value and no layout", UnsupportedError)
     if isinstance(value, DenseResource) and value.resource.data is None:
@@ -139,6 +140,8 @@ def _global_entry(user: Operation, definition: Operation) -> str | Array:
         raise user.error(f"needs the resource '{name}', which this file lacks", UnsupportedError)
     if "tilewright.literal" not in definition.attributes:
         return str(definition.attributes["sym_name"])
+    if isinstance(value, NamedParameter):
+        return Named(value.scope, value.key)
     encoding = encoding_of(definition.attributes["type"])
     return encoding.encoded(array_of(value)) if encoding else array_of(value)
 

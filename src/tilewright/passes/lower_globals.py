@@ -12,6 +12,7 @@ from tilewright.build.emitter import Emitter
 from tilewright.build.tensors import cast
 from tilewright.dialects import func, global_access, global_values
 from tilewright.dialects.global_values import GLOBALS, INITIALIZER, LOADS, STORES, storage_type
+from tilewright.dialects.parameters import CONSTANT, STARTS_AS, Deferred
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Region, Value, symbols
 from tilewright.ir.attributes import (
@@ -64,6 +65,10 @@ def _make_constant(definition: Operation, loads: list[Operation]) -> None:
         e = Emitter.before(load)
         if isinstance(value, IntegerAttr):
             result = e.const(value.value, value.type).value
+        elif isinstance(value, Deferred):
+            result = e.value(CONSTANT, [], value.tensor, value=value.retyped(value.tensor))
+            if not isinstance(value.type, TensorType):
+                result = e.value("tensor.extract", [result, []], value.type)
         else:
             result = e.value("arith.constant", [], value.type, value=value)
         is_tensor = isinstance(result.type, TensorType)
@@ -71,9 +76,13 @@ def _make_constant(definition: Operation, loads: list[Operation]) -> None:
 
 
 def _define_memref(before: Operation, name: str, type: TensorType, value: Attribute) -> None:
-    if value is not None and value.type != type:  # a scalar, or a tensor with an encoding
-        value = retyped(value, type)
-    attributes = {"sym_name": name, "sym_visibility": "private", "initial_value": value or UNIT}
+    attributes: dict[str, Attribute] = {"sym_name": name, "sym_visibility": "private"}
+    if isinstance(value, Deferred):
+        attributes[STARTS_AS] = value.retyped(type)
+    elif value is not None and value.type != type:  # a scalar, or a tensor with an encoding
+        attributes["initial_value"] = retyped(value, type)
+    else:
+        attributes["initial_value"] = value or UNIT
     attributes["type"] = MemRefType(type.shape, type.element)
     Builder.before(before).op("memref.global", attributes=attributes)
 

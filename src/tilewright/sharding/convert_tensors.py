@@ -81,7 +81,7 @@ def _empty(c: Converter, op: Operation) -> None:
     _blank(c, op, _given_sizes(c, op, op.group("dynamicSizes")), filler)
 
 
-@converts("arith.constant")
+@converts("arith.constant", "flow.tensor.constant")
 def _constant(c: Converter, op: Operation) -> None:
     value, type, sizes = op.attributes["value"], op.result.shaped, _given_sizes(c, op, [])
     is_number = isinstance(type.element, FloatType | IntegerType | IndexType)

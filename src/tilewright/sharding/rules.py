@@ -170,7 +170,8 @@ def _structured(view: Structured) -> Rule:
     return Rule(view.bounds(), tuple(operands), results, frozenset(fixed), frozenset(reduced))
 
 
-@_on("tensor.empty", "tensor.splat", "tensor.generate", "arith.constant", "tensor.insert")
+@_on("tensor.empty", "tensor.splat", "tensor.generate", "tensor.insert")
+@_on("arith.constant", "flow.tensor.constant")
 def _elementwise(op: Operation) -> Rule:
     return alike(op.results[0].shaped.shape, len(tensors(op.operands)), len(op.results))
 

@@ -90,7 +90,9 @@ def _any_chip(name: str | None) -> chips.Chip:
 class NativeModule(LoadedModule):
     def __init__(self, backend: CpuBackend, module: Operation, compiler: Compiler):
         self._backend, self._module, self._compiler = backend, module, compiler
-        self._globals = GlobalArrays[Array](module, lambda array: array, np.copy)
+        self._globals = GlobalArrays[Array](
+            module, compiler.parameter, lambda array: array, np.copy
+        )
 
     @property
     def globals(self) -> GlobalArrays[Array]:

@@ -38,7 +38,9 @@ class DeviceModule(LoadedModule):
     def __init__(self, device: Device, options: Options, module: Operation, compiler: Compiler):
         self.device, self._options = device, options
         self._module, self._compiler = module, compiler
-        self._globals = _DeviceGlobals(module, partial(DeviceArray.from_numpy, device), _fetched)
+        self._globals = _DeviceGlobals(
+            module, compiler.parameter, partial(DeviceArray.from_numpy, device), _fetched
+        )
         self._modules: dict[bytes, Module] = {}
         self._turns: DeviceTurns | None = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilewright.dialects import common, views
+from tilewright.dialects.parameters import STARTS_AS, Deferred
 from tilewright.ir import Operation, Trait, symbols
 from tilewright.ir.attributes import UNIT, IntegerAttr
 from tilewright.ir.types import (
@@ -306,6 +307,10 @@ def _verify_global(op: Operation) -> None:
     expected = TensorType(type.shape, type.element)
     if value is not UNIT and (not fields.ELEMENTS.accepts(value) or value.type != expected):
         raise op.error(f"initial value expected to be of type '{expected}'")
+    if (start := op.attributes.get(STARTS_AS)) is not None and (
+        not isinstance(start, Deferred) or start.tensor != expected
+    ):
+        raise op.error(f"must start as a parameter of type '{expected}'")
     common.require_resource_size(op, value)
 
 

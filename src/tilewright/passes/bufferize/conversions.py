@@ -95,7 +95,7 @@ def _in_group(s: Scope, op: Operation) -> None:
         s.unfinished += ((value, False) for value in op.captures())
 
 
-@_on("arith.constant", "util.unfoldable_constant")
+@_on("arith.constant", "flow.tensor.constant", "util.unfoldable_constant")
 def _constant(s: Scope, op: Operation) -> None:
     value = op.attributes["value"]
     if isinstance(value.type, TensorType):

@@ -16,6 +16,7 @@ from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index
 from tilewright.dialects import groups
 from tilewright.dialects.encodings import encoding_of
+from tilewright.dialects.parameters import STARTS_AS, Deferred
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value, symbols
 from tilewright.ir.attributes import UNIT, SymbolRef, retyped
 from tilewright.ir.types import MemRefType, TensorType, Type
@@ -42,10 +43,14 @@ class Constants:
             while name in self.taken:
                 name += "_"
             self.names[value] = name
-            is_plain = value.type.encoding is None
-            plain = value if is_plain else retyped(value, TensorType(type.shape, type.element))
             attributes = {"sym_name": name, "sym_visibility": "private", "type": type}
-            attributes |= {"constant": UNIT, "initial_value": plain, "tilewright.literal": UNIT}
+            attributes |= {"constant": UNIT, "tilewright.literal": UNIT}
+            if isinstance(value, Deferred):
+                attributes[STARTS_AS] = value.retyped(value.tensor)
+            elif value.type.encoding is None:
+                attributes["initial_value"] = value
+            else:
+                attributes["initial_value"] = retyped(value, TensorType(type.shape, type.element))
             Builder(self.module.body, location=e.location).op("memref.global", (), (), attributes)
         return e.value("memref.get_global", [], type, name=SymbolRef(self.names[value]))
 

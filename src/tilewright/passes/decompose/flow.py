@@ -12,7 +12,7 @@ from tilewright.build.indices import counters
 from tilewright.build.shapes import extract, insert, reshape
 from tilewright.build.tensors import cast, element_at, empty, empty_of, given_sizes
 from tilewright.build.values import Index, Val, equal, product, reinterpret
-from tilewright.dialects import flow, global_values
+from tilewright.dialects import flow, global_values, parameters
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.types import IntegerType, bit_width
@@ -20,7 +20,9 @@ from tilewright.passes.decompose.table import on
 
 
 @on("flow.tensor.constant")
-def _constant(e: Emitter, op: Operation) -> Sequence[Value]:
+def _constant(e: Emitter, op: Operation) -> Sequence[Value] | None:
+    if parameters.deferred_by(op):
+        return None
     return [e.value("arith.constant", [], op.result.type, value=op.attributes["value"])]
 
 
@@ -36,9 +38,9 @@ def _constant_with_sign(e: Emitter, op: Operation) -> Sequence[Value] | None:
 @on("flow.tensor.dynamic_constant")
 def _dynamic_constant(e: Emitter, op: Operation) -> Sequence[Value]:
     value = op.attributes["value"]
-    hidden = cast(
-        e, e.value("util.unfoldable_constant", [], value.type, value=value), op.result.shaped
-    )
+    is_deferred = isinstance(value, parameters.Deferred)
+    name = parameters.CONSTANT if is_deferred else "util.unfoldable_constant"
+    hidden = cast(e, e.value(name, [], value.type, value=value), op.result.shaped)
     return e.op("util.optimization_barrier", [hidden], [hidden.type]).results
 
 
