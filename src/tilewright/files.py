@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import linecache
 import os
 import shlex
 import shutil
@@ -108,6 +109,12 @@ def standard_input() -> BinaryIO:
 def read_text(path: str | os.PathLike[str]) -> str:
     with reader(path) as stream:
         return "".join(text_pieces(stream, argument_text(path)))
+
+
+def python_lines(file: str) -> list[str]:
+    """Of a model's code, if it is there. A program may name any file, so only Python is read."""
+    is_code = file in linecache.cache or (file.endswith(".py") and os.path.isfile(file))
+    return linecache.getlines(file) if is_code else []
 
 
 def _checked(path: str | os.PathLike[str]) -> str | os.PathLike[str]:

@@ -4,20 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilewright.dialects.tilewright import FUSED, Fused, SourceOp, source_ops
 from tilewright.ir import Operation
 
-FUSED = "tilewright.fused"
-"""The attribute that lists those ops, each as its name, its line and its column."""
 
-
-def origins(*ops: Operation) -> tuple[str, ...]:
-    found: list[str] = []
-    for op in ops:
-        place = op.location.place
-        own = f"{op.name} {place.line}:{place.column}" if place else op.name
-        found += op.attributes.get(FUSED, (own,))
-    return tuple(dict.fromkeys(found))
-
-
-def stand_for(op: Operation, sources: Sequence[Operation]) -> None:
-    op.attributes[FUSED] = origins(*sources)
+def stand_for(op: Operation, sources: Sequence[Operation], is_named: bool = False) -> None:
+    """With `is_named`, reports call it by its own name, and not by its first source's."""
+    own = [SourceOp(op.name, None, op.location.model_line)] if is_named else []
+    op.attributes[FUSED] = Fused.of([*own, *source_ops(*sources)])

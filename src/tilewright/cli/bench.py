@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
 from tilewright.backends.base import Options
 from tilewright.cli import ranks, running, trials
+from tilewright.ir.location import ModelLine
 from tilewright.report import timing
 
 
@@ -68,6 +70,18 @@ def _text(timed: timing.Timing) -> str:
     for kernel in timed.kernels:
         speed = f"{timing.gflops(kernel.work, kernel.seconds):.1f}" if kernel.work else ""
         numbers = f"{_duration(kernel.seconds):>10} {speed:>8} {kernel.launches:>8}"
-        lines.append(f"{numbers}  {kernel.name}{f' at {kernel.place}' if kernel.place else ''}")
-        lines += [f"{' ' * len(numbers)}  {kernel.plan}"] if kernel.plan else []
+        is_in_model = any(line.place == kernel.place for line in kernel.model_lines)
+        where = f" at {kernel.place}" if kernel.place and not is_in_model else ""
+        lines.append(f"{numbers}  {kernel.name}{where}")
+        details = filter(None, [*_layers(kernel.model_lines), kernel.plan])
+        lines += [f"{' ' * len(numbers)}  {detail}" for detail in details]
     return "\n".join(lines)
+
+
+def _layers(model_lines: Sequence[ModelLine]) -> Iterator[str]:
+    """A line for each layer, with its lines of code. The JSON has the files' whole paths."""
+    for layer in dict.fromkeys(line.layer for line in model_lines):
+        places = (line.place for line in model_lines if line.layer == layer and line.place)
+        at = ", ".join(dict.fromkeys(f"{os.path.basename(p.file)}:{p.line}" for p in places))
+        text = f"from {layer} at {at}" if layer and at else f"from {layer or at}"
+        yield text if text.isprintable() else repr(text)[1:-1]

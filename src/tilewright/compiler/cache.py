@@ -28,6 +28,7 @@ import platformdirs
 from tilewright import __version__, files
 from tilewright.errors import ArgumentError, Error, Note, Place
 from tilewright.ir.dtypes import Array, byte_pieces, dtype_named
+from tilewright.ir.location import ModelLine
 from tilewright.llvm import interface as i
 from tilewright.runtime.checks import Check
 
@@ -45,6 +46,7 @@ _RECORDS = {
         i.Destination,
         i.Named,
         Check,
+        ModelLine,
         Note,
         Place,
     )

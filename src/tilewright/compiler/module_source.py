@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Iterator
 
 import numpy as np
 
 from tilewright import dialects
-from tilewright.compiler.source import Places, Source, Stored
-from tilewright.errors import Error, Place
+from tilewright.compiler.source import Places, Source, Stored, TextSource
+from tilewright.errors import Place
 from tilewright.ir import Location, Operation, Value, verify
 from tilewright.ir.attributes import Attribute, DenseElements, DenseResource, array_of, can_be_dense
 from tilewright.ir.dtypes import Array, byte_size
@@ -42,16 +41,13 @@ class ModuleSource(Source):
         verify(module := self._module.clone({}))
         return module
 
-    def quoted(self, error: Error) -> Error:
-        """Its places are in other files, such as a model's Python, which may be gone."""
-        for place in filter(None, (error.place, *(note.place for note in error.notes))):
-            if lines := linecache.getlines(place.file):
-                error.quoting(place.file, "".join(lines))
-        return error
+    def as_text(self) -> TextSource:
+        printer = _ShortPrinter(self._module, generic=False)
+        return TextSource(printer.whole(self._module), self.file, printer.blobs)
 
     def stored(self) -> Stored:
         if self._stored is None:
-            printer = _ShortPrinter(self._module)
+            printer = _ShortPrinter(self._module, generic=True)
             found = (item.location.place for item in _located(self._module))
             places: Places = [(p.file, p.line, p.column) if p else None for p in found]
             self._stored = Stored(printer.whole(self._module), printer.blobs, places)
@@ -67,8 +63,8 @@ def _located(module: Operation) -> Iterator[Operation | Value]:
 class _ShortPrinter(Printer):
     """Leaves large constants as bytes. The generic form reads back as just the same ops."""
 
-    def __init__(self, root: Operation):
-        super().__init__(root, generic=True, debug_info=True)
+    def __init__(self, root: Operation, generic: bool):
+        super().__init__(root, generic, debug_info=True)
         self.blobs: dict[str, Array] = {}
 
     def attribute(self, value: Attribute, terse: bool = False) -> str:

@@ -26,6 +26,14 @@ class Stored(NamedTuple):
     places: Places | None  # of its ops and arguments, unless those are their places in `text`
 
 
+def quoting_python(error: Error) -> Error:
+    """The error, with the lines of a model's code that it points at."""
+    for place in filter(None, (error.place, *(note.place for note in error.notes))):
+        if lines := files.python_lines(place.file):
+            error.quoting(place.file, "".join(lines))
+    return error
+
+
 class Source(ABC):
     file: str
     """What diagnostics call it."""
@@ -65,12 +73,17 @@ class Source(ABC):
     def parse(self) -> Operation:
         """A verified module, which the caller may change."""
 
-    @abstractmethod
     def quoted(self, error: Error) -> Error:
-        """The error, with the lines that it points at."""
+        """The error, with the lines that it points at, here or in a model's Python."""
+        quoting_python(error)
+        return error.quoting(self.file, self.text) if self.text else error
 
     @abstractmethod
     def stored(self) -> Stored: ...
+
+    @abstractmethod
+    def as_text(self) -> TextSource:
+        """The same program, for those who need its MLIR. Its ops' places are in that text."""
 
     @cached_property
     def digest(self) -> str:
@@ -99,8 +112,8 @@ class TextSource(Source):
             module = only
         return module
 
-    def quoted(self, error: Error) -> Error:
-        return error.quoting(self.file, self.text)
+    def as_text(self) -> TextSource:
+        return self
 
     def stored(self) -> Stored:
         return Stored(self.text, self.blobs, None)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilewright.dialects import common
+from tilewright.errors import Place
 from tilewright.ir import Operation, Trait
 from tilewright.ir.attributes import DialectAttr
-from tilewright.ir.location import Location
+from tilewright.ir.location import Location, ModelLine
+from tilewright.ir.spelling import quoted
 from tilewright.ir.types import INDEX
 from tilewright.text import fields
 from tilewright.text.format import define
@@ -24,6 +27,44 @@ ORIGINS = "tilewright.origins"
 
 FAULTS = "tilewright.faults"
 """On a kernel that is compiled elsewhere: each fault's message, and the number of its origin."""
+
+FUSED = "tilewright.fused"
+"""On an op that stands for others, and on a kernel."""
+
+
+class SourceOp(NamedTuple):
+    name: str
+    place: Place | None
+    model_line: ModelLine | None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.place.line}:{self.place.column}" if self.place else self.name
+
+
+@dataclass(frozen=True)
+class Fused(DialectAttr):
+    """Ops of the source, for reports. All are equal, so no code depends on a place or a layer."""
+
+    body: str | None = field(default=None, compare=False)
+    ops: tuple[SourceOp, ...] = field(default=(), compare=False)
+
+    @staticmethod
+    def of(ops: Iterable[SourceOp]) -> Fused:
+        found = tuple(dict.fromkeys(ops))
+        return Fused(FUSED, ", ".join(quoted(str(op)) for op in found), ops=found)
+
+
+def source_ops(*ops: Operation) -> Iterator[SourceOp]:
+    """The ops of the source that these stand for."""
+    for op in ops:
+        if isinstance(fused := op.attributes.get(FUSED), Fused):
+            yield from fused.ops
+        else:
+            yield SourceOp(op.name, op.location.place, op.location.model_line)
+
+
+def model_lines(op: Operation) -> tuple[ModelLine, ...]:
+    return tuple(dict.fromkeys(each.model_line for each in source_ops(op) if each.model_line))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects.bufferization import lent_buffer
+from tilewright.dialects.tilewright import model_lines
 from tilewright.errors import Note, UnsupportedError
 from tilewright.interpreter.faults import fault
 from tilewright.interpreter.memory import MemRef
@@ -84,7 +85,9 @@ class Run:
         start = time.perf_counter()
         yield
         seconds = time.perf_counter() - start
-        old = self.times.get(op) or KernelTime(name or op.name, op.location.place, plan, 0, 0.0, 0)
+        old = self.times.get(op) or KernelTime(
+            name or op.name, op.location.place, plan, 0, 0.0, 0, None, model_lines(op)
+        )
         self.times[op] = replace(
             old, launches=old.launches + 1, seconds=old.seconds + seconds, work=old.work + work
         )

@@ -42,6 +42,14 @@ def escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
+@dataclass(frozen=True, slots=True)
+class ModelLine:
+    """Where in a model an op was made: in which layer, or "", and at which line of its code."""
+
+    layer: str
+    place: Place | None
+
+
 @dataclass(slots=True)
 class Location:
     """The op's own place in the MLIR text, and the `loc(...)` written beside it, if any."""
@@ -65,6 +73,11 @@ class Location:
         """The line of the model or front end that the op was made from."""
         place = self.debug.place if self.debug else None
         return place if place and place.line else None
+
+    @property
+    def model_line(self) -> ModelLine | None:
+        """None for an op that stands only in MLIR text."""
+        return ModelLine(self.layer, self.origin) if self.layer or self.origin else None
 
     @property
     def notes(self) -> tuple[Note, ...]:

@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import Any
 
 from tilewright.build.contractions import reuses_factors
-from tilewright.build.origins import FUSED
 from tilewright.dialects import groups
 from tilewright.dialects.encodings import Panels, encoding_of
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import VIEWS, Structured, is_array
+from tilewright.dialects.tilewright import FUSED
 from tilewright.ir import Operation, Value
 from tilewright.passes.cse import signature
 

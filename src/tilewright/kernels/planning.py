@@ -9,12 +9,12 @@ from typing import Any
 from tilewright.build import generics
 from tilewright.build.bodies import arithmetic_count
 from tilewright.build.emitter import Emitter
-from tilewright.build.origins import origins
 from tilewright.build.values import Index, product
 from tilewright.dialects.encodings import Panels
 from tilewright.dialects.groups import GROUP
 from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.structured import VIEWS, Structured
+from tilewright.dialects.tilewright import FUSED, Fused, source_ops
 from tilewright.ir import Builder, Operation
 from tilewright.ir.attributes import DenseElements, DenseResource, DialectAttr, retyped
 from tilewright.ir.types import TensorType
@@ -100,14 +100,14 @@ def _adopt(op: Operation, ranking: Sequence[Ranked]) -> None:
     plan = ranking[0].plan
     plan.changes.apply(op)
     views, e = Group.of(op).views, Emitter.before(op)
-    fused = origins(*(view.op for view in views))
+    fused = Fused.of(source_ops(*(view.op for view in views)))
     planned = Planned(PLAN, plan=plan, ranking=ranking, views=views)
     op.attributes[PLAN] = planned
     work = sum(_work(e, view) for view in views)
     named: dict[str, Any] = {
-        "name": fused[0].split()[0],
+        "name": fused.ops[0].name,
         "plan": str(plan),
-        "fused": fused,
+        FUSED: fused,
         PLAN: planned,
     }
     with e.region(KERNEL, work, **named):

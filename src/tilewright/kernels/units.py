@@ -12,12 +12,11 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.build.emitter import Emitter
-from tilewright.build.origins import FUSED
 from tilewright.build.tensors import given_sizes
 from tilewright.dialects import func
 from tilewright.dialects.groups import GROUP, PADDED
 from tilewright.dialects.structured import is_array
-from tilewright.dialects.tilewright import ORIGINS, Origins
+from tilewright.dialects.tilewright import FUSED, ORIGINS, Origins
 from tilewright.ir import Block, Builder, Operation, Region, Value
 from tilewright.ir.attributes import SymbolRef
 from tilewright.ir.types import INDEX, FunctionType, MemRefType, ShapedType, StridedLayout, Type

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilewright.dialects import func
-from tilewright.dialects.tilewright import FAULTS, ORIGINS
+from tilewright.dialects.tilewright import FAULTS, ORIGINS, model_lines
 from tilewright.ir import Operation, Value
 from tilewright.ir.definition import REGISTRY
 from tilewright.ir.types import INDEX, shape_of
@@ -249,7 +249,8 @@ def _threads(w: Writer, op: Operation) -> None:
 def _kernel(w: Writer, op: Operation) -> None:
     kernels = w.module.interface.kernels
     number = len(kernels)
-    kernels.append(Timed(op.attributes["name"], op.location.place, op.attributes.get("plan", "")))
+    name, plan = op.attributes["name"], op.attributes.get("plan", "")
+    kernels.append(Timed(name, op.location.place, plan, model_lines(op)))
     start = w.call("i64", "tw_start_timing", "ptr %frame")
     w.translate(op.body)
     w.call("void", "tw_stop_timing", "ptr %frame", f"i64 {number}", f"i64 {start}", w[op["work"]])

@@ -10,12 +10,15 @@ An array that the code describes to its caller (such a result, or the operand of
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
 from tilewright.errors import Note, Place
+from tilewright.ir.location import ModelLine
 from tilewright.runtime.checks import Check
+from tilewright.runtime.executable import KernelTime
 
 ENTRY = "tilewright_entry"
 MAX_SHOWN = 6  # values in one error message
@@ -92,6 +95,12 @@ class Timed:
     name: str
     place: Place | None
     plan: str
+    model_lines: Sequence[ModelLine]
+
+    def took(self, number: int, launches: int, seconds: float, work: int) -> KernelTime:
+        return KernelTime(
+            self.name, self.place, self.plan, launches, seconds, work, number, self.model_lines
+        )
 
 
 @dataclass(frozen=True)

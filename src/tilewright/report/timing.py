@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -45,6 +45,7 @@ class Timing:
                 {
                     "name": kernel.name,
                     "place": place_json(kernel.place),
+                    "model_lines": [asdict(line) for line in kernel.model_lines],
                     "plan": kernel.plan,
                     "launches": kernel.launches,
                     "seconds": kernel.seconds,

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tilewright.errors import Place
 from tilewright.ir.dtypes import Array
+from tilewright.ir.location import ModelLine
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class KernelTime:
     seconds: float
     work: int  # arithmetic operations, a multiply-add being two
     number: int | None = None  # among the kernels of the compiled function
+    model_lines: Sequence[ModelLine] = ()  # of the ops that are fused into it
 
 
 Destinations = Sequence[Array | None] | None

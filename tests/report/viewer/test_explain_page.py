@@ -17,10 +17,11 @@ shard.grid @g(shape = 2x2)  // {HOSTILE}
 func.func @"<b>f</b>"(%x: !x, %w: !w, %init: !x) -> !x {{
   %s = shard.sharding @g split_axes = [[0], [1]] : !shard.sharding
   %split = shard.shard %x to %s : !x
-  %h = linalg.matmul ins(%split, %w : !x, !w) outs(%init : !x) -> !x loc("<i>.py":7:1)
+  %h = linalg.matmul ins(%split, %w : !x, !w) outs(%init : !x) -> !x loc(#at)
   %y = math.exp %h : !x
   return %y : !x
 }}
+#at = loc("<u>a.<img src=x>"("<i>.py":7:1))
 """ + "".join(f"// remark {n}\n" for n in range(50_000))
 
 
@@ -74,7 +75,7 @@ def test_users_text_stays_text_and_every_section_fits_a_phone(page, timed, expec
         expect(view).to_contain_text(words)
         assert view.evaluate("node => node.scrollWidth <= node.clientWidth")
     page.goto(f"{timed[0]}#kernels/{len(timed[1]['kernels']) - 1}")
-    expect(page.locator("#panel")).to_contain_text("From <i>.py:7")
+    expect(page.locator("#panel")).to_contain_text("<u>a.<img src=x><i>.py:7")
     assert page.locator("img, u, #panel i:not(.bar i), #panel b:not([data-number])").count() == 0
 
 

@@ -142,9 +142,7 @@ class Launcher:
         for number, kernel in enumerate(self._interface.kernels):
             launches, ticks, work = counters[number].tolist()
             if launches:
-                yield KernelTime(
-                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work, number
-                )
+                yield kernel.took(number, launches, ticks / 1e9, work)
         for number, seconds in waits.items():
             site = self._interface.collectives[number]
             if site.axes:

@@ -9,10 +9,11 @@ from typing import Any
 from tilewright.affine import Dim
 from tilewright.dialects import func
 from tilewright.dialects.structured import Structured, is_array
-from tilewright.dialects.tilewright import ORIGINS
+from tilewright.dialects.tilewright import FUSED, ORIGINS, SourceOp, source_ops
 from tilewright.errors import Place
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import byte_size
+from tilewright.ir.location import ModelLine
 from tilewright.ir.types import Shape, element_of
 from tilewright.kernels.launches import LAUNCH
 from tilewright.kernels.planning import KERNEL, PLAN
@@ -24,10 +25,12 @@ _LAUNCH_FUNC, _PARALLEL = "gpu.launch_func", "tilewright.parallel"
 
 
 @dataclass(frozen=True)
-class SourceOp:
+class FusedOp:
     name: str
     line: int | None
     column: int | None
+    layer: str | None
+    origin: Place | None  # in the model or the front end
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Kernel:
     name: str
     place: Place | None
     plan: str
-    fused: list[SourceOp]
+    fused: list[FusedOp]
     launches: list[Launch]
     work: int | None = None
     origin: Place | None = None  # in the model or the front end, as a `loc(...)` names it
@@ -132,7 +135,7 @@ def kernels_of(
             launch, plan = _launch(op, sizes), op.attributes.get(LAUNCH)
             name = plan.op if plan else op.name
             found.append(
-                Kernel(None, name, op.location.place, launch.summary, [_own(op, name)], [launch])
+                Kernel(None, name, op.location.place, launch.summary, _fused(op, name), [launch])
             )
     return found
 
@@ -143,7 +146,7 @@ def _is_kernel(op: Operation) -> bool:
 
 
 def _kernel(op: Operation, number: int, shared: str | None, sizes: Sizes) -> Kernel:
-    name, written = op.attributes["name"], op.attributes.get("fused", ())
+    name = op.attributes["name"]
     call = next((x for x in op.body if x.name in func.CALLS and _callee(x) == shared), None)
     holder, inner = (func.callee(call), sizes.inside(call)) if call else (op, sizes)
     kernel = Kernel(
@@ -151,10 +154,10 @@ def _kernel(op: Operation, number: int, shared: str | None, sizes: Sizes) -> Ker
         name,
         op.location.place,
         op.attributes.get("plan", ""),
-        list(map(_source_op, written)) or [_own(op, name)],
+        _fused(op, name),
         [_launch(each, inner) for each in holder.walk() if each.name == _LAUNCH_FUNC],
         sizes.number(op["work"]),
-        next((note.place for note in op.location.notes), None),
+        op.location.origin,
         shared_function=shared,
     )
     if planned := op.attributes.get(PLAN):
@@ -175,15 +178,18 @@ def _tasks(code: Operation, sizes: Sizes) -> dict[str, int]:
     return {}
 
 
-def _own(op: Operation, name: str) -> SourceOp:
-    place = op.location.place
-    return SourceOp(name, place.line, place.column) if place else SourceOp(name, None, None)
+def _fused(op: Operation, name: str) -> list[FusedOp]:
+    """`name` is for an op that stands only for itself."""
+    found = [
+        each if FUSED in op.attributes else each._replace(name=name) for each in source_ops(op)
+    ]
+    return list(map(_fused_op, found))
 
 
-def _source_op(text: str) -> SourceOp:
-    name, _, place = text.partition(" ")
-    line, _, column = place.partition(":")
-    return SourceOp(name, int(line), int(column)) if place else SourceOp(name, None, None)
+def _fused_op(op: SourceOp) -> FusedOp:
+    line, column = (op.place.line, op.place.column) if op.place else (None, None)
+    model = op.model_line or ModelLine("", None)
+    return FusedOp(op.name, line, column, model.layer or None, model.place)
 
 
 def _launch(op: Operation, sizes: Sizes) -> Launch:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from tilewright import files
 from tilewright.backends.base import Backend
 from tilewright.report.explain import Explanation
 from tilewright.report.explain.snapshots import shortened
@@ -31,6 +32,7 @@ def explain_page(
         "report": _packed({key: value for key, value in report.items() if key != "code"}),
         "backend": {"terms": asdict(backend.terms), "why_untimed": backend.why_untimed},
         "source": _packed(_source_lines(source)),
+        "python": _packed(_python_lines(explanation)),
         "edits": [_packed(stage.edits) for stage in explanation.stages],
         "code": {name: _packed(text) for name, text in explanation.code.items()},
         "layouts": (tabs or None)
@@ -44,6 +46,16 @@ def _source_lines(text: str) -> Sequence[str]:
     if len(lines) > _MAX_SOURCE_LINES:
         lines[-1] = f"// … {lines[-1].count(chr(10)) + 1:,} more lines"
     return list(map(shortened, lines))
+
+
+def _python_lines(explanation: Explanation) -> dict[str, str]:
+    """The lines of the model's code that its kernels come from, by `file:line`."""
+    places = {op.origin for kernel in explanation.kernels for op in kernel.fused if op.origin}
+    return {
+        f"{place.file}:{place.line}": shortened(line.strip())
+        for place in sorted(places, key=str)
+        for line in files.python_lines(place.file)[place.line - 1 : place.line]
+    }
 
 
 def _packed(value: object) -> str:

@@ -191,9 +191,7 @@ class DeviceLauncher:
         for number, kernel in enumerate(self._interface.kernels):
             launches, ticks, work = call.times[number].tolist()
             if launches:
-                yield KernelTime(
-                    kernel.name, kernel.place, kernel.plan, launches, ticks / 1e9, work, number
-                )
+                yield kernel.took(number, launches, ticks / 1e9, work)
 
 
 def _stretches(arrays: Sequence[Array]) -> list[list[int]]:

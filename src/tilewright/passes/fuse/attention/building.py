@@ -9,7 +9,7 @@ from tilewright.affine import AffineMap, Dim
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute, fill
 from tilewright.build.indices import index_value
-from tilewright.build.origins import FUSED, origins
+from tilewright.build.origins import stand_for
 from tilewright.build.tensors import element_at, empty, size_of, sizes_of
 from tilewright.build.values import Index, Val, equal
 from tilewright.dialects import linalg_ext
@@ -139,7 +139,7 @@ class Replacement:
         op = e.op(
             name, values, types, {"indexing_maps": maps, **linalg_ext.NATURAL_UNITS}, [region]
         )
-        op.attributes[FUSED] = (name, *origins(*m.sources))
+        stand_for(op, m.sources, is_named=True)
         try:
             for each in op.walk():
                 verify_alone(each)

@@ -5,6 +5,7 @@ import { choicesOf } from "./choices.js";
 import { codeOf } from "./code.js";
 import { gflops, intensity, kernels, packed, report, source, timedSeconds } from "./data.js";
 import { highlighted } from "./listing.js";
+import { fileLine, hasLayers, layerName, layersOf, modelLines, originOf, pythonAt } from "./model.js";
 import {
   amount,
   bar,
@@ -37,6 +38,7 @@ export class Kernels {
         { href: `#kernels/${index}` },
         element("span", { class: "name" }, `${index + 1}. ${name}`),
         element("span", { class: "number muted" }, measured && duration(measured.seconds)),
+        hasLayers && element("small", { class: "whole" }, layerName(layersOf({ fused })[0])),
         element(
           "small",
           { class: "muted" },
@@ -48,13 +50,14 @@ export class Kernels {
     );
     const oninput = ({ target }) =>
       kernels.forEach(({ plan, fused }, index) => {
-        const words = [plan, ...fused.map((op) => `${op.name} line ${op.line}`)].join(" ");
+        const ops = fused.map((op) => [op.name, `line ${op.line}`, op.layer, fileLine(op.origin)]);
+        const words = [plan, ...ops.flat()].join(" ");
         this.links[index].hidden = !words.toLowerCase().includes(target.value.toLowerCase());
       });
     const filter = element("input", {
       type: "search",
       class: "grow",
-      placeholder: "Filter by op or plan",
+      placeholder: hasLayers ? "Filter by layer, op or plan" : "Filter by op or plan",
       "aria-label": "Filter kernels",
       oninput,
     });
@@ -87,6 +90,7 @@ export class Kernels {
       this.detail,
       heading(kernel),
       costOf(kernel),
+      inTheModel(kernel),
       fusedInto(kernel),
       loopsOf(kernel),
       choicesOf(kernel),
@@ -102,13 +106,12 @@ export class Kernels {
   }
 }
 
-const heading = ({ index, name, plan, origin }) =>
+const heading = ({ index, name, plan }) =>
   element(
     "div",
     {},
     element("h2", { class: "title" }, `${index + 1}. ${name}`),
     element("p", {}, plan),
-    origin && note("From ", code(`${origin.file}:${origin.line}`)),
   );
 
 function sharersOf(kernel) {
@@ -156,6 +159,21 @@ function costOf(kernel) {
         ],
       ),
   ];
+}
+
+function inTheModel(kernel) {
+  const rows = modelLines(kernel);
+  const columns = [
+    hasLayers && { title: "Layer", cell: (row) => layerName(row.layer) },
+    { title: "Line", kind: "tight", cell: (row) => originOf(row.origin) },
+    rows.some((row) => pythonAt(row.origin)) && {
+      title: "Python",
+      kind: "prose",
+      cell: (row) => code(pythonAt(row.origin)),
+    },
+    { title: "Ops", kind: "number", cell: (row) => row.count },
+  ];
+  return rows.length > 0 && section("In the model", table(columns, rows));
 }
 
 function fusedInto({ fused }) {

@@ -3,6 +3,7 @@
 import { counted, element, fill } from "../dom.js";
 import { costModel } from "./choices.js";
 import { gflops, intensity, kernels, report, sum, timedSeconds } from "./data.js";
+import { hasLayers, mainLayer } from "./model.js";
 import {
   ORIGINS,
   amount,
@@ -35,6 +36,7 @@ export function kernelTable() {
   const share = (kernel) => (kernel.measured?.seconds ?? 0) / timedSeconds;
   const columns = [
     { title: "Kernel", kind: "tight", cell: kernelLink },
+    hasLayers && { title: "Layer", kind: "prose", cell: mainLayer },
     { title: "Where", kind: "tight", cell: (kernel) => lineLink(kernel.place?.line) },
     { title: "Ops", kind: "number", cell: (kernel) => kernel.fused.length },
     measured && {

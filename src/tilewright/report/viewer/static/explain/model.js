@@ -1,0 +1,42 @@
+// Where in a model a kernel comes from: its layers, and its lines of Python.
+
+import { element } from "../dom.js";
+import { kernels, packed, unpack } from "./data.js";
+
+const python = await unpack(packed.python);
+const key = ({ file, line }) => `${file}:${line}`;
+
+export const layersOf = ({ fused }) => [...new Set(fused.map((op) => op.layer).filter(Boolean))];
+export const hasLayers = kernels.some((kernel) => layersOf(kernel).length > 0);
+
+/** The text of a line of the model, if its file was there when the page was made. */
+export const pythonAt = (origin) => (origin && python[key(origin)]) || "";
+
+export const fileLine = (origin) => (origin ? key(origin).split(/[/\\]/).at(-1) : "");
+
+/** A line of the model. Its whole path is the tooltip. */
+export const originOf = (origin) =>
+  origin && element("span", { title: key(origin) }, fileLine(origin));
+
+/** A layer's path, which may break after each dot. */
+export const layerName = (layer) =>
+  layer &&
+  element(
+    "span",
+    { class: "layer" },
+    layer.split(/(?<=\.)/).map((part) => [part, element("wbr")]),
+  );
+
+/** A kernel's first layer, and how many more it has. */
+export function mainLayer(kernel) {
+  const [first, ...rest] = layersOf(kernel);
+  const more = element("span", { class: "muted", title: rest.join("\n") }, ` +${rest.length}`);
+  return [layerName(first), rest.length > 0 && more];
+}
+
+/** One entry for each layer and line of Python, with the ops that it has given. */
+export function modelLines({ fused }) {
+  const ops = fused.filter((op) => op.layer || op.origin).toSorted((a, b) => a.line - b.line);
+  const groups = Map.groupBy(ops, (op) => JSON.stringify([op.layer, op.origin && key(op.origin)]));
+  return [...groups.values()].map((each) => ({ ...each[0], count: each.length }));
+}
