@@ -13,7 +13,7 @@ from support import outside
 import tilewright
 from tilewright import dialects
 from tilewright.backends.base import Options
-from tilewright.backends.modules import module_of
+from tilewright.build.modules import module_of
 from tilewright.compiler import pipeline
 from tilewright.compiler.module_source import ModuleSource
 from tilewright.compiler.program import compile_module

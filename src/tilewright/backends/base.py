@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from tilewright.errors import ArgumentError, UnsupportedError
 
@@ -68,6 +68,15 @@ class Compiler:
     """The value that it is bound to, read-only. The code comes with those that it only reads."""
 
 
+class Binder(Protocol):
+    """A program's weights, for a backend that does not get its code through a `Compiler`."""
+
+    def parameter(self, parameter: NamedParameter) -> Array: ...
+
+    def bound(self, interface: Interface) -> Interface:
+        """The same, with an array in place of each weight."""
+
+
 @dataclass(frozen=True)
 class Listing:
     """The final code of a function, for a report."""
@@ -107,6 +116,9 @@ class Backend(ABC):
 
     chip_name: str
     threads: int | None = None  # of each call, where that is known and matters
+
+    binding_chip: str | None = None
+    """The CPU whose code derives its weights, where that is not simply the host's."""
 
     key: str
     """All that its code depends on, besides the program and the compiler's own files."""

@@ -33,11 +33,12 @@ def command(
     name: str | None,
     inputs: Sequence[str],
     seconds: float,
+    weights: Sequence[str] | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Time one function of FILE, which is `-` for standard input."""
-    with running.opened(file, name, Options(**options)) as entry:
+    with running.opened(file, name, Options(**options), weights) as entry:
         arguments = trials.arguments_for(entry, inputs)
         with running.interruptible():
             timed = timing.measure(entry.compiled, arguments, seconds, options.get("comm"))

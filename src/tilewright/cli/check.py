@@ -42,14 +42,18 @@ class _Outcome:
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True)
 @running.shared_options
 @ranks.on_ranks
-def command(paths: Sequence[str], as_json: bool, **options: Any) -> None:
+def command(
+    paths: Sequence[str], weights: Sequence[str] | None, as_json: bool, **options: Any
+) -> None:
     """Run every public function without arguments, and its `check` ops.
 
     A FILE of `-` is standard input. The exit status is 1 if any function fails.
     """
     outcomes = []
     with running.interruptible():
-        for outcome in (each for path in paths for each in _check(path, Options(**options))):
+        for outcome in (
+            each for path in paths for each in _check(path, Options(**options), weights)
+        ):
             outcomes.append(outcome)
             if not as_json:
                 running.show(outcome.line())
@@ -66,10 +70,10 @@ def command(paths: Sequence[str], as_json: bool, **options: Any) -> None:
         raise SystemExit(1)
 
 
-def _check(path: str, options: Options) -> Iterator[_Outcome]:
+def _check(path: str, options: Options, weights: Sequence[str] | None) -> Iterator[_Outcome]:
     try:
         source = running.read_source(path)
-        program = Program(source, options)
+        program = Program(source, options, weights)
     except Error as error:
         yield _Outcome(argument_text(path), None, error)
         return

@@ -9,7 +9,7 @@ import click
 
 from tilewright import files
 from tilewright.cli.context import TEXT
-from tilewright.cli.running import read_source
+from tilewright.cli.running import parameters_option, read_source
 from tilewright.report import progress
 
 
@@ -27,6 +27,7 @@ from tilewright.report import progress
     help="May be repeated.  [default: every public function]",
 )
 @click.option("--prefix", metavar="NAME", help="Starts each C name.  [default: the object's name]")
+@parameters_option()
 def command(
     file: str,
     output: str,
@@ -34,6 +35,7 @@ def command(
     chip: str | None,
     names: tuple[str, ...],
     prefix: str | None,
+    weights: tuple[str, ...] | None,
 ) -> None:
     """Compile ahead of time, for a C or C++ program.
 
@@ -41,6 +43,7 @@ def command(
     """
     from tilewright.backends.cpu.export import export, signatures
     from tilewright.compiler.pipeline import lower
+    from tilewright.compiler.program import weights_of
 
     header = f"{os.path.splitext(output)[0]}.h" if header is None else header
     if "-" in (output, header):
@@ -50,7 +53,8 @@ def command(
     prefix = signatures.default_prefix(Path(output).stem) if prefix is None else prefix
     source = read_source(file)
     with progress.ticking(f"compiling {source.file}"), source.quoting():
-        exported = export(source.parse(), source.file, names, prefix, chip, lower)
+        bound = weights_of(source, module := source.parse(), weights)
+        exported = export(module, source.file, names, prefix, chip, lower, bound)
     # Neither file is replaced until both are whole.
     with files.atomic_writer(output) as object_stream:
         object_stream.write(exported.object_code)

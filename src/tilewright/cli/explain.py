@@ -14,6 +14,7 @@ from tilewright.backends.base import Options
 from tilewright.cli import ranks, running, trials
 from tilewright.errors import ArgumentError
 from tilewright.report import progress
+from tilewright.runtime.parameters.matching import scope_and_path
 
 
 @click.command("explain")
@@ -58,6 +59,7 @@ def _check_usage(given: dict[str, Any], measure: bool) -> None:
         raise click.UsageError("the page and --json cannot both go to standard output")
     if output not in (None, "-"):
         read = [given["file"], *(text.partition("@")[2] for text in given["inputs"])]
+        read += (scope_and_path(text)[1] for text in given["weights"] or ())
         if os.path.realpath(output) in map(os.path.realpath, filter(None, read)):
             raise click.UsageError(f"the page would replace {output}, which is an input")
         if not os.path.isdir(os.path.dirname(output) or "."):  # before a long compilation
@@ -70,6 +72,7 @@ def _explain(
     name: str | None,
     inputs: Sequence[str],
     seconds: float,
+    weights: Sequence[str] | None,
     as_json: bool,
     is_timed: bool,
     **given: Any,
@@ -79,7 +82,7 @@ def _explain(
 
     options, measured = Options(**given), None
     backend = backend_for(options, runs=False)  # which takes any chip and any number of ranks
-    with running.opened(file, name, options if is_timed else None) as entry:
+    with running.opened(file, name, options if is_timed else None, weights) as entry:
         arguments = trials.arguments_for(entry, inputs) if is_timed or inputs else []
         if is_timed:
             with running.interruptible():

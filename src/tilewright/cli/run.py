@@ -66,6 +66,7 @@ def command(
     inputs: Sequence[str],
     outputs: Sequence[str],
     expected: Sequence[str],
+    weights: Sequence[str] | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -74,7 +75,7 @@ def command(
     A VALUE is `3.14`, `2x2xf32=1 2 3 4`, `2x2xf32=@raw.bin` or `@array.npy`. An argument that has
     a name may be given as `NAME=VALUE`.
     """
-    with running.opened(file, name, Options(**options)) as entry:
+    with running.opened(file, name, Options(**options), weights) as entry:
         shown = entry.results or [input for input in entry.inputs if input.is_memref]
         inputs = trials.every_input(entry, inputs)
         for option, given in (("--output", outputs), ("--expected-output", expected)):

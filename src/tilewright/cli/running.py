@@ -27,6 +27,7 @@ from tilewright.ir import Operation
 from tilewright.report import progress
 from tilewright.report.forms import counted
 from tilewright.runtime.arguments import Parameter
+from tilewright.runtime.parameters.matching import Given
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -48,9 +49,24 @@ function_option = click.option(
 )
 
 
+def parameters_option(is_read: bool = True) -> Callable[[_F], _F]:
+    """Adds `weights`. A command that needs no values still takes the option, and ignores it."""
+    return click.option(
+        "--parameters",
+        "weights",
+        multiple=True,
+        metavar="[SCOPE=]FILE",
+        expose_value=is_read,
+        callback=lambda context, option, given: given or None,
+        help="Weights, as safetensors. May be repeated.  [default: the .safetensors beside FILE]"
+        if is_read
+        else "Ignored: this command needs no weights.",
+    )
+
+
 def shared_options(command: _F) -> _F:
-    """Adds `as_json`, and the fields of `Options`."""
-    for option in reversed(_SHARED_OPTIONS):
+    """Adds `weights`, `as_json`, and the fields of `Options`."""
+    for option in reversed((parameters_option(), *_SHARED_OPTIONS)):
         command = option(command)
     return command
 
@@ -101,14 +117,16 @@ def compiled(program: Program, name: str) -> Function:
 
 
 @contextmanager
-def opened(path: str, name: str | None, options: Options | None) -> Iterator[Entry]:
+def opened(
+    path: str, name: str | None, options: Options | None, weights: Given = None
+) -> Iterator[Entry]:
     """Without options the program is only read. Errors that are raised within quote its lines."""
     source = read_source(path)
     with source.quoting():
         if options is None:
             program, definitions = None, public_functions(source.parse())
         else:
-            program = Program(source, options)
+            program = Program(source, options, weights)
             definitions = {each: definition_of(program, each) for each in program}
         name = _chosen(definitions, source.file, name)
         yield Entry(source, program, name, definitions[name], *parameters(definitions[name]))

@@ -13,7 +13,7 @@ from tilewright import files
 from tilewright.backends import BACKENDS
 from tilewright.cli import schedule_report as report
 from tilewright.cli.context import TEXT
-from tilewright.cli.running import interruptible, read_source, show
+from tilewright.cli.running import interruptible, parameters_option, read_source, show
 from tilewright.compiler.program import compile
 from tilewright.compiler.source import Source
 from tilewright.errors import ArgumentError, Error, Note, UnsupportedError
@@ -78,6 +78,7 @@ def _sizes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) ->
     "--target", type=click.Choice(list(BACKENDS)), default="cpu", help="Where --verify runs."
 )
 @click.option("-o", "--output", metavar="FILE", help="Write the program with the best schedules.")
+@parameters_option(is_read=False)
 @click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 @click.option(
     "--print-preset",

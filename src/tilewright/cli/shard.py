@@ -27,6 +27,7 @@ from tilewright.sharding.shares import fitted
     metavar="N",
     help="The number of ranks that fixes a grid with `?` sizes. None is started.",
 )
+@running.parameters_option(is_read=False)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def command(file: str, name: str | None, ranks: int | None, as_json: bool) -> None:
     """Report each value's sharding, the collectives and each rank's memory.

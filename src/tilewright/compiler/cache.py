@@ -15,10 +15,10 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import filelock
 import llvmlite
@@ -45,6 +45,7 @@ _RECORDS = {
         i.Launch,
         i.Destination,
         i.Named,
+        i.Derived,
         Check,
         ModelLine,
         Note,
@@ -94,14 +95,21 @@ def obtain(key: str, build: Callable[[], i.Compiled]) -> i.Compiled:
     if not limit():
         return build()
     if (entry := load(key)) is None:
-        with ExitStack() as stack:
-            with suppress(OSError):  # the lock only saves work
-                folder().mkdir(0o700, parents=True, exist_ok=True)
-                stack.callback(_remove, path := folder() / f".{key}.lock")
-                stack.enter_context(filelock.FileLock(path, _PATIENCE_SECONDS))
+        with building(key):
             if (entry := load(key)) is None:
                 store(key, entry := build())
     return entry
+
+
+@contextmanager
+def building(key: str) -> Iterator[None]:
+    """Waits for any other process that is building this entry."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # the lock only saves work
+            folder().mkdir(0o700, parents=True, exist_ok=True)
+            stack.callback(_remove, path := folder() / f".{key}.lock")
+            stack.enter_context(filelock.FileLock(path, _PATIENCE_SECONDS))
+        yield
 
 
 def _remove(path: Path) -> None:
@@ -116,25 +124,33 @@ def _checksum(key: str, pieces: Iterable[bytes | memoryview]) -> bytes:
     return digest.digest()
 
 
-def _read(path: Path) -> Array:
-    """The file's bytes, at an address that keeps its constants aligned."""
-    with open(path, "rb") as stream:
-        size = os.fstat(stream.fileno()).st_size
-        room = np.empty(size + _ALIGNMENT, np.uint8)
-        data = room[-room.ctypes.data % _ALIGNMENT :][:size]
-        return data[: stream.readinto(data.data)]
+def aligned_contents(stream: IO[bytes]) -> Array:
+    """The file's bytes, read-only, at an address that keeps its arrays aligned."""
+    size = os.fstat(stream.fileno()).st_size
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    data = room[-room.ctypes.data % _ALIGNMENT :][:size]
+    data = data[: stream.readinto(data.data)]  # type: ignore[attr-defined]
+    data.flags.writeable = False
+    return data
+
+
+def touch(key: str) -> None:
+    """The entries that have gone unused for longest go first."""
+    with suppress(OSError):
+        os.utime(folder() / key)
 
 
 def load(key: str) -> i.Compiled | None:
+    if not limit():
+        return None
     try:
-        data = _read(folder() / key) if limit() else None
+        with open(folder() / key, "rb") as stream:
+            data = aligned_contents(stream)
     except (OSError, MemoryError):
         return None
-    if data is None or data[:_DIGEST].tobytes() != _checksum(key, [data[_DIGEST:].data]):
+    if data[:_DIGEST].tobytes() != _checksum(key, [data[_DIGEST:].data]):
         return None
-    with suppress(OSError):
-        os.utime(folder() / key)  # the entries that have gone unused for longest go first
-    data.flags.writeable = False
+    touch(key)
     position = _DIGEST
 
     def take(count: int, alignment: int = _ALIGNMENT) -> Array:
@@ -182,21 +198,29 @@ def store(key: str, entry: i.Compiled) -> None:
 
     header = json.dumps([entry.objects, entry.interface], default=encode).encode()
     size = _DIGEST + _LENGTH + len(header) + sum(blob.nbytes + _ALIGNMENT for blob in blobs)
-    if size > (most := limit()):
+    if size > limit():
         return
     with suppress(OSError, Error):
-        folder().mkdir(0o700, parents=True, exist_ok=True)
-        # Scanning the folder is slow, so the key's hash picks which writes do it: about one for
-        # each 64th of the limit that is written, with no count shared between processes.
-        if int(key[:8], 16) / 2**32 < 64 * size / most:
-            _trim(most - size)
+        make_room(key, size)
         with files.atomic_writer(folder() / key, durable=False) as stream:
             stream.write(_checksum(key, pieces()))
             stream.writelines(pieces())
 
 
+def make_room(key: str, size: int) -> None:
+    """For a new entry. Raises OSError."""
+    folder().mkdir(0o700, parents=True, exist_ok=True)
+    # Scanning the folder is slow, so the key's hash picks which writes do it: about one for
+    # each 64th of the limit that is written, with no count shared between processes.
+    if int(key[:8], 16) / 2**32 < 64 * size / limit():
+        _trim(limit() - size)
+
+
 def _trim(allowed: int) -> None:
-    """Delete the least recently used entries, and drafts that killed processes have left."""
+    """Keep the most recently used entries that fit, and delete drafts of killed processes.
+
+    Weights that do not fit leave their room to older code, which is small and slow to rebuild.
+    """
     entries = []
     for name in os.listdir(folder()):
         with suppress(OSError):  # another process may be doing the same
@@ -206,6 +230,7 @@ def _trim(allowed: int) -> None:
             elif _DRAFT.fullmatch(name) and os.stat(folder() / name).st_mtime < time.time() - 3600:
                 os.unlink(folder() / name)
     for _, size, name in sorted(entries, reverse=True):
-        allowed -= size
-        if allowed < 0:
+        if size <= allowed:
+            allowed -= size
+        else:
             _remove(folder() / name)

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from tilewright.backends.base import Backend
 from tilewright.compiler.source import Source
+from tilewright.compiler.weights import Weights
 from tilewright.ir import Operation
-from tilewright.llvm.interface import Compiled, Named
-from tilewright.runtime.parameters.bound import Values
+from tilewright.llvm.interface import Compiled
 
 
 def function_code(
-    source: Source, module: Operation, backend: Backend, values: Values, name: str
+    source: Source, module: Operation, backend: Backend, weights: Weights, name: str
 ) -> Compiled:
     ranks = backend.options.rank_count
 
@@ -23,8 +23,7 @@ def function_code(
         return compile_function(module, name, backend.generator(), ranks)
 
     code = cached(repr((source.digest, backend.key, name, ranks)), build)
-    table = [values[x.scope, x.key] if isinstance(x, Named) else x for x in code.interface.globals]
-    return replace(code, interface=replace(code.interface, globals=table))
+    return replace(code, interface=weights.bound(code.interface))
 
 
 def cached(key: str, build: Callable[[], Compiled]) -> Compiled:

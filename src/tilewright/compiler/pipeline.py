@@ -28,6 +28,7 @@ from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
 from tilewright.passes.lowering import lift_branches, lower_dialects
 from tilewright.passes.support import check_support
+from tilewright.passes.weights import hoist_weights
 from tilewright.sharding.drop import for_one_device
 
 
@@ -61,6 +62,7 @@ def passes_for(
         ("fuse-producers", fuse.fuse_producers),
         ("cse", cse),
         ("keep-roundings", fuse.keep_roundings),
+        ("hoist-weights", hoist_weights),
         # What runs as one kernel.
         ("widen-sums", partial(widen_sums, has_blocks=generator.sums_in_blocks)),
         ("form-groups", form_groups),

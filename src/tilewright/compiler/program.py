@@ -18,13 +18,15 @@ from tilewright.compiler import reproducers
 from tilewright.compiler.code import cached, function_code
 from tilewright.compiler.module_source import ModuleSource
 from tilewright.compiler.source import Places, Source, TextSource
+from tilewright.compiler.weights import Weights
 from tilewright.dialects import func
+from tilewright.dialects.parameters import uses
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, symbols
 from tilewright.ir.collector import collector_paused
 from tilewright.ir.dtypes import Array
 from tilewright.runtime import forks
-from tilewright.runtime.parameters.bound import Given, bound_values
+from tilewright.runtime.parameters.matching import Given
 from tilewright.runtime.turns import Turns
 from tilewright.text.blobs import Blobs
 
@@ -48,6 +50,10 @@ def compile(
     With `comm`, an mpi4py communicator, the program runs split among its ranks as its `shard`
     annotations say, and ranks on one machine share its cores. Every rank must compile the program,
     and then make the same calls in the same order.
+
+    `parameters` has the weights that the program names: a .safetensors file, a list of them (each
+    may be "SCOPE=FILE"), or a mapping from names to arrays. By default it is the .safetensors file
+    beside the source. Later changes to those files and arrays do not reach the program.
     """
     options = Options(target, chip, threads)
     if comm is not None:
@@ -127,10 +133,10 @@ class _Instance:
         self._module = module = source.parse()
         self._turns = Turns(module)
         backend = backend_for(options)
-        self.values = values = bound_values(module, parameters)
-        code = partial(function_code, source, module, backend, values)
+        self.weights = weights = weights_of(source, module, parameters, backend.binding_chip)
+        code = partial(function_code, source, module, backend, weights)
         self._loaded = backend.load(
-            module, Compiler(code, cached, compile_module, lambda p: values[p.scope, p.key])
+            module, Compiler(code, cached, compile_module, weights.parameter)
         )
         self.definitions = public_functions(module)
 
@@ -142,6 +148,7 @@ class _Instance:
             if (function := self._functions.get(name)) is None:
                 self._functions[name] = function = self._load(self.definitions[name])
                 function._pickled = _unpickled_function, (self, name)
+                self.weights.snapshot.rest()  # some have been copied, to globals or to a device
         return function
 
     def _load(self, definition: Operation) -> Function:
@@ -171,7 +178,18 @@ class _Instance:
             values = self._turns.reading(self._loaded.globals.saved)
         settings = {"target": options.target, "chip": options.chip, "threads": options.threads}
         text, blobs, places = source.stored()
-        return _unpickled, (text, source.file, dict(blobs), settings, values, places)
+        parameters = self.weights.snapshot.arrays
+        return _unpickled, (text, source.file, dict(blobs), settings, values, places, parameters)
+
+
+def weights_of(source: Source, module: Operation, given: Given, chip: str | None = None) -> Weights:
+    """The values of the module's parameters. `bound` gives any chip's code its arrays from them."""
+    named = [(parameter, op.location.place) for op, parameter in uses(module)]
+    return Weights(named, given, source.default_parameters, _compile_step, chip)
+
+
+def _compile_step(text: str, options: Options) -> Function:
+    return Program(TextSource(text, "<weights>"), options)["main"]
 
 
 def public_functions(module: Operation) -> dict[str, Operation]:
@@ -188,12 +206,13 @@ def _unpickled(
     settings: dict[str, Any],
     values: dict[str, Array],
     places: Places | None = None,
+    parameters: Given = None,
 ) -> _Instance:
     if places is None:
         source: Source = TextSource(text, file, blobs)
     else:
         source = ModuleSource.restored(text, file, blobs, places)
-    instance = _Instance(source, Options(**settings))
+    instance = _Instance(source, Options(**settings), parameters)
     instance.compiling("unpickling", partial(instance._loaded.globals.restore, values))
     return instance
 
@@ -207,7 +226,7 @@ def contents_of(program: Program) -> tuple[Operation, dict[tuple[str, str], Arra
 
     The arrays are read-only. A mutable global's is the value that it started from.
     """
-    return program._instance.source.parse(), dict(program._instance.values)
+    return program._instance.source.parse(), dict(program._instance.weights.snapshot.arrays)
 
 
 def definition_of(program: Program, name: str) -> Operation:

@@ -41,6 +41,9 @@ class Source(ABC):
     text: str
     """What the user wrote, for reports to show. It is empty if there is no such MLIR."""
 
+    default_parameters: str | None = None
+    """The file that has its parameters, unless others are given."""
+
     @staticmethod
     def of(source: str | os.PathLike[str]) -> TextSource:
         if isinstance(source, str) and ("\n" in source or not source.endswith(".mlir")):
@@ -52,7 +55,9 @@ class Source(ABC):
     @staticmethod
     def of_file(path: str | os.PathLike[str]) -> TextSource:
         with files.reader(path) as stream:
-            return Source.of_stream(stream, files.argument_text(path))
+            source = Source.of_stream(stream, files.argument_text(path))
+        source.default_parameters = f"{os.path.splitext(os.fsdecode(path))[0]}.safetensors"
+        return source
 
     @staticmethod
     def of_stream(stream: IO[bytes], file: str) -> TextSource:

@@ -47,6 +47,17 @@ class NamedParameter(Deferred):
     offset: int | None = None  # in bytes, if it is only a part of the array that has its name
 
 
+@dataclass(frozen=True, kw_only=True)
+class Computed(Deferred):
+    """What a function gives for deferred or constant inputs. It prints as a hash of its text."""
+
+    text: str  # a module whose function @main takes the inputs
+    inputs: tuple[Attribute, ...]
+    memory: (
+        TensorType  # of that function's result, which is `type` unless it is reshaped or encoded
+    )
+
+
 def named(
     scope: str,
     key: str,

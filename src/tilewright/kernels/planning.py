@@ -13,14 +13,16 @@ from tilewright.build.values import Index, product
 from tilewright.dialects.encodings import Panels
 from tilewright.dialects.groups import GROUP
 from tilewright.dialects.linalg_ext import attention, is_attention
+from tilewright.dialects.parameters import Deferred
 from tilewright.dialects.structured import VIEWS, Structured
 from tilewright.dialects.tilewright import FUSED, Fused, source_ops
 from tilewright.ir import Builder, Operation
-from tilewright.ir.attributes import DenseElements, DenseResource, DialectAttr, retyped
+from tilewright.ir.attributes import Attribute, DialectAttr, retyped
 from tilewright.ir.types import TensorType
 from tilewright.kernels import regrouping
 from tilewright.kernels.groups import Group, likeness
 from tilewright.kernels.plans import Plan, Ranked
+from tilewright.passes.weights.steps import packed, weight_of
 
 KERNEL, PLAN = "tilewright.kernel", "tilewright.plan"
 
@@ -56,22 +58,21 @@ def encode_weights(module: Operation, encodings: Encodings) -> None:
         for n, encoding in wishes[key].items():
             shaped, old = operands[n].shaped, operands[n].op
             type = TensorType(shaped.shape, shaped.element, encoding)
-            value = retyped(_weights(view, n), type)
+            if isinstance(value := _weights(view, n), Deferred):
+                value = packed(value, encoding).retyped(type)
+            else:
+                value = retyped(value, type)
             assert old is not None
-            operands[n] = Builder.before(old).value("arith.constant", [], type, value=value)
+            operands[n] = Builder.before(old).value(old.name, [], type, value=value)
         view.op.set_operands(operands)
         for tensor in set(view.inputs):
             if tensor.op and not tensor.users:
                 tensor.op.erase()
 
 
-def _weights(view: Structured, operand: int) -> DenseElements | DenseResource | None:
+def _weights(view: Structured, operand: int) -> Attribute:
     tensor = view.inputs[operand]
-    constant = tensor.made_by("arith.constant")
-    value = constant.attributes["value"] if constant and tensor.users[view.op] == 1 else None
-    if isinstance(value, DenseResource):
-        return None if value.resource.data is None else value
-    return value if isinstance(value, DenseElements) else None
+    return weight_of(tensor) if tensor.users[view.op] == 1 else None
 
 
 def plan_kernels(module: Operation, rank: Rank) -> None:

@@ -15,7 +15,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import Note, Place
+from tilewright.ir.dtypes import Array, dtype_of
 from tilewright.ir.location import ModelLine
 from tilewright.runtime.checks import Check
 from tilewright.runtime.executable import KernelTime
@@ -125,10 +127,29 @@ class Launch:
 
 @dataclass(frozen=True)
 class Named:
-    """A parameter that the code reads."""
+    """A weight that is a parameter's memory, from `offset` bytes on."""
 
     scope: str
     key: str
+    offset: int
+    dtype: str
+    shape: Sequence[int] = field(hash=False)
+
+    @staticmethod
+    def of(parameter: NamedParameter) -> Named:
+        type = parameter.tensor
+        dtype, shape = dtype_of(type.element).name, list(type.static_shape or ())
+        return Named(parameter.scope, parameter.key, parameter.offset or 0, dtype, shape)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A weight that is computed from others when they are bound."""
+
+    text: str  # a module whose function @main gives it
+    inputs: Sequence[Named | Derived | Array]
+    dtype: str
+    shape: Sequence[int]
 
 
 @dataclass

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from tilewright.dialects import memref, views
 from tilewright.dialects.complex import part_of
 from tilewright.dialects.encodings import encoding_of
-from tilewright.dialects.parameters import STARTS_AS, NamedParameter
+from tilewright.dialects.parameters import STARTS_AS, Computed, Deferred, NamedParameter
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
-from tilewright.ir.attributes import DenseResource, array_of
+from tilewright.ir.attributes import Attribute, DenseResource, array_of
 from tilewright.ir.dtypes import Array, byte_size, dtype_of
 from tilewright.ir.types import (
     F32,
@@ -24,7 +24,7 @@ from tilewright.ir.types import (
     shape_of,
     shaped_like,
 )
-from tilewright.llvm.interface import Described, Named, Slot
+from tilewright.llvm.interface import Derived, Described, Named, Slot
 from tilewright.llvm.writer import Descriptor, Number, Typed, Writer, llvm_type, mangled, translates
 from tilewright.text.format import mixed
 
@@ -131,7 +131,7 @@ def _global(w: Writer, op: Operation) -> None:
     w.bind(op.results, [base])
 
 
-def _global_entry(user: Operation, definition: Operation) -> str | Array | Named:
+def _global_entry(user: Operation, definition: Operation) -> str | Array | Named | Derived:
     value = definition.attributes.get("initial_value", definition.attributes.get(STARTS_AS))
     if value is None or definition.attributes["type"].layout is not None:
         raise user.error("needs a global with a value and no layout", UnsupportedError)
@@ -140,10 +140,19 @@ def _global_entry(user: Operation, definition: Operation) -> str | Array | Named
         raise user.error(f"needs the resource '{name}', which this file lacks", UnsupportedError)
     if "tilewright.literal" not in definition.attributes:
         return str(definition.attributes["sym_name"])
-    if isinstance(value, NamedParameter):
-        return Named(value.scope, value.key)
+    if isinstance(value, Deferred):
+        return _weight(value)
     encoding = encoding_of(definition.attributes["type"])
     return encoding.encoded(array_of(value)) if encoding else array_of(value)
+
+
+def _weight(value: Attribute) -> Array | Named | Derived:
+    if isinstance(value, NamedParameter):
+        return Named.of(value)
+    if not isinstance(value, Computed):
+        return array_of(value)
+    dtype, shape = dtype_of(value.memory.element).name, list(value.memory.static_shape or ())
+    return Derived(value.text, list(map(_weight, value.inputs)), dtype, shape)
 
 
 @translates("memref.dim")

@@ -46,9 +46,9 @@ class Parameter:
 
     def adapt(self, value: object) -> Array:
         """`value` as a row-major array. It is copied only if it is not one already."""
-        array = value if type(value) is np.ndarray else self._as_array(self.detached(value))
+        array = value if type(value) is np.ndarray else self.as_array(self.detached(value))
         if array.dtype != self.dtype:
-            array = self._retyped(array)
+            array = self.retyped(array)
         self.require_shape(array.shape)
         flags = array.flags
         if self.is_memref and not flags.writeable:
@@ -64,7 +64,7 @@ class Parameter:
 
     def destination(self, value: object) -> Array:
         """The caller's own array that this result is to be written into."""
-        array = self._as_array(value) if hasattr(value, "__dlpack__") else None
+        array = self.as_array(value) if hasattr(value, "__dlpack__") else None
         if array is None or not array.flags.writeable:
             raise self.error("must be given a writable array as its `out`")
         if array.dtype != self.dtype:
@@ -95,7 +95,7 @@ class Parameter:
     def error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self.label} {message}", self.place)
 
-    def _as_array(self, value: object) -> Array:
+    def as_array(self, value: object) -> Array:
         if isinstance(value, np.ndarray):  # only then `np.ma`, which takes long to import
             if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
                 raise self.error("is a masked array, whose mask would be lost; use .filled()")
@@ -124,7 +124,7 @@ class Parameter:
         with np.errstate(all="ignore"):
             return np.array(number).astype(self.dtype)
 
-    def _retyped(self, array: Array) -> Array:
+    def retyped(self, array: Array) -> Array:
         """Byte order may differ, and a signless integer may come unsigned. Nothing is rounded."""
         found, element = array.dtype, t.element_of(self.type)
         if not found.isnative:
@@ -166,7 +166,7 @@ def lent_memrefs(
             continue
         parameter.require_layout(arrays[i])
         if value is not arrays[i] and hasattr(value, "__dlpack__"):
-            original = parameter._as_array(value)
+            original = parameter.as_array(value)
             if not np.may_share_memory(original, arrays[i]):
                 arrays[i] = _shared_copy(parameter, original, arrays[i], copies)
     yield

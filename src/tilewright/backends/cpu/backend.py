@@ -48,6 +48,7 @@ class CpuBackend(Backend):
             raise ArgumentError(f"the target {options.target!r} needs a process for each rank")
         self.chip = chips.runnable_chip(options.chip) if runs else _any_chip(options.chip)
         self.chip_name = self.chip.name
+        self.binding_chip = options.chip if runs else None
         self.key = repr(self.chip)  # the thread count is read when the code runs
         if options.threads:
             self.threads = int(options.threads)

@@ -10,8 +10,8 @@ import numpy as np
 
 from tilewright.backends.base import CompileModule, Options
 from tilewright.backends.limits import Limits, Timer, best_time
-from tilewright.backends.modules import module_of
 from tilewright.build.emitter import Emitter
+from tilewright.build.modules import module_of
 from tilewright.build.values import Index, Val
 from tilewright.errors import RunError
 from tilewright.ir import Block, Operation

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tilewright.backends.modules import module_of
 from tilewright.build.emitter import Emitter
+from tilewright.build.modules import module_of
 from tilewright.ir import Block, Operation
 from tilewright.ir.attributes import DYNAMIC, DenseArray
 from tilewright.ir.types import INDEX, IntegerType, MemRefType, StridedLayout

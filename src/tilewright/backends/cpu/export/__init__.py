@@ -9,7 +9,7 @@ from string import Template
 
 import llvmlite.binding as llvm
 
-from tilewright.backends.base import MAX_THREADS
+from tilewright.backends.base import MAX_THREADS, Binder
 from tilewright.backends.cpu.chips import Chip, named_chip, runnable_chip
 from tilewright.backends.cpu.export import entry, header, signatures
 from tilewright.backends.cpu.export.data import Data
@@ -38,6 +38,7 @@ def export(
     prefix: str,
     chip_name: str | None,
     lower: Callable[[Operation, str, Generator], Operation],
+    weights: Binder,
 ) -> Exported:
     """The named functions, or else all the public ones, as C functions that start with `prefix`.
 
@@ -45,7 +46,7 @@ def export(
     """
     chip, accesses = _chip(chip_name), global_access.accesses(module)
     lower_globals(module)
-    chosen, data = signatures.choose(module, names, prefix), Data(module)
+    chosen, data = signatures.choose(module, names, prefix), Data(module, weights)
     with naming_a_constant(module, [f.name for f in chosen]):
         texts = []
         for f in chosen:

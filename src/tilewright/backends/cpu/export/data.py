@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tilewright.backends.base import Binder
+from tilewright.dialects.parameters import STARTS_AS
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, array_of
@@ -68,7 +70,8 @@ def _require_room(size: int, origin: Operation) -> None:
 class Data:
     """Equal constants are stored once, and all functions share each `memref.global`."""
 
-    def __init__(self, module: Operation):
+    def __init__(self, module: Operation, weights: Binder):
+        self.weights = weights
         self._symbols = symbols.symbol_table(module)
         self._constants = _Segment("tw.constants", "constant")
         self._variables = _Segment("tw.variables", "global")
@@ -87,10 +90,14 @@ class Data:
     def variable(self, name: str) -> str:
         if name not in self._addresses:
             definition = self._symbols[name]
-            type, value = definition.attributes["type"], definition.attributes["initial_value"]
+            type, value = definition.attributes["type"], definition.attributes.get("initial_value")
             size = type.count * byte_size(type.element)
             _require_room(self._total + size, definition)
-            if value is UNIT or not (octets := _octets(array_of(value))).any():
+            if value is None:
+                start = self.weights.parameter(definition.attributes[STARTS_AS])
+            else:
+                start = np.zeros(0) if value is UNIT else array_of(value)
+            if not (octets := _octets(start)).any():
                 self._addresses[name] = self._zeros.reserve(size)[1]
             else:
                 self._addresses[name] = self._variables.add(octets)

@@ -45,9 +45,11 @@ def translate(
     call.write(access)
     faults = enumerate(module.interface.faults)
     messages = b"".join(_message(f, call.statuses.get(n, Status.FAULT)) for n, f in faults)
+    module.interface.global_places = [op.location.place for op in module.global_numbers]
+    table = data.weights.bound(module.interface).globals
     addresses = [
         f"ptr {data.variable(each) if isinstance(each, str) else data.constant(each, op)}"
-        for each, op in zip(module.interface.globals, module.global_numbers, strict=True)
+        for each, op in zip(table, module.global_numbers, strict=True)
     ]
     texts = data.constant(np.frombuffer(messages, np.uint8), call.function)
     ending = f"call void @tw_end_turn(ptr %frame, i1 {int(access.initializes)})" if access else ""

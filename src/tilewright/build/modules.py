@@ -1,4 +1,4 @@
-"""Wrapping a block of ops as a module, for the small programs that a backend builds itself."""
+"""Wrapping a block of ops as a module, for the small programs that the compiler builds itself."""
 
 from __future__ import annotations
 

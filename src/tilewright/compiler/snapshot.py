@@ -1,0 +1,84 @@
+"""A program's own copy of its parameters, which nothing that happens later can change.
+
+A large one lies in the cache, where it takes memory only once it is read. A few bytes of each array
+find the entry, and then every byte is compared with what the caller gave. That is several times
+quicker than a hash, and trusts neither a file's size and dates nor the cache.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from tilewright.ir.dtypes import Array
+from tilewright.runtime.parameters.offers import Name, Offer
+
+if TYPE_CHECKING:
+    from tilewright.compiler.mapped import Entry, Pieces
+
+_LARGE = 1 << 20  # bytes
+_DIGEST, _CHECK = 32, 4
+_SHARE = 0.45  # of the cache, so that it never displaces what is derived from it, nor the code
+
+
+class Snapshot:
+    def __init__(self, offers: Mapping[Name, Offer]):
+        names = sorted(offers)
+        self._entry: Entry | None = None
+        if sum(offer.like.nbytes for offer in offers.values()) < _LARGE:
+            data = [np.frombuffer(b"".join(offers[name].pieces()), np.uint8) for name in names]
+            digests = b"".join(hashlib.sha256(each.data).digest() for each in data)
+        else:
+            self._entry = _stored([offers[name] for name in names])
+            data, digests = self._entry.arrays, self._entry.arrays[-1].tobytes()
+        shaped = {
+            name: each.view(offers[name].like.dtype).reshape(offers[name].like.shape)
+            for name, each in zip(names, data)
+        }
+        self.arrays: dict[Name, Array] = {name: shaped[name] for name in offers}  # read-only
+        self.digests = {name: digests[n * _DIGEST :][:_DIGEST] for n, name in enumerate(names)}
+
+    def rest(self) -> None:
+        """Frees the memory of the arrays, which stay valid."""
+        if self._entry:
+            self._entry.rest()
+
+
+def _check(digests: bytes) -> bytes:
+    return zlib.crc32(digests, 1).to_bytes(_CHECK, "little")
+
+
+def _stored(offers: Sequence[Offer]) -> Entry:
+    """Its last array has the SHA-256 of each other one, and a checksum of those."""
+    from tilewright.compiler import cache, mapped
+
+    def contents() -> Iterator[Pieces]:
+        digests: list[bytes] = []
+        yield from (_hashed(offer, digests) for offer in offers)
+        yield [joined := b"".join(digests), _check(joined)]
+
+    def is_right(entry: Entry, stream: IO[bytes]) -> bool:
+        for offer, position in zip(offers, entry.starts):
+            for piece in offer.pieces():  # not through the mapping, which would stay in memory
+                if piece != os.pread(stream.fileno(), len(piece), position):
+                    return False
+                position += len(piece)
+        last = entry.arrays[-1].tobytes()
+        return last[-_CHECK:] == _check(last[:-_CHECK])
+
+    sizes = [*(offer.like.nbytes for offer in offers), len(offers) * _DIGEST + _CHECK]
+    key = cache.key("snapshot", repr(sizes), *(offer.sample().hex() for offer in offers))
+    return mapped.obtain(key, sizes, contents, is_right, _SHARE)
+
+
+def _hashed(offer: Offer, digests: list[bytes]) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for piece in offer.pieces():
+        digest.update(piece)
+        yield piece
+    digests.append(digest.digest())

@@ -1,0 +1,136 @@
+"""Binding: giving a function's code its parameters, and all that is derived from them.
+
+What is derived is computed once, by code that is compiled for the host, and is then kept in the
+cache under a hash of the step's text and of the bytes of its inputs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilewright.backends import backend_for
+from tilewright.backends.base import Options
+from tilewright.compiler.snapshot import Snapshot
+from tilewright.dialects.parameters import NamedParameter
+from tilewright.errors import Place, RunError
+from tilewright.ir.dtypes import Array, byte_pieces, dtype_named
+from tilewright.llvm.interface import Derived, Interface, Named
+from tilewright.runtime.parameters.matching import Given, Use, offered
+
+if TYPE_CHECKING:
+    from tilewright.compiler.mapped import Entry, Pieces
+
+CompileStep = Callable[[str, Options], Callable[..., Array]]
+"""Gives the one function of a module's text."""
+
+
+class Weights:
+    """One program's. Its functions share the arrays that they have in common."""
+
+    def __init__(
+        self,
+        uses: Sequence[Use],
+        given: Given,
+        default: str | None,
+        compile: CompileStep,
+        chip: str | None = None,
+    ):
+        """`default` is the file to read if nothing is given. The steps are compiled for `chip`."""
+        with offered(uses, given, default) as offers:
+            self.snapshot = Snapshot(offers)
+        self._compile = compile
+        self._options = Options("cpu", chip, threads=1)  # so that no sum depends on their number
+        self._arrays: dict[Named | str, Array] = {}  # a derived one by its key
+
+    def parameter(self, parameter: NamedParameter) -> Array:
+        """Its value, read-only."""
+        return self._named(Named.of(parameter))
+
+    def bound(self, interface: Interface) -> Interface:
+        """The same, with a read-only array in place of each weight."""
+        keys = [self._key(x) if isinstance(x, Derived) else None for x in interface.globals]
+        triples = zip(keys, interface.globals, interface.global_places, strict=True)
+        if missing := {k: (x, place) for k, x, place in triples if k and k not in self._arrays}:
+            self._derive(missing)
+        table = [
+            self._arrays[key] if key else self._named(x) if isinstance(x, Named) else x
+            for key, x in zip(keys, interface.globals)
+        ]
+        return replace(interface, globals=table)
+
+    def _named(self, weight: Named) -> Array:
+        if weight not in self._arrays:
+            whole = self.snapshot.arrays[weight.scope, weight.key].reshape(-1).view(np.uint8)
+            self._arrays[weight] = _viewed(whole[weight.offset :][: _size(weight)], weight)
+        return self._arrays[weight]
+
+    def _key(self, weight: Named | Derived | Array) -> str:
+        digest = hashlib.sha256()
+        if isinstance(weight, Named):
+            digest.update(self.snapshot.digests[weight.scope, weight.key] + b"%d" % weight.offset)
+        elif isinstance(weight, Derived):
+            digest.update(repr((weight.text, *map(self._key, weight.inputs))).encode())
+        else:
+            for piece in byte_pieces(weight):
+                digest.update(piece)
+        return f"{type(weight).__name__} {digest.hexdigest()}"
+
+    def _derive(self, weights: Mapping[str, tuple[Derived, Place | None]]) -> None:
+        """They make one entry of the cache, whose last array has a checksum of the others."""
+        from tilewright.compiler import mapped
+        from tilewright.compiler.cache import key as cache_key
+
+        key = cache_key("derived", backend_for(self._options).key, *weights)
+        compiled = cache(lambda text: self._compile(text, self._options))
+
+        def contents() -> Iterator[Pieces]:
+            checksum = zlib.crc32(key.encode())
+            for weight, place in weights.values():
+                try:
+                    data = self._computed(weight, compiled).reshape(-1).view(np.uint8).data
+                except RunError as error:
+                    raise RunError(error.message, place) from None
+                self.snapshot.rest()
+                checksum = zlib.crc32(data, checksum)
+                yield [data]
+                del data  # before the next is made
+            yield [checksum.to_bytes(4, "little")]
+
+        def is_right(entry: Entry, stream: IO[bytes]) -> bool:
+            checksum = zlib.crc32(key.encode())
+            for array in entry.arrays[:-1]:
+                checksum = zlib.crc32(array.data, checksum)
+            return entry.arrays[-1].tobytes() == checksum.to_bytes(4, "little")
+
+        sizes = [*(_size(weight) for weight, _ in weights.values()), 4]
+        entry = mapped.obtain(key, sizes, contents, is_right)
+        for (name, (weight, _)), data in zip(weights.items(), entry.arrays):
+            self._arrays[name] = _viewed(data, weight)
+
+    def _computed(self, weight: Any, compiled: Callable[[str], Callable[..., Array]]) -> Array:
+        if not isinstance(weight, Derived):
+            return self._named(weight) if isinstance(weight, Named) else weight
+        inputs = [self._computed(each, compiled) for each in weight.inputs]
+        try:  # the runtime would keep a result of its own for later calls, which never come
+            result = np.empty(weight.shape, dtype_named(weight.dtype))
+        except MemoryError:
+            raise RunError(
+                f"cannot allocate a weight of {_size(weight)} bytes: out of memory"
+            ) from None
+        return compiled(weight.text)(*inputs, out=result)
+
+
+def _size(weight: Named | Derived) -> int:
+    return math.prod(weight.shape) * dtype_named(weight.dtype).itemsize
+
+
+def _viewed(data: Array, weight: Named | Derived) -> Array:
+    return data.view(dtype_named(weight.dtype)).reshape(weight.shape)

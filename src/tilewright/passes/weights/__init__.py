@@ -1,0 +1,47 @@
+"""Takes the work that depends only on weights out of a function, to be done when they are bound.
+
+It runs after fusion. By then a transpose, a broadcast or a widening that a kernel can do as it
+reads is inside that kernel, and it stays there.
+"""
+
+from __future__ import annotations
+
+from tilewright.build.contractions import reuses_factors
+from tilewright.dialects.structured import structured
+from tilewright.ir import Operation, Value
+from tilewright.passes.fuse.common import LINALG
+from tilewright.passes.weights.fixed import Fixed, Origin
+from tilewright.passes.weights.splitting import split
+
+
+def hoist_weights(module: Operation) -> None:
+    fixed = Fixed(module)
+    if not fixed.has_weights:
+        return
+    for op in list(module.walk()):
+        if op.name in LINALG and op.results and op not in fixed.ops:
+            split(op, fixed)
+    for op in list(module.walk()):
+        if op not in fixed.ops and not any(holder in fixed.ops for holder in op.ancestors()):
+            _hoist_operands(op, fixed)
+    for op in reversed(list(module.walk())):
+        if op in fixed.ops and op.is_dead:
+            op.erase()
+
+
+def _hoist_operands(op: Operation, fixed: Fixed) -> None:
+    """Where a value is not worth keeping, what it is made of may be.
+
+    A program that computes its results from inline constants alone has no weights in them.
+    """
+    view = structured(op)
+    least = Origin.CONSTANTS if view else Origin.PARAMETERS
+    factors = view.inputs if view and op.name in LINALG and reuses_factors(view) else ()
+    pending, seen = list(op.operands), set[Value]()
+    while pending:
+        value = pending.pop()
+        if value in seen or fixed.origins.get(value, Origin.NOTHING) < least:
+            continue
+        seen.add(value)
+        if not fixed.hoist(value, is_factor=value in factors) and value.op:
+            pending += (*value.op.operands, *value.op.captures())

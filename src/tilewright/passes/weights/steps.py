@@ -1,0 +1,73 @@
+"""The small functions that derive one weight from others. Alike steps have the same text."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+
+from tilewright.build.emitter import Emitter
+from tilewright.build.generics import compute
+from tilewright.build.indices import counters
+from tilewright.build.modules import module_of
+from tilewright.build.tensors import element_at, empty
+from tilewright.build.values import Index, Val, minimum
+from tilewright.dialects.encodings import Panels
+from tilewright.dialects.parameters import Computed, deferred_by
+from tilewright.dialects.tilewright import FUSED
+from tilewright.ir import Block, Value
+from tilewright.ir.attributes import Attribute, DenseElements, DenseResource
+from tilewright.ir.types import TensorType
+from tilewright.text import print_ir
+
+
+def weight_of(tensor: Value) -> Attribute:
+    """The deferred value or the inline constant that the tensor is, or None."""
+    constant = tensor.made_by("arith.constant") if isinstance(tensor.type, TensorType) else None
+    value = constant.attributes["value"] if constant else None
+    if isinstance(value, DenseResource):
+        return None if value.resource.data is None else value
+    return value if isinstance(value, DenseElements) else deferred_by(tensor.op)
+
+
+def computed(inputs: Sequence[Attribute], body: Callable[..., Value]) -> Computed:
+    """`body` takes an Emitter and a tensor for each input."""
+    block = Block(each.type for each in inputs)
+    result = body(Emitter(block), *block.arguments)
+    module = module_of("main", block, [result])
+    for op in module.walk():
+        op.attributes.pop(FUSED, None)
+    text, type = print_ir(module), result.type
+    assert isinstance(type, TensorType)
+    digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:12]
+    return Computed(
+        "tilewright.derived", f'"{digest}"', type=type, text=text, inputs=tuple(inputs), memory=type
+    )
+
+
+def packed(weight: Attribute, panels: Panels) -> Computed:
+    """The weight's memory in this encoding."""
+    shape, element = weight.type.shape, weight.type.element
+    depth, columns = (math.prod(shape[a] for a in axes) for axes in (panels.depth, panels.columns))
+
+    def body(e: Emitter, source: Value) -> Value:
+        def item(_: Val) -> Val:
+            panel, row, lane = counters(e, 3)
+            column = panel * panels.width + lane
+            at = _split(row, panels.depth, shape)
+            at |= _split(minimum(column, columns - 1), panels.columns, shape)
+            found = element_at(e, source, [at[axis] for axis in range(len(shape))])
+            return e.select(column < columns, found, 0) if columns % panels.width else found
+
+        sizes = [-(-columns // panels.width), depth, panels.width]
+        return compute(e, [], empty(e, element, sizes), item)
+
+    return computed([weight], body)
+
+
+def _split(number: Index, axes: Sequence[int], shape: Sequence[int]) -> dict[int, Index]:
+    """The index along each axis of the element that has this number, in row-major order."""
+    indices = {}
+    for axis in reversed(axes[1:]):
+        number, indices[axis] = number // shape[axis], number % shape[axis]
+    return {**indices, **dict.fromkeys(axes[:1], number)}

@@ -1,0 +1,44 @@
+"""An array that is offered under a name, and that has not been read yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tilewright.ir.dtypes import Array
+
+Name = tuple[str, str]
+"""A parameter's scope and key."""
+
+_PIECE = 1 << 18  # bytes, so that a piece stays in the L2 cache while it is compared or hashed
+
+
+@dataclass(frozen=True)
+class Offer:
+    like: Array  # has its shape and its dtype
+    read: Callable[[int, int], bytes]  # the bytes between two offsets, at whole elements
+
+    @staticmethod
+    def of(array: Array) -> Offer:
+        return Offer(array, partial(_bytes_of, array))
+
+    def pieces(self) -> Iterator[bytes]:
+        """All its bytes, a few at a time. A bool becomes 0 or 1, as compiled code expects."""
+        for start in range(0, size := self.like.nbytes, _PIECE):
+            piece = self.read(start, min(start + _PIECE, size))
+            is_bool = self.like.dtype == np.bool_
+            yield (np.frombuffer(piece, np.uint8) != 0).tobytes() if is_bool else piece
+
+    def sample(self) -> bytes:
+        """Enough of its bytes to tell it from most other arrays."""
+        size = self.like.nbytes
+        starts = (0, size // 128 * 64, max(size - 64, 0))
+        return b"".join(self.read(start, min(start + 64, size)) for start in starts)
+
+
+def _bytes_of(array: Array, start: int, stop: int) -> bytes:
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return flat[start // array.itemsize : stop // array.itemsize].tobytes()
