@@ -6,7 +6,6 @@ import io
 import linecache
 import os
 import shlex
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -91,7 +90,7 @@ def normalise_text(text: str) -> str:
 
 
 @contextmanager
-def reader(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def reader(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]:
     """The file, open. A fault in opening or in reading it becomes an error that names it."""
     try:
         with open(_checked(path), "rb") as stream:
@@ -134,22 +133,36 @@ def atomic_writer(path: str | os.PathLike[str], durable: bool = True) -> Iterato
             with open(path, "wb") as stream:  # a device or a pipe must not be replaced
                 yield stream
             return
-        target = Path(os.path.realpath(path))
-        draft = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
-        try:
-            with open(draft, "xb") as stream:
-                yield stream
-                if durable:
-                    stream.flush()
-                    os.fsync(stream.fileno())
-            with suppress(OSError):
-                shutil.copymode(target, draft)
-            os.replace(draft, target)
-        finally:
-            with suppress(OSError):
-                draft.unlink()
+        with atomic_draft(path, durable) as draft, open(draft, "wb") as stream:
+            yield stream
     except OSError as error:
-        raise ArgumentError(f"cannot write {argument_text(path)}: {error.strerror}") from None
+        raise _unwritable(path, error) from None
+
+
+@contextmanager
+def atomic_draft(path: str | os.PathLike[str], durable: bool = True) -> Iterator[Path]:
+    """The same for a writer that wants a file's name. It may fill that file, or replace it."""
+    target = Path(os.path.realpath(_checked(path)))
+    draft = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        usual_mode = draft.stat().st_mode
+        yield draft
+        if durable:
+            with open(draft, "rb") as stream:
+                os.fsync(stream.fileno())
+        with suppress(OSError):
+            draft.chmod(target.stat().st_mode if target.exists() else usual_mode)
+        os.replace(draft, target)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _unwritable(path: str | os.PathLike[str], error: OSError) -> ArgumentError:
+    return ArgumentError(f"cannot write {argument_text(path)}: {error.strerror}")
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

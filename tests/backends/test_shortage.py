@@ -10,7 +10,7 @@ from tilewright.backends.cpu.export import data, export
 from tilewright.compiler import cache
 from tilewright.compiler.pipeline import lower
 from tilewright.compiler.program import weights_of
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.passes.canonicalize import tensor
 from tilewright.text import blobs, dense
 
@@ -45,7 +45,7 @@ WEIGHTS = """func.func @f(%x: tensor<4x64xf32>, %y: tensor<4x64xf32>) -> tensor<
 
 
 def exported(text):
-    with (source := Source.of(text)).quoting():
+    with (source := read(text)).quoting():
         weights = weights_of(source, module := source.parse(), None)
         return export(module, source.file, [], "p", None, lower, weights)
 

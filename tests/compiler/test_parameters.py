@@ -15,7 +15,7 @@ from tilewright import dialects
 from tilewright.backends.base import Options
 from tilewright.compiler import cache, pipeline, weights
 from tilewright.compiler.program import Program, contents_of
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.errors import ParseError
 from tilewright.text import print_ir
 
@@ -108,7 +108,7 @@ def test_ranks_split_a_parameter_as_they_would_a_constant():
       %y = arith.addf %x, %split : tensor<4x3xf32>
       return %y : tensor<4x3xf32>
     }"""
-    source = Source.of(with_weights(text, {"w": w}))
+    source = read(with_weights(text, {"w": w}))
     main = Program(source, Options("interpreter", ranks=2), {"w": w})["main"]
     np.testing.assert_array_equal(main(w), 2 * w)
 

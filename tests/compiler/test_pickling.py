@@ -122,7 +122,7 @@ def test_values_inside_a_gpu_s_code_are_not_dropped_in_silence():
     text = """module attributes {gpu.container_module} {
       gpu.module @kernels { memref.global @count : memref<i32> = dense<0> }
     }"""
-    with pytest.raises(tilewright.Error, match=r":2:.*inside a GPU's code"):
+    with pytest.raises(tilewright.Error, match=r":2:.*in a GPU's code"):
         copy.deepcopy(tilewright.compile(text, "cuda-emulator"))
     assert not pickled(
         tilewright.compile(text.replace("@count", "constant @count"), "cuda-emulator")

@@ -6,7 +6,7 @@ import pytest
 import tilewright
 from tilewright.backends.base import Options
 from tilewright.compiler.program import Program
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.errors import UnsupportedError, VerifyError
 
 each_target = pytest.mark.parametrize("target", ["cpu", "interpreter", "cuda-emulator"])
@@ -131,5 +131,5 @@ def test_interpreted_ranks_initialize_a_global_of_any_size():
       %v = util.global.load @g : tensor<?xf32>
       return %v : tensor<?xf32>
     }"""
-    program = Program(Source.of(text), Options("interpreter", ranks=2))
+    program = Program(read(text), Options("interpreter", ranks=2))
     assert program["get"]().tolist() == [7, 7]

@@ -13,7 +13,7 @@ from tilewright.backends.base import Options
 from tilewright.backends.function import profile
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.compiler import pipeline
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.dialects.encodings import Panels
 from tilewright.dialects.parameters import named
 from tilewright.ir.types import F32, TensorType
@@ -27,7 +27,7 @@ def checked(text, weights, *arguments, target="cpu"):
     main = tilewright.compile(text, target, parameters=weights)["main"]
     reference = tilewright.compile(text, "interpreter", parameters=weights)["main"]
     np.testing.assert_allclose(main(*arguments), reference(*arguments), rtol=1e-4, atol=1e-4)
-    store_globals_in_memrefs(module := Source.of(text).parse())
+    store_globals_in_memrefs(module := read(text).parse())
     _, interface = pipeline.to_llvm(module, "main", backend_for(Options(target)).generator())
     return len(profile(main, arguments)), [x for x in interface.globals if isinstance(x, Derived)]
 

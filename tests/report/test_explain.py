@@ -19,7 +19,7 @@ from tilewright.backends.cuda import backend as cuda
 from tilewright.backends.cuda.candidates import demands
 from tilewright.backends.function import profile
 from tilewright.compiler.passes import Watcher, watching
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.kernels.plans import ASSUMED_SIZE
 from tilewright.report.explain import explain
 from tilewright.report.explain.snapshots import Line, Snapshots, differences
@@ -88,7 +88,7 @@ func.func @f(%x: !x, %init: !x) -> !x {
 
 
 def explained(source, function, chip="haswell", arguments=(), target="cpu"):
-    source = Source.of(source)
+    source = read(source)
     backend = backend_for(Options(target, chip, 2), runs=False)
     return explain(source, source.parse(), function, backend, arguments)
 
@@ -129,7 +129,7 @@ def test_each_listing_is_the_ir_after_that_pass(source, function):
 
     texts = []
     with watching(Printed()):
-        stages.lower(Source.of(source).parse(), function, HASWELL)
+        stages.lower(read(source).parse(), function, HASWELL)
     explanation = explained(source, function)
     shown = list(zip(explanation.stages, listings(explanation)))[1:]
     assert [stage.name for stage, _ in shown] == [name for name, _ in texts]
@@ -169,7 +169,7 @@ def test_differences_are_the_fewest_and_give_the_new_listing():
 
 
 def test_watching_changes_no_code_and_kernels_have_their_timers_numbers(layers):
-    module = Source.of(LAYERS).parse()
+    module = read(LAYERS).parse()
     text, interface = stages.to_llvm(module, "layers", HASWELL)
     with watching(Snapshots(LAYERS.split("\n"))):
         assert stages.to_llvm(module, "layers", HASWELL)[0] == text
@@ -280,7 +280,7 @@ def test_counted_work_is_what_a_run_with_those_sizes_counts():
 
 @pytest.mark.parametrize("target", ["cpu", "cuda-emulator"])
 def test_a_result_of_dynamic_size_counts_in_the_bytes(target):
-    source = Source.of(WORKLOADS / "matmul.mlir")
+    source = read(WORKLOADS / "matmul.mlir")
     arguments = [np.ones((3, 5), np.float32), np.ones((5, 7), np.float32)]
     backend = backend_for(Options(target), runs=False)
     (kernel,) = explain(source, source.parse(), "matmul_f32", backend, arguments).kernels

@@ -15,7 +15,7 @@ from support.sharding import ranks as support
 from support.targets import TARGETS
 
 import tilewright
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.dialects.global_access import Access, accesses
 from tilewright.errors import RunError
 from tilewright.runtime.turns import Guarded
@@ -299,4 +299,4 @@ def test_which_uses_of_a_memref_may_store(body, stores):
     }}
     func.func @reader() -> {M} {{ %g = memref.get_global @g : {M}  return %g : {M} }}"""
     expected = {"f": Access(True, False), "reader": Access(False, False)} if stores else {}
-    assert accesses(Source.of(text).parse()) == expected
+    assert accesses(read(text).parse()) == expected

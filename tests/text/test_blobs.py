@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.text import print_ir
 from tilewright.text.blobs import restored, shortened
 
@@ -51,12 +51,12 @@ def test_programs_that_differ_in_one_weight_are_told_apart(form):
     other[-1, -1] = 7
     for weights in (WEIGHTS, other, WEIGHTS):
         assert np.array_equal(tilewright.compile(layer(form, weights))["f"](x), weights[56:])
-    source = Source.of(layer(form))
+    source = read(layer(form))
     assert len(source.text) < 1000 and DIGITS in print_ir(source.parse())
 
 
 def test_a_literal_inside_an_unknown_attribute_stays_text():
-    source = Source.of(f'arith.constant {{a = #my.thing<dense<"0x{DIGITS}">>}} 1')
+    source = read(f'arith.constant {{a = #my.thing<dense<"0x{DIGITS}">>}} 1')
     assert f'#my.thing<dense<"0x{DIGITS}">>' in print_ir(source.parse())
 
 

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 class Globals(Protocol):
     def saved(self) -> dict[str, Array]:
-        """A copy of each global that may have changed, by name."""
+        """A copy of each global that may have changed, by name.
+
+        One under a name that the program does not have says whether the initializers have run.
+        """
 
     def restore(self, values: Mapping[str, Array]) -> None:
         """Start from what `saved` gave for the same program and target."""

@@ -1,8 +1,9 @@
-"""`tilewright compile`: an object file and a C header."""
+"""`tilewright compile`: an object file, a C header and, for a model, its weights."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -10,7 +11,9 @@ import click
 from tilewright import files
 from tilewright.cli.context import TEXT
 from tilewright.cli.running import parameters_option, read_source
+from tilewright.dialects.parameters import uses
 from tilewright.report import progress
+from tilewright.runtime.parameters.matching import scope_and_path
 
 
 @click.command()
@@ -39,7 +42,8 @@ def command(
 ) -> None:
     """Compile ahead of time, for a C or C++ program.
 
-    The object needs only libc, libm and pthreads.
+    The object needs only libc, libm and pthreads. A model's weights go to a file beside it, whose
+    name ends in .weights.
     """
     from tilewright.backends.cpu.export import export, signatures
     from tilewright.compiler.pipeline import lower
@@ -53,10 +57,26 @@ def command(
     prefix = signatures.default_prefix(Path(output).stem) if prefix is None else prefix
     source = read_source(file)
     with progress.ticking(f"compiling {source.file}"), source.quoting():
-        bound = weights_of(source, module := source.parse(), weights)
-        exported = export(module, source.file, names, prefix, chip, lower, bound)
-    # Neither file is replaced until both are whole.
-    with files.atomic_writer(output) as object_stream:
+        module, packed = source.parse(), f"{os.path.splitext(output)[0]}.weights"
+        if any(uses(module)):
+            read = [source.default_parameters, *(scope_and_path(x)[1] for x in weights or ())]
+            _require_apart([file, *filter(None, read)], [output, header, packed])
+        bound = weights_of(source, module, weights)
+        name = files.argument_text(os.path.basename(packed))
+        exported = export(module, source.file, names, prefix, chip, lower, bound, name)
+    # No file is replaced until all are whole.
+    with files.atomic_writer(output) as object_stream, files.atomic_writer(header) as header_stream:
         object_stream.write(exported.object_code)
         object_stream.flush()
-        files.write_text(header, exported.header)
+        header_stream.write(exported.header.encode())
+        header_stream.flush()
+        if exported.weights:
+            with files.atomic_writer(packed) as stream:
+                stream.writelines(exported.weights.pieces())
+
+
+def _require_apart(read: Sequence[str | os.PathLike[str]], written: Sequence[str]) -> None:
+    paths = [os.path.realpath(path) for path in (*read, *written)]
+    for path in written:
+        if paths.count(os.path.realpath(path)) > 1:
+            raise click.UsageError(f"{path} would replace an input, or another of the outputs")

@@ -12,6 +12,7 @@ from tilewright import files
 from tilewright.backends import backend_class, backend_for
 from tilewright.backends.base import Options
 from tilewright.cli import ranks, running, trials
+from tilewright.dialects.func import functions
 from tilewright.errors import ArgumentError
 from tilewright.report import progress
 from tilewright.runtime.parameters.matching import scope_and_path
@@ -90,14 +91,17 @@ def _explain(
         if options.comm and options.comm.rank:
             return
         with progress.ticking(f"explaining @{entry.name}") as line:
-            explanation = explain(entry.source, entry.module, entry.name, backend, arguments)
+            source = entry.source.as_text()  # to which the page's lines refer
+            module = entry.module if source is entry.source else source.parse()
+            with source.quoting():
+                explanation = explain(source, module, entry.name, backend, arguments)
             line.update("the report", None)
-        types = trials.spelled_types(entry, arguments)
-        report = assembled(entry.source, entry.definition, backend, types, explanation, measured)
+        types, definition = trials.spelled_types(entry, arguments), functions(module)[entry.name]
+        report = assembled(source, definition, backend, types, explanation, measured)
     if output is not None:
         from tilewright.report.viewer.explain import explain_page
 
-        page = explain_page(report, explanation, entry.source.text, backend)
+        page = explain_page(report, explanation, source.text, backend)
         if output == "-":
             click.echo(page.encode(), nl=False)
         else:

@@ -15,6 +15,7 @@ _COMMANDS = (
     "run",
     "check",
     "bench",
+    "import",
     "compile",
     "opt",
     "shard",

@@ -114,7 +114,7 @@ def command(
         steps = tuple(Step.of(name, options) for name, options in ctx.meta[_PASS_FLAGS])
         pipeline = Pipeline.parse(pass_pipeline) if pass_pipeline else Pipeline(ANY, steps)
         driver = Driver(pipeline, verify_each=ctx.meta.get("--verify-each", True), **flags)
-        text = driver.run(read_source(file))
+        text = driver.run(read_source(file).as_text())
         if output == "-":
             click.echo(text.encode("utf-8", "surrogateescape"), nl=False)
         elif not driver.failed:

@@ -21,7 +21,8 @@ from tilewright.backends.base import MAX_THREADS, Options
 from tilewright.backends.function import Function, parameters
 from tilewright.cli.context import SOURCE, TEXT
 from tilewright.compiler.program import Program, definition_of, public_functions, unknown_function
-from tilewright.compiler.source import Source, TextSource
+from tilewright.compiler.reading import read_file
+from tilewright.compiler.source import Source
 from tilewright.errors import ArgumentError, Place
 from tilewright.ir import Operation
 from tilewright.report import progress
@@ -71,11 +72,12 @@ def shared_options(command: _F) -> _F:
     return command
 
 
-def read_source(path: str) -> TextSource:
-    is_piped = path == "-"
-    source = (
-        Source.of_stream(files.standard_input(), "<stdin>") if is_piped else Source.of_file(path)
-    )
+def read_source(path: str) -> Source:
+    if path == "-":
+        source: Source = Source.of_stream(files.standard_input(), "<stdin>")
+    else:
+        with progress.ticking(f"reading {files.argument_text(path)}"):
+            source = read_file(path)
     if context := click.get_current_context(silent=True):
         context.meta[SOURCE] = source
     return source

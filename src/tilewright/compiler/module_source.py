@@ -42,8 +42,8 @@ class ModuleSource(Source):
         return module
 
     def as_text(self) -> TextSource:
-        printer = _ShortPrinter(self._module, generic=False)
-        return TextSource(printer.whole(self._module), self.file, printer.blobs)
+        text, blobs = printed(self._module)
+        return TextSource(text, self.file, blobs)
 
     def stored(self) -> Stored:
         if self._stored is None:
@@ -52,6 +52,12 @@ class ModuleSource(Source):
             places: Places = [(p.file, p.line, p.column) if p else None for p in found]
             self._stored = Stored(printer.whole(self._module), printer.blobs, places)
         return self._stored
+
+
+def printed(module: Operation) -> tuple[str, Blobs]:
+    """Its MLIR, with locations, and with its long hex literals in short form."""
+    printer = _ShortPrinter(module, generic=False)
+    return printer.whole(module), printer.blobs
 
 
 def _located(module: Operation) -> Iterator[Operation | Value]:

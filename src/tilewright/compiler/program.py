@@ -17,16 +17,17 @@ from tilewright.backends.shortage import naming_a_constant
 from tilewright.compiler import reproducers
 from tilewright.compiler.code import cached, function_code
 from tilewright.compiler.module_source import ModuleSource
+from tilewright.compiler.reading import read
 from tilewright.compiler.source import Places, Source, TextSource
 from tilewright.compiler.weights import Weights
 from tilewright.dialects import func
-from tilewright.dialects.parameters import uses
+from tilewright.dialects.parameters import STAMP, uses
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, symbols
 from tilewright.ir.collector import collector_paused
 from tilewright.ir.dtypes import Array
 from tilewright.runtime import forks
-from tilewright.runtime.parameters.matching import Given
+from tilewright.runtime.parameters.matching import Beside, Given
 from tilewright.runtime.turns import Turns
 from tilewright.text.blobs import Blobs
 
@@ -34,7 +35,7 @@ T = TypeVar("T")
 
 
 def compile(
-    source: str | os.PathLike[str],
+    source: object,
     target: str = "cpu",
     chip: str | None = None,
     threads: int | None = None,
@@ -43,9 +44,10 @@ def compile(
 ) -> Program:
     """Read and verify a program. Each function is compiled when it is first asked for.
 
-    `source` is a path, or MLIR text; a one-line string that ends in `.mlir` is a path. `target` is
-    "cpu", "interpreter", "cuda" or "cuda-emulator". `chip` is an LLVM CPU name or an `sm_` name, by
-    default this machine's. `threads` is by default the number of cores that this process may use.
+    `source` is a path, MLIR text or a `torch.export.ExportedProgram`; a one-line string that ends
+    in `.mlir` or `.pt2` is a path. `target` is "cpu", "interpreter", "cuda" or "cuda-emulator".
+    `chip` is an LLVM CPU name or an `sm_` name, by default this machine's. `threads` is by default
+    the number of cores that this process may use.
 
     With `comm`, an mpi4py communicator, the program runs split among its ranks as its `shard`
     annotations say, and ranks on one machine share its cores. Every rank must compile the program,
@@ -61,7 +63,7 @@ def compile(
 
         backend_class(target).require_ranks(target)
         options = replace(options, comm=MpiCommunicator(comm))
-    return Program(Source.of(source), options, parameters)
+    return Program(read(source), options, parameters)
 
 
 def compile_module(
@@ -92,6 +94,13 @@ class Program(Mapping[str, Function]):
         if name not in self._functions:
             self._functions[name] = self._instance.function(name)
         return self._functions[name]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program as MLIR, and its weights to a .safetensors file beside that.
+
+        Globals are saved as they are now, so the saved program goes on from where this one is.
+        """
+        self._instance.save(path)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._instance.definitions
@@ -167,6 +176,19 @@ class _Instance:
             found = reproducers.explained(error, f"{action} with {self._options}", self.source)
             raise found from found.__cause__
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from tilewright.compiler import saving
+
+        if self._options.rank_count and self._turns.accesses:
+            raise ArgumentError(
+                f"{self.source.file} is compiled for ranks, each with its own globals, so it "
+                "cannot be saved; save one that is compiled without `comm`"
+            )
+        with self.source.quoting():
+            state = self._turns.reading(self._loaded.globals.saved)
+            saving.save(self.source.parse(), self.weights, state, path)
+        self.weights.snapshot.rest()
+
     def __reduce__(self) -> tuple[object, ...]:
         source, options = self.source, self._options
         if options.rank_count:
@@ -185,7 +207,10 @@ class _Instance:
 def weights_of(source: Source, module: Operation, given: Given, chip: str | None = None) -> Weights:
     """The values of the module's parameters. `bound` gives any chip's code its arrays from them."""
     named = [(parameter, op.location.place) for op, parameter in uses(module)]
-    return Weights(named, given, source.default_parameters, _compile_step, chip)
+    given, source.carried = source.carried if given is None else given, None
+    path = source.default_parameters
+    beside = Beside(path, module.attributes.get(STAMP)) if path else None
+    return Weights(named, given, beside, _compile_step, chip)
 
 
 def _compile_step(text: str, options: Options) -> Function:

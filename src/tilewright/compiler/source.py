@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, NamedTuple
@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 from tilewright import dialects, files
 from tilewright.errors import ArgumentError, Error, Place
 from tilewright.ir import Operation
+from tilewright.ir.dtypes import Array
 from tilewright.text.blobs import Blobs, LiteralTooLargeError, shortened
 
 Places = list[tuple[str, int, int] | None]
@@ -34,6 +35,10 @@ def quoting_python(error: Error) -> Error:
     return error
 
 
+def weights_beside(path: str | os.PathLike[str]) -> str:
+    return f"{os.path.splitext(os.fsdecode(path))[0]}.safetensors"
+
+
 class Source(ABC):
     file: str
     """What diagnostics call it."""
@@ -44,20 +49,8 @@ class Source(ABC):
     default_parameters: str | None = None
     """The file that has its parameters, unless others are given."""
 
-    @staticmethod
-    def of(source: str | os.PathLike[str]) -> TextSource:
-        if isinstance(source, str) and ("\n" in source or not source.endswith(".mlir")):
-            return Source.of_pieces(files.string_pieces(source), "<string>")
-        if not isinstance(source, str | os.PathLike):
-            raise ArgumentError(f"source must be a path or MLIR text, not {type(source).__name__}")
-        return Source.of_file(source)
-
-    @staticmethod
-    def of_file(path: str | os.PathLike[str]) -> TextSource:
-        with files.reader(path) as stream:
-            source = Source.of_stream(stream, files.argument_text(path))
-        source.default_parameters = f"{os.path.splitext(os.fsdecode(path))[0]}.safetensors"
-        return source
+    carried: Mapping[str, Array] | None = None
+    """The weights that came with an imported model, until they are bound."""
 
     @staticmethod
     def of_stream(stream: IO[bytes], file: str) -> TextSource:

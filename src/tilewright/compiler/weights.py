@@ -23,7 +23,7 @@ from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import Place, RunError
 from tilewright.ir.dtypes import Array, byte_pieces, dtype_named
 from tilewright.llvm.interface import Derived, Interface, Named
-from tilewright.runtime.parameters.matching import Given, Use, offered
+from tilewright.runtime.parameters.matching import Beside, Given, Use, offered
 
 if TYPE_CHECKING:
     from tilewright.compiler.mapped import Entry, Pieces
@@ -39,12 +39,12 @@ class Weights:
         self,
         uses: Sequence[Use],
         given: Given,
-        default: str | None,
+        beside: Beside | None,
         compile: CompileStep,
         chip: str | None = None,
     ):
-        """`default` is the file to read if nothing is given. The steps are compiled for `chip`."""
-        with offered(uses, given, default) as offers:
+        """The steps are compiled for `chip`."""
+        with offered(uses, given, beside) as offers:
             self.snapshot = Snapshot(offers)
         self._compile = compile
         self._options = Options("cpu", chip, threads=1)  # so that no sum depends on their number

@@ -22,6 +22,9 @@ CONSTANT = "flow.tensor.constant"
 STARTS_AS = "tilewright.starts_as"
 """On a `memref.global` that has no value of its own: the deferred value that it starts as."""
 
+STAMP = "tilewright.stamp"
+"""On a saved module, and in the metadata of its weights: it tells that they were saved together."""
+
 
 @dataclass(frozen=True)
 class Deferred(DialectAttr):
@@ -46,6 +49,15 @@ class NamedParameter(Deferred):
     key: str
     offset: int | None = None  # in bytes, if it is only a part of the array that has its name
 
+    def renamed(self, key: str) -> NamedParameter:
+        assert self.body is not None
+        config = self.body.removeprefix(_full_name(self.scope, self.key))
+        return replace(self, body=_full_name(self.scope, key) + config, key=key)
+
+
+def _full_name(scope: str, key: str) -> str:
+    return f"{quoted(scope)}::{quoted(key)}" if scope else quoted(key)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Computed(Deferred):
@@ -65,7 +77,7 @@ def named(
     config: DictAttr | None = None,
     name: str = "stream.parameter.named",
 ) -> NamedParameter:
-    body = f"{quoted(scope)}::{quoted(key)}" if scope else quoted(key)
+    body = _full_name(scope, key)
     if config is not None:
         body += f", {Speller().attribute(config)}"
     entries = dict(config.entries if config else ())

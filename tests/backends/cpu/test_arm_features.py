@@ -7,7 +7,7 @@ from support import outside
 from support.stages import to_llvm
 
 from tilewright.backends.cpu import arm_features, chips
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.llvm import machine
 
 LINUX_NAMES = {
@@ -79,7 +79,7 @@ def test_code_uses_what_the_kernel_reports(host, asked, has_sdot, capabilities, 
     monkeypatch.setattr(chips.llvm, "get_host_cpu_name", lambda: "generic")
     monkeypatch.setattr(chips.llvm, "get_host_cpu_features", lambda: {"neon": True})
     chip = chips.runnable_chip(asked)
-    module = Source.of(outside.ROOT / "benchmarks/workloads/matmul.mlir").parse()
+    module = read(outside.ROOT / "benchmarks/workloads/matmul.mlir").parse()
     assert (
         "sdot" in machine.assembly(to_llvm(module, "matmul_i8", chip)[0], chip.machine)
     ) == has_sdot

@@ -12,7 +12,7 @@ from support.stages import to_llvm
 import tilewright
 from tilewright.backends.cpu import chips
 from tilewright.backends.cpu.runtime import runtime_code
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.llvm import machine
 from tilewright.llvm.entry import ARRAY_DATA, ARRAY_SIZES
 from tilewright.llvm.interface import Slot
@@ -22,7 +22,7 @@ FUNCTIONS = [("matmul.mlir", "matmul_f32"), ("attention.mlir", "causal_attention
 
 
 def llvm_text(file, function, chip):
-    return to_llvm(Source.of(WORKLOADS / file).parse(), function, chip)[0]
+    return to_llvm(read(WORKLOADS / file).parse(), function, chip)[0]
 
 
 @pytest.mark.parametrize(("file", "function"), FUNCTIONS)

@@ -11,7 +11,7 @@ from support.stages import lower
 import tilewright
 from tilewright.backends.cpu.chips import runnable_chip
 from tilewright.backends.function import profile
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.kernels.regrouping import Changes
 
 WORKLOADS = ROOT / "benchmarks/workloads"
@@ -94,7 +94,7 @@ def test_a_chain_of_ops_reuses_its_buffers():
     x = g.input([300, 300])
     for axis in (0, 1) * 3:
         x = g.softmax(x, axis)
-    module = lower(Source.of(g.text([x])).parse(), "f", runnable_chip(None))
+    module = lower(read(g.text([x])).parse(), "f", runnable_chip(None))
     allocations = (op.result.type for op in module.walk() if op.name == "memref.alloc")
     assert not any(type.shape == (300, 300) for type in allocations)
 

@@ -12,7 +12,7 @@ from support import outside
 import tilewright
 from tilewright.backends.base import Options
 from tilewright.compiler.program import Program
-from tilewright.compiler.source import Source
+from tilewright.compiler.reading import read
 from tilewright.runtime.mpi import launcher, routines
 from tilewright.runtime.mpi.job import Job
 
@@ -28,7 +28,7 @@ func.func @f(%a: {V}, %b: {V}) -> {V} {{
 
 
 def in_process(source, ranks):
-    return Program(Source.of(source), Options("interpreter", ranks=ranks))
+    return Program(read(source), Options("interpreter", ranks=ranks))
 
 
 def on_one_device(source):

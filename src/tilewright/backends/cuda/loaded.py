@@ -29,7 +29,9 @@ from tilewright.runtime.turns import Turns
 class _DeviceGlobals(GlobalArrays[DeviceArray]):
     def saved(self) -> dict[str, Array]:
         for op in global_access.kept_by_kernels(self._module):
-            message = "keeps values inside a GPU's code, so the program cannot be pickled or copied"
+            message = (
+                "keeps values in a GPU's code, so the program cannot be saved, pickled or copied"
+            )
             raise op.error(message, ArgumentError)
         return super().saved()
 

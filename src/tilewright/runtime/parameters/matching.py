@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.dialects.parameters import NamedParameter
+from tilewright.dialects.parameters import STAMP, NamedParameter
 from tilewright.errors import ArgumentError, Error, Place, UnsupportedError
 from tilewright.ir.spelling import quoted
 from tilewright.runtime.arguments import Parameter
@@ -24,6 +24,23 @@ Use = tuple[NamedParameter, Place | None]
 
 _SCOPED = re.compile(r"([^/=]*)=(.+)", re.DOTALL)
 _HOW = "give it with --parameters or parameters="
+
+
+@dataclass(frozen=True)
+class Beside:
+    """The file beside a program, which is read where the program needs one and nothing is given."""
+
+    path: str
+    stamp: object  # the program's
+
+    def require_together(self, file: WeightFile) -> None:
+        """Weights that were saved with another program may well have the same names and shapes."""
+        if file.metadata.get(STAMP, self.stamp) != self.stamp and file.is_for(self.path):
+            raise ArgumentError(
+                f"{file.name} was saved with another program than the one beside it, as after a "
+                "save that was cut short; save both again, or if they do belong together, "
+                f"rename it and {_HOW}"
+            )
 
 
 @dataclass(frozen=True)
@@ -48,19 +65,22 @@ def scope_and_path(given: Path) -> tuple[str | None, Path]:
 
 
 @contextmanager
-def offered(uses: Sequence[Use], given: Given, default: str | None) -> Iterator[dict[Name, Offer]]:
-    """An array for each name, which fits all its uses. They can be read until this ends.
-
-    `default` is the file that is read where the program needs one and nothing is given.
-    """
+def offered(
+    uses: Sequence[Use], given: Given, beside: Beside | None
+) -> Iterator[dict[Name, Offer]]:
+    """An array for each name, which fits all its uses. They can be read until this ends."""
     if given is None and uses:
-        if default is None or not os.path.lexists(default):
-            (parameter, place), absent = uses[0], f", and there is no {default}" if default else ""
+        if beside is None or not os.path.lexists(beside.path):
+            parameter, place = uses[0]
+            absent = f", and there is no {beside.path}" if beside else ""
             raise ArgumentError(f"{_label(parameter)} has no value{absent}; {_HOW}", place)
-        given = default
+        given = beside.path
     with ExitStack() as stack:
         try:
             providers = _providers(given, stack)
+            for provider in providers:
+                if beside and uses and isinstance(provider.values, WeightFile):
+                    beside.require_together(provider.values)
         except Error as error:
             error.place = uses[0][1] if uses else None
             raise

@@ -1,4 +1,4 @@
-"""Reading a safetensors file.
+"""Reading and writing a safetensors file.
 
 The package checks the file and describes it. We read the elements ourselves, since it would load
 each array whole, and gives NumPy no 8-bit floats. A user's file is never mapped: one that was
@@ -13,13 +13,13 @@ import re
 import stat
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilewright import files
 from tilewright.errors import ArgumentError, UnsupportedError
-from tilewright.ir.dtypes import dtype_named
+from tilewright.ir.dtypes import Array, dtype_named
 from tilewright.runtime.parameters.offers import Offer
 
 _DTYPES = {
@@ -45,6 +45,24 @@ _OTHER_FILES = {
     rb"(?i)\s*<(!doctype|html)": "is a web page, not the weights; download them again",
     rb"\Z": "is empty",
 }
+
+
+def can_hold(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in _DTYPES.values()
+
+
+def write(path: str, arrays: dict[str, Array], metadata: dict[str, str]) -> None:
+    """Atomically, and straight from the arrays' memory."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    dense = {key: np.require(array, requirements="C") for key, array in arrays.items()}
+    with files.atomic_draft(path) as draft:
+        try:
+            save_file(dense, draft, metadata)
+        except SafetensorError as error:
+            reason = str(error).rpartition("I/O error: ")[2].partition(" (os error")[0]
+            raise ArgumentError(f"cannot write {files.argument_text(path)}: {reason}") from None
 
 
 class _Entry(NamedTuple):
@@ -74,6 +92,9 @@ class WeightFile:
 
     def is_same(self, other: WeightFile) -> bool:
         return os.path.samestat(self._status, other._status)
+
+    def is_for(self, path: str) -> bool:
+        return os.path.realpath(self._path) == os.path.realpath(path)
 
     def offer(self, key: str) -> Offer:
         code, shape, start = self.entries[key]
@@ -108,6 +129,7 @@ class WeightFile:
         entries, start = {}, 0
         try:
             with safe_open(self._path, "numpy", backend="pread") as file:
+                self.metadata: dict[str, str] = file.metadata() or {}
                 for key in file.offset_keys():
                     part = file.get_slice(key)
                     entries[key] = entry = _Entry(part.get_dtype(), tuple(part.get_shape()), start)

@@ -1,11 +1,13 @@
 """`tilewright compile`, tested by the C programs that link what it writes."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from safetensors.numpy import save_file
 from support import outside
 from support.programs import random_array, relative_error, softmax_attention
 
@@ -80,6 +82,60 @@ def test_threads_take_turns_at_globals():
     export(outside.ROOT / "tests/support/stateful.mlir", "-o", "state.o")
     output_of(outside.tool("cc"), *STRICT, HERE / "turns.c", "state.o", "-pthread", "-lm")
     output_of("./a.out")
+
+
+def weighted(seed):
+    """Writes model.mlir and its weights, and gives those."""
+    rng = np.random.default_rng(seed)
+    w, total = random_array(rng, (48, 40)), random_array(rng, (48,))
+    shutil.copy(outside.ROOT / "tests/support/weighted.mlir", "model.mlir")
+    save_file({"w": w, "total": total, "calls": np.array(0)}, "model.safetensors")
+    return w, total
+
+
+@pytest.mark.parametrize("chip", ["native", "cortex-a72"])
+def test_weights_come_from_the_file_that_belongs_to_the_object(chip):
+    is_native = chip == "native"
+    cc = outside.tool("cc" if is_native else "aarch64-linux-gnu-gcc")
+    runner = [] if is_native else [outside.tool("qemu-aarch64")]
+    weighted(0)
+    export("model.mlir", "-o", "other.o", "--chip", chip)
+    w, total = weighted(1)
+    export("model.mlir", "-o", "model.o", "--chip", chip)
+    output_of(cc, *STRICT, "-static", HERE / "weights.c", "model.o", "-pthread", "-lm")
+    assert w[0].tobytes() not in Path("model.o").read_bytes()
+
+    data = Path("model.weights").read_bytes()
+    swapped = data[:64] + data[72:80] + data[64:72] + data[80:]
+    made = {"cut": data[:-1], "head": data[:40], "long": data + b"\0", "swapped": swapped}
+    for name, contents in {**made, "flipped": data[:-1] + b"\1", "empty": b""}.items():
+        Path(name).write_bytes(contents)
+    faults = {
+        "%s%n": "No such file",
+        ".": "Is a directory",
+        "other.weights": "belongs to another object",
+        **dict.fromkeys(["model.safetensors", "empty"], "is not a file of weights"),
+        **dict.fromkeys(["cut", "head"], "is cut short"),
+        **dict.fromkeys(["long", "swapped", "flipped"], "is damaged"),
+    }
+    x = random_array(np.random.default_rng(2), (5, 40))
+    command = [*runner, "./a.out", *faults, "model.weights"]
+    done = subprocess.run(command, input=x.tobytes(), capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    unloaded, *refusals, loaded = done.stderr.decode().splitlines()
+    assert "the weights are not loaded; call model_load_weights first" in unloaded
+    for line, (name, fault) in zip(refusals, faults.items(), strict=True):
+        assert line.startswith("3 error: ") and name in line and fault in line
+    assert loaded == "0 "
+    y = x.astype(float) @ w.T
+    expected = np.concatenate([y.ravel(), total + 2 * y.sum(0)])
+    assert relative_error(np.frombuffer(done.stdout, np.float32), expected) < 1e-5
+
+
+def test_no_output_may_replace_the_weights():
+    weighted(0)
+    for arguments in (["-o", "model.safetensors"], ["-o", "a.weights"]):
+        assert "would replace" in export("model.mlir", *arguments, status=2)
 
 
 CHECKS = """func.func @f(%t: tensor<f32>) {

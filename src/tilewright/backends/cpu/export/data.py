@@ -7,16 +7,22 @@ after it, which it must not assume anything about, and the bytes are put into th
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tilewright.backends.base import Binder
+from tilewright.backends.cpu.export.weight_file import InFile, WeightFile
 from tilewright.dialects.parameters import STARTS_AS
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, array_of
 from tilewright.ir.dtypes import Array, byte_size
+from tilewright.llvm.interface import Derived, Interface, Named
+
+Address = str | InFile
+"""An LLVM constant, or a place in the file of weights."""
 
 _ALIGNMENT = 64
 _LIMIT = 2**31 - 2**27  # code reaches its data by 32-bit offsets, and needs room itself
@@ -62,7 +68,7 @@ def _require_room(size: int, origin: Operation) -> None:
     if size > _LIMIT:
         raise UnsupportedError(
             f"the constants and globals take at least {size} bytes, but an object can hold "
-            f"{_LIMIT}; pass the weights as arguments",
+            f"{_LIMIT}; make the weights parameters or arguments",
             origin.location.place,
         )
 
@@ -70,16 +76,30 @@ def _require_room(size: int, origin: Operation) -> None:
 class Data:
     """Equal constants are stored once, and all functions share each `memref.global`."""
 
-    def __init__(self, module: Operation, weights: Binder):
-        self.weights = weights
+    def __init__(self, module: Operation, weights: Binder, file: WeightFile | None):
+        """What comes from parameters goes to `file`."""
+        self._weights, self._file = weights, file
         self._symbols = symbols.symbol_table(module)
         self._constants = _Segment("tw.constants", "constant")
         self._variables = _Segment("tw.variables", "global")
         self._zeros = _Segment("tw.zeros", "global")  # takes no room in the file
         self._segments = (self._constants, self._variables, self._zeros)
-        self._addresses: dict[str | bytes, str] = {}
+        self._addresses: dict[str | bytes, Address] = {}
 
-    def constant(self, array: Array, origin: Operation) -> str:
+    def table(self, interface: Interface, origins: Sequence[Operation]) -> list[Address]:
+        """Of each of a function's constants, globals and weights."""
+        interface.global_places = [op.location.place for op in origins]
+        arrays, found = self._weights.bound(interface).globals, list[Address]()
+        for entry, array, origin in zip(interface.globals, arrays, origins, strict=True):
+            if isinstance(entry, str):
+                found.append(self._variable(entry))
+            elif self._file and isinstance(entry, Named | Derived):
+                found.append(self._file.constant(array))
+            else:
+                found.append(self.constant(array, origin))
+        return found
+
+    def constant(self, array: Array, origin: Operation) -> Address:
         _require_room(array.nbytes, origin)  # a splat takes no memory until it is spelled out
         octets = _octets(array)
         if (key := hashlib.sha256(octets.data).digest()) not in self._addresses:
@@ -87,21 +107,21 @@ class Data:
             _require_room(self._total, origin)
         return self._addresses[key]
 
-    def variable(self, name: str) -> str:
+    def _variable(self, name: str) -> Address:
         if name not in self._addresses:
-            definition = self._symbols[name]
-            type, value = definition.attributes["type"], definition.attributes.get("initial_value")
-            size = type.count * byte_size(type.element)
-            _require_room(self._total + size, definition)
-            if value is None:
-                start = self.weights.parameter(definition.attributes[STARTS_AS])
-            else:
-                start = np.zeros(0) if value is UNIT else array_of(value)
-            if not (octets := _octets(start)).any():
-                self._addresses[name] = self._zeros.reserve(size)[1]
-            else:
-                self._addresses[name] = self._variables.add(octets)
+            self._addresses[name] = self._new_variable(self._symbols[name])
         return self._addresses[name]
+
+    def _new_variable(self, definition: Operation) -> Address:
+        type, value = definition.attributes["type"], definition.attributes.get("initial_value")
+        if value is None:
+            assert self._file is not None
+            return self._file.variable(self._weights.parameter(definition.attributes[STARTS_AS]))
+        size = type.count * byte_size(type.element)
+        _require_room(self._total + size, definition)
+        if value is UNIT or not (octets := _octets(array_of(value))).any():
+            return self._zeros.reserve(size)[1]
+        return self._variables.add(octets)
 
     @property
     def _total(self) -> int:

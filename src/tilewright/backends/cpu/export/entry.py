@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.backends.cpu.chips import Chip
-from tilewright.backends.cpu.export.data import Data
+from tilewright.backends.cpu.export.data import Address, Data
 from tilewright.backends.cpu.export.header import Status
 from tilewright.backends.cpu.export.signatures import Passed, Signature
+from tilewright.backends.cpu.export.weight_file import BASE, InFile
 from tilewright.dialects import func
 from tilewright.dialects.global_access import Access
 from tilewright.errors import Error, UnsupportedError
@@ -34,36 +35,41 @@ def placeholder(function: Signature) -> str:
 
 
 def translate(
-    lowered: Operation, function: Signature, data: Data, chip: Chip, access: Access | None
+    lowered: Operation,
+    function: Signature,
+    data: Data,
+    chip: Chip,
+    access: Access | None,
+    loader: str,
 ) -> str:
-    """The LLVM module for one exported function. Its constants and messages go into `data`."""
+    """The LLVM module for one exported function. Its constants and messages go into `data`.
+
+    `loader` is the C function that loads the weights.
+    """
     module = ModuleWriter(lowered, chip.function_attributes)
     with symbols.frozen_symbols():
         control.write_functions(module)
     _refuse_callbacks(module.interface)
+    addresses = data.table(module.interface, list(module.global_numbers))
     call = _Call(module, entry_function(lowered), function)
-    call.write(access)
+    call.write(access, loader if any(isinstance(each, InFile) for each in addresses) else None)
     faults = enumerate(module.interface.faults)
     messages = b"".join(_message(f, call.statuses.get(n, Status.FAULT)) for n, f in faults)
-    module.interface.global_places = [op.location.place for op in module.global_numbers]
-    table = data.weights.bound(module.interface).globals
-    addresses = [
-        f"ptr {data.variable(each) if isinstance(each, str) else data.constant(each, op)}"
-        for each, op in zip(table, module.global_numbers, strict=True)
-    ]
+    definition, filling = _table(addresses)
     texts = data.constant(np.frombuffer(messages, np.uint8), call.function)
     ending = f"call void @tw_end_turn(ptr %frame, i1 {int(access.initializes)})" if access else ""
     parameters = "".join(f", {each.llvm_type} %{each.name}" for each in function.parameters)
     frame = f"[{Slot.ARGUMENTS + len(function.results)} x i64]"
     return f"""{module.text()}{data.declarations()}
-@globals = internal constant [{len(addresses)} x ptr] [{", ".join(addresses)}]
+{definition}
 declare void @tw_begin_call(ptr, ptr, ptr)
 declare void @tw_end_turn(ptr, i1)
 declare i32 @tw_end_call(ptr, ptr, ptr, i64)
 define i32 @{placeholder(function)}(ptr %call{parameters}) #0 {{
   %frame = alloca {frame}
   store {frame} zeroinitializer, ptr %frame
-  call void @tw_begin_call(ptr %frame, ptr %call, ptr @globals)
+  {filling}
+  call void @tw_begin_call(ptr %frame, ptr %call, ptr %globals)
   call i32 @run(ptr %frame{parameters})
   {ending}
   %messages = getelementptr i8, ptr {texts}, i64 0
@@ -71,6 +77,29 @@ define i32 @{placeholder(function)}(ptr %call{parameters}) #0 {{
   ret i32 %status
 }}
 """
+
+
+def _table(addresses: Sequence[Address]) -> tuple[str, str]:
+    """A definition, and the instructions that give `%globals`.
+
+    With weights, each call makes its own table, whose last entry is `BASE` as the call found it.
+    """
+    if not any(isinstance(each, InFile) for each in addresses):
+        entries = ", ".join(f"ptr {each}" for each in addresses)
+        definition = f"@globals = internal constant [{len(addresses)} x ptr] [{entries}]"
+        return definition, "%globals = getelementptr i8, ptr @globals, i64 0"
+    lines = [
+        f"%globals = alloca [{len(addresses) + 1} x ptr]",
+        f"%base = load atomic ptr, ptr {BASE} acquire, align 8",
+    ]
+    for n, each in enumerate([*addresses, InFile(0)]):
+        start, offset = ("%base", each.offset) if isinstance(each, InFile) else (each, 0)
+        lines += [
+            f"%array{n} = getelementptr i8, ptr {start}, i64 {offset}",
+            f"%entry{n} = getelementptr ptr, ptr %globals, i64 {n}",
+            f"store ptr %array{n}, ptr %entry{n}",
+        ]
+    return f"{BASE} = external global ptr", "\n  ".join(lines)
 
 
 def _refuse_callbacks(interface: Interface) -> None:
@@ -98,11 +127,17 @@ class _Call:
         self.statuses: dict[int, Status] = {}  # by fault, where that is not FAULT
         self.delivered: list[tuple[Passed, str, Sequence[Number]]] = []
 
-    def write(self, access: Access | None) -> None:
+    def write(self, access: Access | None, loader: str | None) -> None:
+        """`loader` is given if the function needs weights."""
         w, signature, inputs = self.w, self.signature, self.function.body.arguments
         stack = w.call("ptr", "llvm.stacksave.p0")
         limit = w.let(f"getelementptr i8, ptr {stack}, i64 -{_STACK_BYTES}")
         w.do(f"store ptr {limit}, ptr {w.slot(Slot.STACK_LIMIT)}")
+        if loader:
+            base = w.read("ptr", len(w.module.interface.globals), w.read("ptr", Slot.GLOBALS))
+            self.statuses[len(w.module.interface.faults)] = Status.BAD_WEIGHTS
+            message = f"the weights are not loaded; call {loader} first"
+            w.require(w.let(f"icmp ne ptr {base}, null"), self.function, message)
         if access:
             flags = f"i1 {int(access.stores)}", f"i1 {int(access.initializes)}"
             w.require(w.call("i1", "tw_take_turn", "ptr %frame", *flags), self.function, REENTERED)

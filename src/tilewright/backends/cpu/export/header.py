@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from tilewright.backends.cpu.chips import Chip
-from tilewright.backends.cpu.export.signatures import Signature
+from tilewright.backends.cpu.export.signatures import Signature, loader_symbol
 
 ERROR_BYTES = 1024
 
@@ -15,6 +15,7 @@ class Status(IntEnum):
     OK = 0
     BAD_ARGUMENT = 1
     FAULT = 2
+    BAD_WEIGHTS = 3
 
 
 _TYPES = f"""\
@@ -42,6 +43,15 @@ _RULES = """\
 // then free() what a successful call leaves in it, or point it at a buffer and give its sizes."""
 
 
+def _loader(symbol: str, weights: str) -> str:
+    """Its status is a macro, since another object's header may have defined the others."""
+    return f"""\
+#define TILEWRIGHT_BAD_WEIGHTS {Status.BAD_WEIGHTS}  // they are not loaded, or cannot be
+
+{_comment(f"Call this first, with the path of {weights}, which was written with the object")}
+int {symbol}(tilewright_call *call, const char *path);"""
+
+
 def _comment(text: str) -> str:
     """One line of plain ASCII. The full stop keeps a backslash from joining the next line on."""
     return f"// {text.encode('unicode_escape').decode()}."
@@ -53,14 +63,20 @@ def _declaration(function: Signature) -> str:
     return "\n".join(
         [
             _comment(f"@{function.name}"),
-            *(_comment(f"  {one.name} is {one.type}") for one in passed),
+            *(
+                _comment(f"  {x.name} is {f'{x.title}: ' if x.title else ''}{x.type}")
+                for x in passed
+            ),
             f"int {function.symbol}(",
             "    " + ",\n    ".join(["tilewright_call *call", *groups]) + ");",
         ]
     )
 
 
-def text(file: str, prefix: str, chip: Chip, functions: Sequence[Signature]) -> str:
+def text(
+    file: str, prefix: str, chip: Chip, functions: Sequence[Signature], weights: str | None
+) -> str:
+    """`weights` is the name of the object's file of weights, if it has one."""
     guard = f"TILEWRIGHT_{prefix}_H"
     sections = [
         f"{_comment(f'Made by Tilewright from {file}')}\n"
@@ -69,6 +85,7 @@ def text(file: str, prefix: str, chip: Chip, functions: Sequence[Signature]) -> 
         "#include <stdbool.h>\n#include <stdint.h>",
         _TYPES,
         '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *([] if weights is None else [_loader(loader_symbol(prefix), weights)]),
         _RULES,
         *map(_declaration, functions),
         "#ifdef __cplusplus\n}\n#endif",

@@ -18,6 +18,7 @@ from tilewright.ir.dtypes import byte_size
 
 NAME_TAKEN = "the C name {} is taken; choose another --prefix"
 
+_LOADER = "load_weights"
 _RESERVED = re.compile(
     r"tilewright_call|TILEWRIGHT_.*|(u?int\w*|size|wchar|char\d+|ptrdiff)_t|U?INT\w*_(MIN|MAX|C)"
     r"|(static|const|dynamic|reinterpret)_cast|static_assert|thread_local|typeof_unqual"
@@ -42,6 +43,7 @@ class Passed:
     name: str  # arg0, result1
     type: t.Type
     is_result: bool
+    title: str  # what the program calls it, or ""
 
     @property
     def shape(self) -> t.Shape:
@@ -99,14 +101,19 @@ def default_prefix(stem: str) -> str:
     return prefix if prefix[:1].isalpha() else f"model_{prefix}".rstrip("_")
 
 
-def _symbols(names: Sequence[str], prefix: str) -> dict[str, str]:
+def loader_symbol(prefix: str) -> str:
+    return f"{prefix}_{_LOADER}"
+
+
+def _symbols(names: Sequence[str], prefix: str, has_loader: bool) -> dict[str, str]:
     """A name that is an identifier keeps it. One that then meets another gets a number."""
-    given = {name: name for name in names if identifier(name) == name}
+    taken = [_LOADER] if has_loader else []
+    given = {name: name for name in names if identifier(name) == name and name not in taken}
     for name in names:
         if name not in given:
             stem = identifier(name)
             numbered = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
-            given[name] = next(each for each in numbered if each not in given.values())
+            given[name] = next(each for each in numbered if each not in (*taken, *given.values()))
     return {name: f"{prefix}_{symbol}" for name, symbol in given.items()}
 
 
@@ -128,14 +135,18 @@ def _signature(function: Operation, symbol: str) -> Signature:
     if _RESERVED.fullmatch(symbol):
         raise ArgumentError(NAME_TAKEN.format(symbol))
     type = func.function_type(function)
-    arguments = tuple(Passed(f"arg{n}", each, False) for n, each in enumerate(type.inputs))
-    results = tuple(Passed(f"result{n}", each, True) for n, each in enumerate(type.results))
+    titles = enumerate(func.names(function, "arg_attrs", len(type.inputs)))
+    arguments = tuple(Passed(f"arg{n}", type.inputs[n], False, title) for n, title in titles)
+    titles = enumerate(func.names(function, "res_attrs", len(type.results)))
+    results = tuple(Passed(f"result{n}", type.results[n], True, title) for n, title in titles)
     for passed in arguments + results:
         _require_row_major(function, passed)
     return Signature(function.attributes["sym_name"], symbol, arguments, results)
 
 
-def choose(module: Operation, names: Sequence[str], prefix: str) -> list[Signature]:
+def choose(
+    module: Operation, names: Sequence[str], prefix: str, has_loader: bool
+) -> list[Signature]:
     """The named functions, or all that are public. A C name does not depend on that choice."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
         raise ArgumentError(
@@ -152,5 +163,5 @@ def choose(module: Operation, names: Sequence[str], prefix: str) -> list[Signatu
             raise ArgumentError(f"no public function is named {name!r}; there are: {offered}")
     if not public:
         raise ArgumentError("the program has no public function to export")
-    given = _symbols(list(public), prefix)
+    given = _symbols(list(public), prefix, has_loader)
     return [_signature(public[name], given[name]) for name in dict.fromkeys(names or public)]

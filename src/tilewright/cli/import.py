@@ -1,0 +1,30 @@
+"""`tilewright import`: a model as MLIR and safetensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from tilewright.cli import running
+from tilewright.compiler import saving
+from tilewright.compiler.program import weights_of
+from tilewright.report import progress
+
+
+@click.command("import")
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .mlir file to write.")
+@running.parameters_option()
+def command(model: str, output: str, weights: Sequence[str] | None) -> None:
+    """Save a model as MLIR, with its weights in a .safetensors file beside that.
+
+    Those files need no PyTorch to run. MODEL is a .pt2 file, or any other program.
+    """
+    if output == "-":
+        raise click.UsageError("the output must be a file, since the weights go beside it")
+    saving.require_place(output)
+    source = running.read_source(model)
+    with progress.ticking(f"saving {output}"), source.quoting():
+        module = source.parse()
+        saving.save(module, weights_of(source, module, weights), {}, output)
