@@ -3,6 +3,8 @@
 import copy
 import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -169,6 +171,36 @@ def test_a_warm_start_derives_nothing(model, monkeypatch):
     tilewright.compile(model)["main"]
     monkeypatch.setattr(weights.Weights, "_computed", None)
     assert_multiplies_by(tilewright.compile(model), W)
+
+
+FLAT = '%w = flow.tensor.constant #flow.parameter.named<"b", {offset = 0}> : tensor<1x4xf32>'
+LONG = "// " + "long " * 5000 + "\n"
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-emulator"])
+def test_a_long_text_is_parsed_only_when_something_is_not_in_the_cache(target, monkeypatch):
+    text = LONG + FORMS + linear(2, 4, 1, "later").replace("LOAD", FLAT)
+    a, b, c = np.arange(12, dtype=np.float32).reshape(3, 4)
+    given = {"a": a, "b": b, "c": c, "s": np.float32(7)}
+    tilewright.compile(text, target, parameters=given)["main"]()
+    with monkeypatch.context() as patch:
+        patch.setattr(dialects, "parse", None)
+        program = tilewright.compile(text, target, parameters=given)
+        np.testing.assert_array_equal(program["main"]()[3], a + c)
+        with pytest.raises(tilewright.Error, match=r':5:1: .*"s" is not in'):
+            tilewright.compile(text, target, parameters={"a": a, "b": b, "c": c})
+        with pytest.raises(tilewright.Error, match=r":8:1: .*takes 0 arguments"):
+            program["main"](a)
+    np.testing.assert_array_equal(program["later"](np.stack([a, b])), [[a @ b], [b @ b]])
+    np.testing.assert_array_equal(copy.deepcopy(program)["main"]()[3], a + 2 * c)
+
+
+def test_a_warm_start_loads_no_pass(model):
+    model.write_text(LONG + LINEAR)
+    tilewright.compile(model)["main"]
+    script = "import sys, tilewright; tilewright.compile(sys.argv[1])['main']; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script, model], text=True).split()
+    assert [name for name in loaded if name.startswith(("tilewright.passes", "torch"))] == []
 
 
 @pytest.mark.parametrize("damage", ["middle", "end", "length"])

@@ -67,6 +67,9 @@ class Compiler:
     parameter: Callable[[NamedParameter], Array]
     """The value that it is bound to, read-only. The code comes with those that it only reads."""
 
+    module: Callable[[], Operation]
+    """The whole module, where `load` was given an outline. It may have to be parsed."""
+
 
 class Binder(Protocol):
     """A program's weights, for a backend that does not get its code through a `Compiler`."""
@@ -104,6 +107,9 @@ class Backend(ABC):
 
     makes_code: ClassVar[bool] = True
     """If not, only `load` is called."""
+
+    loads_outlines: ClassVar[bool] = False
+    """Whether `load` can do with just the `memref.global`s and the public signatures."""
 
     takes_ranks: ClassVar[bool] = False
     simulates_ranks: ClassVar[bool] = False

@@ -9,9 +9,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from tilewright.backends.base import Compiler
 from tilewright.dialects.global_access import variables
 from tilewright.dialects.global_values import GLOBALS, INITIALIZER
-from tilewright.dialects.parameters import STARTS_AS, NamedParameter
+from tilewright.dialects.parameters import STARTS_AS
 from tilewright.errors import Place, RunError
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, array_of
@@ -21,6 +22,7 @@ from tilewright.runtime.resources import usable_memory
 
 Held = TypeVar("Held")
 _memory = cache(usable_memory)
+_LINE = 64  # bytes of a cache line, at which kernels like their arrays to start
 
 
 def store_globals_in_memrefs(module: Operation) -> None:
@@ -37,13 +39,13 @@ class GlobalArrays(Generic[Held]):
     def __init__(
         self,
         module: Operation,
-        parameter: Callable[[NamedParameter], Array],
+        compiler: Compiler,
         keep: Callable[[Array], Held],
         fetch: Callable[[Held], Array],
     ):
         """`keep` may take over the array that it is given, and `fetch` gives a copy."""
         self._module, self._keep, self._fetch = module, keep, fetch
-        self._parameter = parameter
+        self._compiler = compiler
         self._arrays: dict[str, Held] = {}
 
     def named(self, name: str) -> Held:
@@ -51,14 +53,14 @@ class GlobalArrays(Generic[Held]):
         if name not in self._arrays:
             definition = symbols.symbol_table(self._module)[name]
             if (value := definition.attributes.get("initial_value")) is None:
-                self._create(definition, self._parameter(definition.attributes[STARTS_AS]))
+                self._create(definition, self._compiler.parameter(definition.attributes[STARTS_AS]))
             else:
                 self._create(definition, None if value is UNIT else array_of(value))
         return self._arrays[name]
 
     def saved(self) -> dict[str, Array]:
         """A copy of each global that may have changed."""
-        names = (op.attributes["sym_name"] for op in variables(self._module))
+        names = (op.attributes["sym_name"] for op in variables(self._compiler.module()))
         return {name: self._fetch(self._arrays[name]) for name in names if name in self._arrays}
 
     def restore(self, values: Mapping[str, Array]) -> None:
@@ -71,7 +73,12 @@ class GlobalArrays(Generic[Held]):
         type = definition.attributes["type"]
         size = type.count * byte_size(type.element)
         with _allocating(f"a {type}", size, definition.location.place):
-            array = np.zeros(type.shape, dtype_of(type.element))
+            room = np.zeros(size + _LINE, np.uint8)
+            array = (
+                room[-room.ctypes.data % _LINE :][:size]
+                .view(dtype_of(type.element))
+                .reshape(type.shape)
+            )
             if value is not None:
                 array[...] = value
             self._arrays.setdefault(definition.attributes["sym_name"], self._keep(array))

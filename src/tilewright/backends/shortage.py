@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tilewright.dialects.global_values import INITIALIZER
@@ -13,12 +13,12 @@ from tilewright.ir.dtypes import byte_size
 
 
 @contextmanager
-def naming_a_constant(module: Operation, functions: Sequence[str]) -> Iterator[None]:
+def naming_a_constant(module: Callable[[], Operation], functions: Sequence[str]) -> Iterator[None]:
     """A MemoryError becomes an error at the largest constant that these functions reach."""
     try:
         yield
     except MemoryError:
-        if not (found := list(_constants(module, functions))):
+        if not (found := list(_constants(module(), functions))):
             raise
         size, op = max(found, key=lambda pair: pair[0])
         message = f"out of memory while compiling; the largest constant is here, with {size} bytes"

@@ -10,7 +10,7 @@ import click
 
 from tilewright.backends.base import Options
 from tilewright.cli import ranks, running
-from tilewright.compiler.program import Program, definition_of
+from tilewright.compiler.program import Program, signature_of
 from tilewright.dialects.func import function_type
 from tilewright.errors import CheckError, Error
 from tilewright.files import argument_text
@@ -77,7 +77,7 @@ def _check(path: str, options: Options, weights: Sequence[str] | None) -> Iterat
     except Error as error:
         yield _Outcome(argument_text(path), None, error)
         return
-    names = [name for name in program if not function_type(definition_of(program, name)).inputs]
+    names = [name for name in program if not function_type(signature_of(program, name)).inputs]
     if not names:
         click.echo(f"warning: {source.file} has no public function without arguments", err=True)
     for name in names:

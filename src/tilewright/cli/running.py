@@ -20,7 +20,13 @@ from tilewright.backends import BACKENDS
 from tilewright.backends.base import MAX_THREADS, Options
 from tilewright.backends.function import Function, parameters
 from tilewright.cli.context import SOURCE, TEXT
-from tilewright.compiler.program import Program, definition_of, public_functions, unknown_function
+from tilewright.compiler.program import (
+    Program,
+    definition_of,
+    public_functions,
+    signature_of,
+    unknown_function,
+)
 from tilewright.compiler.reading import read_file
 from tilewright.compiler.source import Source
 from tilewright.errors import ArgumentError, Place
@@ -90,13 +96,17 @@ class Entry:
     source: Source
     program: Program | None  # None where it is only read
     name: str
-    definition: Operation
+    signature: Operation  # its body may be empty
     inputs: list[Parameter]
     results: list[Parameter]
 
     @property
     def place(self) -> Place | None:
-        return self.definition.location.place
+        return self.signature.location.place
+
+    @property
+    def definition(self) -> Operation:
+        return self.signature if self.program is None else definition_of(self.program, self.name)
 
     @property
     def module(self) -> Operation:
@@ -129,7 +139,7 @@ def opened(
             program, definitions = None, public_functions(source.parse())
         else:
             program = Program(source, options, weights)
-            definitions = {each: definition_of(program, each) for each in program}
+            definitions = {each: signature_of(program, each) for each in program}
         name = _chosen(definitions, source.file, name)
         yield Entry(source, program, name, definitions[name], *parameters(definitions[name]))
 

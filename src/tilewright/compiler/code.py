@@ -13,14 +13,14 @@ from tilewright.llvm.interface import Compiled
 
 
 def function_code(
-    source: Source, module: Operation, backend: Backend, weights: Weights, name: str
+    source: Source, module: Callable[[], Operation], backend: Backend, weights: Weights, name: str
 ) -> Compiled:
     ranks = backend.options.rank_count
 
     def build() -> Compiled:
         from tilewright.compiler.pipeline import compile_function  # a cache hit needs no passes
 
-        return compile_function(module, name, backend.generator(), ranks)
+        return compile_function(module(), name, backend.generator(), ranks)
 
     code = cached(repr((source.digest, backend.key, name, ranks)), build)
     return replace(code, interface=weights.bound(code.interface))

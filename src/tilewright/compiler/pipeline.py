@@ -20,6 +20,7 @@ from tilewright.passes.accumulators import widen_accumulators
 from tilewright.passes.aliasing import order_overlaps, protect_constants
 from tilewright.passes.bufferize import bufferize
 from tilewright.passes.bufferize.buffers import free_memrefs, pass_destinations
+from tilewright.passes.bufferize.globals import update_globals
 from tilewright.passes.canonicalize import canonicalize
 from tilewright.passes.cse import cse
 from tilewright.passes.decompose import decompose
@@ -70,6 +71,7 @@ def passes_for(
         # To buffers.
         ("free-memrefs", free_memrefs),
         ("bufferize", bufferize),
+        ("update-globals", update_globals),
         ("pass-destinations", pass_destinations),
         # To code.
         ("emit-sorts", emit_sorts),

@@ -7,21 +7,21 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from tilewright.backends import backend_class, backend_for
 from tilewright.backends.base import Compiler, Options
 from tilewright.backends.function import Function
 from tilewright.backends.shortage import naming_a_constant
-from tilewright.compiler import reproducers
+from tilewright.compiler import outlines, reproducers
 from tilewright.compiler.code import cached, function_code
 from tilewright.compiler.module_source import ModuleSource
 from tilewright.compiler.reading import read
 from tilewright.compiler.source import Places, Source, TextSource
 from tilewright.compiler.weights import Weights
 from tilewright.dialects import func
-from tilewright.dialects.parameters import STAMP, uses
+from tilewright.dialects.parameters import STAMP
 from tilewright.errors import ArgumentError, Error
 from tilewright.ir import Operation, symbols
 from tilewright.ir.collector import collector_paused
@@ -139,21 +139,25 @@ class _Instance:
 
     def _open(self, parameters: Given) -> None:
         source, options = self.source, self._options
-        self._module = module = source.parse()
-        self._turns = Turns(module)
+        is_enough = backend_class(options.target).loads_outlines and not options.rank_count
+        stored = outlines.load(source) if is_enough else None
+        outline = stored or outlines.Outline.of(source.parse())
+        self.module = cache(lambda: outlines.whole_module(source) if stored else outline.module)
+        self._turns = Turns(outline.accesses)
         backend = backend_for(options)
-        self.weights = weights = weights_of(source, module, parameters, backend.binding_chip)
-        code = partial(function_code, source, module, backend, weights)
-        self._loaded = backend.load(
-            module, Compiler(code, cached, compile_module, weights.parameter)
-        )
-        self.definitions = public_functions(module)
+        self.weights = weights = _weights(source, outline, parameters, backend.binding_chip)
+        code = partial(function_code, source, self.module, backend, weights)
+        compiler = Compiler(code, cached, compile_module, weights.parameter, self.module)
+        self._loaded = backend.load(outline.module, compiler)
+        self.definitions = public_functions(outline.module)  # they may have no ops
+        if is_enough and not stored:
+            outlines.store(source, outline)
 
     def function(self, name: str) -> Function:
         return self.compiling(f"compiling @{name}", partial(self._function, name))
 
     def _function(self, name: str) -> Function:
-        with self._lock, naming_a_constant(self._module, [name]):
+        with self._lock, naming_a_constant(self.module, [name]):
             if (function := self._functions.get(name)) is None:
                 self._functions[name] = function = self._load(self.definitions[name])
                 function._pickled = _unpickled_function, (self, name)
@@ -204,13 +208,16 @@ class _Instance:
         return _unpickled, (text, source.file, dict(blobs), settings, values, places, parameters)
 
 
-def weights_of(source: Source, module: Operation, given: Given, chip: str | None = None) -> Weights:
+def weights_of(source: Source, module: Operation, given: Given) -> Weights:
     """The values of the module's parameters. `bound` gives any chip's code its arrays from them."""
-    named = [(parameter, op.location.place) for op, parameter in uses(module)]
+    return _weights(source, outlines.Outline.of(module), given, None)
+
+
+def _weights(source: Source, outline: outlines.Outline, given: Given, chip: str | None) -> Weights:
     given, source.carried = source.carried if given is None else given, None
     path = source.default_parameters
-    beside = Beside(path, module.attributes.get(STAMP)) if path else None
-    return Weights(named, given, beside, _compile_step, chip)
+    beside = Beside(path, outline.module.attributes.get(STAMP)) if path else None
+    return Weights(outline.uses, given, beside, _compile_step, chip)
 
 
 def _compile_step(text: str, options: Options) -> Function:
@@ -256,4 +263,9 @@ def contents_of(program: Program) -> tuple[Operation, dict[tuple[str, str], Arra
 
 def definition_of(program: Program, name: str) -> Operation:
     """A public function's IR, without compiling it."""
+    return func.functions(program._instance.module())[name]
+
+
+def signature_of(program: Program, name: str) -> Operation:
+    """The same, but its body may be empty, so that a program in the cache need not be parsed."""
     return program._instance.definitions[name]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from tilewright.dialects import global_access
+from tilewright.dialects.global_access import Access
 from tilewright.errors import Place, RunError
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
@@ -36,9 +36,8 @@ class Turns:
     Ctrl-C can raise between any two lines, so all that it knows is in locks that `with` releases.
     """
 
-    def __init__(self, module: Operation):
-        """`module` is as it was written, with its globals not yet lowered."""
-        self.accesses = global_access.accesses(module)
+    def __init__(self, accesses: Mapping[str, Access]):
+        self.accesses = accesses
         self._is_initialized = False
         self._door = threading.RLock()  # a reader passes through it, and a writer stays in it
         self._turns: dict[int, _Turn] = {}  # by thread

@@ -30,7 +30,7 @@ _runtime_lock = threading.Lock()
 
 
 class CpuBackend(Backend):
-    takes_ranks = True
+    takes_ranks = loads_outlines = True
     terms = Terms(
         code="assembly",
         suffix="s",
@@ -91,9 +91,7 @@ def _any_chip(name: str | None) -> chips.Chip:
 class NativeModule(LoadedModule):
     def __init__(self, backend: CpuBackend, module: Operation, compiler: Compiler):
         self._backend, self._module, self._compiler = backend, module, compiler
-        self._globals = GlobalArrays[Array](
-            module, compiler.parameter, lambda array: array, np.copy
-        )
+        self._globals = GlobalArrays[Array](module, compiler, lambda array: array, np.copy)
 
     @property
     def globals(self) -> GlobalArrays[Array]:

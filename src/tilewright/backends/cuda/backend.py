@@ -52,6 +52,7 @@ def chip_for(device: Device, wanted: str | None) -> str:
 
 
 class CudaBackend(Backend):
+    loads_outlines = True
     terms = Terms(
         code="PTX",
         suffix="ptx",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from dataclasses import replace
 from functools import cache, partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from tilewright.runtime.turns import Turns
 
 class _DeviceGlobals(GlobalArrays[DeviceArray]):
     def saved(self) -> dict[str, Array]:
-        for op in global_access.kept_by_kernels(self._module):
+        for op in global_access.kept_by_kernels(self._compiler.module()):
             message = (
                 "keeps values in a GPU's code, so the program cannot be saved, pickled or copied"
             )
@@ -41,8 +42,9 @@ class DeviceModule(LoadedModule):
         self.device, self._options = device, options
         self._module, self._compiler = module, compiler
         self._globals = _DeviceGlobals(
-            module, compiler.parameter, partial(DeviceArray.from_numpy, device), _fetched
+            module, compiler, partial(DeviceArray.from_numpy, device), _fetched
         )
+        self._constants = WeakValueDictionary[int, DeviceArray]()
         self._modules: dict[bytes, Module] = {}
         self._turns: DeviceTurns | None = None
 
@@ -67,6 +69,12 @@ class DeviceModule(LoadedModule):
     def global_array(self, name: str) -> DeviceArray:
         """The memory of a `memref.global`, which all the program's functions share."""
         return self.globals.named(name)
+
+    def constant(self, array: Array) -> DeviceArray:
+        """Functions share the copy of a weight. Each keeps the array too, and so its id."""
+        if (found := self._constants.get(id(array))) is None:
+            found = self._constants[id(array)] = DeviceArray.from_numpy(self.device, array)
+        return found
 
     def loaded(self, image: bytes) -> Module:
         if image not in self._modules:

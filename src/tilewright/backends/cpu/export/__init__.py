@@ -54,7 +54,7 @@ def export(
     lower_globals(module)
     chosen = signatures.choose(module, names, prefix, has_loader=outside is not None)
     data, public = Data(module, weights, outside), {entry.placeholder(f): f.symbol for f in chosen}
-    with naming_a_constant(module, [f.name for f in chosen]):
+    with naming_a_constant(lambda: module, [f.name for f in chosen]):
         texts = []
         for f in chosen:
             lowered = lower(module, f.name, CpuGenerator(chip))

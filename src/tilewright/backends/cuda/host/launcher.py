@@ -48,6 +48,8 @@ class Resident(Protocol):
 
     def global_array(self, name: str) -> DeviceArray: ...
 
+    def constant(self, array: Array) -> DeviceArray: ...
+
     def loaded(self, image: bytes) -> Module: ...
 
     def copy(self, array: DeviceArray) -> DeviceArray:
@@ -61,9 +63,7 @@ class DeviceLauncher:
         self.device, self.copy = resident.device, resident.copy
         self._entry, self._interface, self._type = entry, interface, type
         self._globals = [
-            resident.global_array(each)
-            if isinstance(each, str)
-            else DeviceArray.from_numpy(self.device, each)
+            resident.global_array(each) if isinstance(each, str) else resident.constant(each)
             for each in interface.globals
         ]
         self._table = np.array([array.address for array in self._globals], np.uint64)
