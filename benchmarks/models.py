@@ -127,7 +127,7 @@ def main() -> int:
         rows = [measure(name, NETWORKS[name], engines, arguments) for name in arguments.rows]
     except Unfit as reason:
         sys.exit(f"cannot load a model: {reason}")
-    data = turns.setting(arguments, ("torch", "torch-mlir", "transformers", "onnxruntime"))
+    data = turns.setting(arguments, ("torch", "transformers", "onnxruntime"))
     data |= {"chip": arguments.chip, "warm": arguments.warm, "rows": rows}
     turns.show(data, markdown, arguments.json)
     return int(any(row["engines"][OURS]["fault"] for row in rows))

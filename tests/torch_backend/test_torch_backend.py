@@ -9,14 +9,13 @@ import pytest
 from support import outside
 
 import tilewright
-from tilewright import torch_backend
 from tilewright.backends.cpu.backend import CpuBackend
 from tilewright.backends.cpu.chips import runnable_chip
 from tilewright.backends.cpu.launcher import Launcher
 from tilewright.errors import RunError, UnsupportedError
+from tilewright.text import print_ir
 
 torch = outside.module("torch")
-outside.module("torch_mlir")
 calls = outside.module("tilewright.torch_backend.calls")
 nn, assert_close = torch.nn, torch.testing.assert_close
 
@@ -32,9 +31,9 @@ def programs(monkeypatch):
     """The text of each program that is made."""
     made, original = [], calls.CompiledGraph.__init__
 
-    def spy(self, text, *rest):
-        original(self, text, *rest)
-        made.append(text)
+    def spy(self, module, *rest):
+        original(self, module, *rest)
+        made.append(print_ir(module))
 
     monkeypatch.setattr(calls.CompiledGraph, "__init__", spy)
     return made
@@ -196,7 +195,7 @@ def test_one_program_serves_new_sizes(programs):
 
 def test_sizes_are_compiled_one_by_one_where_they_must_be(programs, caplog):
     def function(x):
-        return (x + 1).as_strided((len(x) - 1, 2), (1, 1)) * 2
+        return nn.functional.avg_pool2d(x[None, None] + 1, (1, 2), (1, len(x) // 2))
 
     fast = compiled(function, dynamic=True)
     sizes = range(3, 4 + torch._dynamo.config.recompile_limit)
@@ -205,7 +204,7 @@ def test_sizes_are_compiled_one_by_one_where_they_must_be(programs, caplog):
             x = torch.randn(size)
             assert_close(fast(x), function(x))
     assert len(programs) == len(sizes)
-    assert "aten.as_strided" in caplog.text
+    assert "aten.avg_pool2d" in caplog.text
 
 
 def test_options(tmp_path, monkeypatch):
@@ -275,10 +274,10 @@ def test_an_input_that_requires_grad_is_refused_unless_autograd_is_off():
     ("function", "words"),
     [
         (lambda x: torch.linalg.inv(x + 1), "linalg"),
-        (lambda x: (x + 1).digamma(), "aten.digamma"),
+        (lambda x: torch.special.airy_ai(x + 1), "aten.special_airy_ai"),
         (lambda x: nn.functional.dropout(x), "model.eval()"),
         (lambda x: x.to("meta") + 1, "not on the CPU"),
-        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond"),
+        (lambda x: torch.cond(x[0, 0] > 0, torch.sin, lambda y: y.det() * y, (x,)), "det"),
     ],
 )
 def test_an_unsupported_op_is_named_with_its_line(function, words):
@@ -291,11 +290,6 @@ def test_an_unsupported_op_is_named_with_its_line(function, words):
 def test_a_tensor_on_another_device():
     error = refusal(nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta"))
     assert "weight` is on the device 'meta'" in str(error)
-
-
-def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(torch_backend, "find_spec", lambda name: None)
-    assert "tilewright[torch]" in str(refusal(lambda x: -x, torch.ones(2)))
 
 
 def test_an_index_out_of_range_names_the_line():

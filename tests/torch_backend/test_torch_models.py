@@ -12,7 +12,6 @@ import pytest
 from support import outside
 
 torch = outside.module("torch")
-outside.module("torch_mlir")
 transformers = outside.module("transformers")
 calls = outside.module("tilewright.torch_backend.calls")
 

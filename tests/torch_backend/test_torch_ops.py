@@ -9,7 +9,6 @@ import pytest
 from support import outside
 
 torch = outside.module("torch")
-outside.module("torch_mlir")
 cases = outside.module("support.torch_cases")
 calls = outside.module("tilewright.torch_backend.calls")
 

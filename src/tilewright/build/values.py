@@ -17,6 +17,7 @@ from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.types import (
     I1,
     INDEX,
+    ComplexType,
     FloatType,
     IntegerType,
     Type,
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
 class Val:
     """An IR value with Python's operators. A scalar meets a vector by broadcasting.
 
-    Comparisons of integers are signed. `//` and `%` are unsigned, for sizes and counters.
+    Comparisons of integers are signed. `//` and `%` are unsigned, for sizes and counters. `/` is
+    for floats and complex numbers.
     """
 
     __slots__ = ("e", "value")
@@ -59,7 +61,11 @@ class Val:
         return isinstance(element_of(self.value.type), FloatType)
 
     def _arithmetic(self, name: str, lhs: Operand, rhs: Operand) -> Val:
-        return self.e.apply(f"arith.{name}{'f' if self.is_float else 'i'}", lhs, rhs)
+        element = element_of(self.value.type)
+        if isinstance(element, ComplexType):
+            return self.e.apply(f"complex.{name}", lhs, rhs)
+        suffix = "f" if isinstance(element, FloatType) else "i"
+        return self.e.apply(f"arith.{name}{suffix}", lhs, rhs)
 
     def __add__(self, other: Operand) -> Val:
         return self.frozen() if known(other, 0) else self._arithmetic("add", self, other)
@@ -74,10 +80,10 @@ class Val:
         return self.frozen() if known(other, 1) else self._arithmetic("mul", self, other)
 
     def __truediv__(self, other: Operand) -> Val:
-        return self.e.apply("arith.divf", self, other)
+        return self._arithmetic("div", self, other)
 
     def __rtruediv__(self, other: float) -> Val:
-        return self.e.apply("arith.divf", other, self)
+        return self._arithmetic("div", other, self)
 
     def __floordiv__(self, other: Index) -> Val:
         return self.frozen() if known(other, 1) else self.e.apply("arith.divui", self, other)
@@ -90,6 +96,9 @@ class Val:
 
     def __rmod__(self, other: int) -> Val:
         return self.e.apply("arith.remui", other, self)
+
+    def __abs__(self) -> Val:
+        return self.e.apply("math.absf" if self.is_float else "math.absi", self)
 
     def __neg__(self) -> Val:
         return self.e.apply("arith.negf", self) if self.is_float else 0 - self
@@ -138,6 +147,13 @@ class Val:
 
     def ne(self, other: Operand) -> Val:
         return self.compare("une" if self.is_float else "ne", other)
+
+    def is_nan(self) -> Condition:
+        return self.is_float and self.compare("uno", self)
+
+    def math(self, function: str, *others: Operand) -> Val:
+        """One of the math dialect's functions, such as "exp"."""
+        return self.e.apply(f"math.{function}", self, *others)
 
     def __bool__(self) -> bool:
         raise TypeError("this value is known only at run time; use Emitter.when or select")

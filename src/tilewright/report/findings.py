@@ -187,7 +187,7 @@ def _lld() -> str:
 
 
 def _torch() -> str:
-    return f"{_package('torch', 'torch')}, {_package('torch_mlir', 'torch-mlir')}"
+    return _package("torch", "torch")
 
 
 _REINSTALL = "run `pip install --force-reinstall .` in Tilewright's source folder"

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
 from typing import Any
-
-from tilewright.errors import UnsupportedError, install_advice
 
 
 def backend(
@@ -17,10 +14,6 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Compile one of Dynamo's graphs. A `mode` names settings of Inductor, and has no effect."""
-    if find_spec("torch_mlir") is None:
-        raise UnsupportedError(
-            f"the tilewright backend needs torch-mlir; {install_advice('torch')}"
-        )
     from tilewright.torch_backend.capture import compile_captured
     from tilewright.torch_backend.settings import Settings
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,13 +15,17 @@ import torch
 
 from tilewright import files
 from tilewright.backends.function import executable_of
+from tilewright.compiler.module_source import ModuleSource
 from tilewright.compiler.program import Program
 from tilewright.compiler.source import Source, TextSource
 from tilewright.errors import ArgumentError, Error
 from tilewright.importers.pytorch.graphs import Tensor, is_static
-from tilewright.importers.pytorch.layouts import Layout
-from tilewright.ir.dtypes import Array, dtype_named
+from tilewright.importers.pytorch.numbers import element
+from tilewright.ir import Operation
+from tilewright.ir.dtypes import Array, dtype_of
 from tilewright.runtime.executable import KernelTime
+from tilewright.text import print_ir
+from tilewright.torch_backend.layouts import Layout
 from tilewright.torch_backend.settings import Settings
 
 _times: ContextVar[list[KernelTime] | None] = ContextVar("times", default=None)
@@ -51,8 +55,7 @@ class Operand:
         shape = tuple(int(size) if is_static(size) else 0 for size in layout.shape)
         order = enumerate(layout.order or ())
         axes = tuple((ours, theirs) for ours, theirs in order if not is_static(layout.shape[ours]))
-        name = str(dtype).removeprefix("torch.").removeprefix("u")  # MLIR's integers have no sign
-        return Operand(dtype_named(name), shape, axes)
+        return Operand(dtype_of(element(dtype)), shape, axes)
 
     @staticmethod
     def of_number(kind: type) -> Operand:
@@ -84,11 +87,16 @@ class Operand:
 
 class CompiledGraph:
     def __init__(
-        self, text: str, operands: Sequence[Operand], types: Sequence[Any], settings: Settings
+        self,
+        module: Operation,
+        operands: Sequence[Operand],
+        types: Sequence[Any],
+        settings: Settings,
+        weights: Mapping[str, Array],
     ):
         """`types` has the torch.dtype of each result, or None for a number."""
-        self._source = _source(text, settings)
-        self._executable = executable_of(Program(self._source, settings.options)["main"])
+        self._source = _source(module, settings)
+        self._executable = executable_of(Program(self._source, settings.options, weights)["main"])
         self._operands, self._types = operands, types
         self._fixed = [i for i, operand in enumerate(operands) if operand.is_fixed]
         self._varying = [i for i, operand in enumerate(operands) if not operand.is_fixed]
@@ -120,9 +128,10 @@ def _result(array: Array, dtype: Any) -> Tensor:
     return tensor if tensor.dtype is dtype else tensor.view(dtype)
 
 
-def _source(text: str, settings: Settings) -> Source:
+def _source(module: Operation, settings: Settings) -> Source:
     if settings.save_mlir is None:
-        return TextSource(text, "<torch.compile>")
+        return ModuleSource(module, "<torch.compile>")
+    text = print_ir(module, debug_info=True)
     path = settings.save_mlir / f"graph-{hashlib.sha256(text.encode()).hexdigest()[:12]}.mlir"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 
 from tilewright.errors import UnsupportedError
-from tilewright.importers.pytorch.decompositions import decompositions
 from tilewright.importers.pytorch.graphs import GraphModule, describe, placeholders
+from tilewright.importers.pytorch.whole import kept_whole
 from tilewright.torch_backend import gradients
 from tilewright.torch_backend.settings import Settings
 from tilewright.torch_backend.sizes import for_all_sizes
+from tilewright.torch_backend.weights import WEIGHT, weight_names
 
 
 def compile_captured(
@@ -21,21 +23,26 @@ def compile_captured(
 ) -> Callable[..., Any]:
     for node, value in zip(placeholders(module.graph), inputs):
         if isinstance(value, torch.Tensor):
-            _require_plain(describe(node), value)
-            gradients.refuse_request(describe(node), value)
+            name = f"the tensor `{describe(node)}`"
+            _require_plain(name, value)
+            gradients.refuse_request(name, value)
+    weights = weight_names(module, inputs) if settings.freeze else {}
 
     def forward(graph: GraphModule, _: object) -> Any:
+        for node in placeholders(graph.graph):
+            if isinstance(source := node.meta.get("desc"), PlainAOTInput) and source.idx in weights:
+                node.meta[WEIGHT] = weights[source.idx]
         return make_boxed_func(for_all_sizes(graph, settings))
 
     with_refusing_backward = gradients.cut_off(module)
-    compiled = aot_module_simplified(
-        module,
-        inputs,
-        fw_compiler=forward,
-        bw_compiler=lambda graph, _: make_boxed_func(gradients.refuse_backward),
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )
+    with kept_whole():
+        compiled = aot_module_simplified(
+            module,
+            inputs,
+            fw_compiler=forward,
+            bw_compiler=lambda graph, _: make_boxed_func(gradients.refuse_backward),
+            keep_inference_input_mutations=True,
+        )
     return with_refusing_backward(compiled)
 
 

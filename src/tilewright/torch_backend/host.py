@@ -10,166 +10,160 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.printers import PythonPrinter
 
+from tilewright.build.elementwise import transpose
+from tilewright.build.values import Val
 from tilewright.errors import UnsupportedError
-from tilewright.importers.pytorch import graphs, indices, layouts, rewrites
-from tilewright.importers.pytorch.graphs import Editor, GraphModule, Node, aten, is_tensor, value
-from tilewright.importers.pytorch.lowering import to_linalg
-from tilewright.importers.pytorch.views import base_of
+from tilewright.importers.pytorch import graphs, numbers
+from tilewright.importers.pytorch.function import Main
+from tilewright.importers.pytorch.graphs import SYMBOLIC, GraphModule, Node, aten, is_tensor, value
+from tilewright.importers.pytorch.symbols import Expression
+from tilewright.importers.pytorch.tracer import OWN_LOWERING, needed_nodes
+from tilewright.ir import Value
+from tilewright.ir.types import MemRefType
+from tilewright.torch_backend import layouts, stores
 from tilewright.torch_backend.calls import CompiledGraph, Operand
 from tilewright.torch_backend.settings import Settings
+from tilewright.torch_backend.weights import WEIGHT, Frozen
 
 
-def compile_graph(module: GraphModule, settings: Settings) -> Callable[..., Any]:
-    """Leaves `module` as it is."""
-    return _Split(module).compile(settings)
+class Refusals(Exception):
+    """Some nodes cannot be compiled. It has the error for each, by the node's name."""
+
+    def __init__(self, errors: dict[str, UnsupportedError]):
+        self.errors = errors
 
 
-def _is_size(node: Any) -> bool:
-    """Whether Python can work the node out from the sizes of the inputs."""
-    number = value(node)
-    if isinstance(number, graphs.SYMBOLIC):
-        return not free_unbacked_symbols(number)
-    return isinstance(number, int | float)
+def compile_graph(
+    module: GraphModule, settings: Settings, is_whole: bool = True
+) -> Callable[..., Any]:
+    """Leaves `module` as it is. If it is only a part of a graph, its results' strides are exact."""
+    return _Split(module, settings, is_whole).compile()
+
+
+def base_of(node: Node) -> Node:
+    """The tensor whose memory `node` is a view of, or else itself."""
+    while graphs.is_view((op := node.args[0] if node.target is operator.getitem else node).target):
+        node = op.args[0]
+    return node
 
 
 class _Split:
-    def __init__(self, module: GraphModule):
-        self.module = module
+    def __init__(self, module: GraphModule, settings: Settings, is_whole: bool):
+        self.settings, self.is_whole = settings, is_whole
         self.graph = torch.fx.Graph()  # becomes the program
-        self.graph.output(self.graph.graph_copy(module.graph, {}))
-        self.host = torch.fx.Graph()
+        copies: dict[Node, Node] = {}
+        self.graph.output(self.graph.graph_copy(module.graph, copies))
+        self.names = {copy: node.name for node, copy in copies.items()}
+        self.module, self.host = module, torch.fx.Graph()
         self.inputs = graphs.placeholders(self.graph)
         self.on_host = {node: self.host.placeholder(node.name) for node in self.inputs}
-        self.mode = torch._guards.detect_fake_mode(
-            [value(node) for node in self.inputs]
-        ) or torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
-        self.operands: list[tuple[Node, Node, Operand]] = []  # in the program, and on the host
+        self.symbols = {
+            value(n).node.expr: n for n in self.inputs if isinstance(value(n), SYMBOLIC)
+        }
+        self.main = Main(module, self._symbol_operand)
+        self.operands: list[tuple[Node, Operand]] = []  # each with the host's node that gives it
+        self.weights: dict[str, Node] = {}  # the host's node for each one that is frozen
         self.results: list[Node] = []
-        self.call = self.host.call_function(
-            CompiledGraph.run
-        )  # it gets its program and operands last
+        self.stored: dict[Node, stores.SliceStore] = {}  # by input
+        self.call = self.host.call_function(CompiledGraph.run)  # its program comes last
 
-    def compile(self, settings: Settings) -> Callable[..., Any]:
+    def compile(self) -> Callable[..., Any]:
         self._take_constants()
         self._give_outputs()
-        graphs.remove_unused(self.graph)
-        rewrites.rewrite(self.graph, self.mode, rewrites.WITH_STRIDES)
-        self._take_tensors()
-        rewrites.rewrite(self.graph, self.mode, rewrites.ON_VALUES)
-        self._take_sizes()
-        operands = [operand for operand in self.operands if operand[0].users]
-        for node in graphs.placeholders(self.graph):
-            if not node.users:
-                self.graph.erase_node(node)
-        if self.results or any(map(graphs.has_effect, self.graph.nodes)):
-            types = [getattr(value(result), "dtype", None) for result in self.results]
-            program = CompiledGraph(
-                to_linalg(self.graph), [o[2] for o in operands], types, settings
-            )
-            self.call.target, self.call.args = program.run, tuple(o[1] for o in operands)
+        if self.results or any(map(graphs.has_effect, self.graph.nodes)) or self.stored:
+            self._call_program()
         else:
             self.host.erase_node(self.call)
         forward: Callable[..., Any] = torch.fx.GraphModule(self.module, self.host).forward
         return forward
 
-    def _operand(self, fake: Any, source: Node, operand: Operand) -> Node:
-        """A new argument of the program, which the host's node `source` supplies."""
-        first = next(node for node in self.graph.nodes if node.op != "placeholder")
-        with self.graph.inserting_before(first):
-            node = self.graph.placeholder(f"operand{len(self.operands)}")
-        node.meta["val"] = fake
-        self.operands.append((node, source, operand))
-        return node
+    def _call_program(self) -> None:
+        tracer = self.main.tracer
+        tracer.refused = {}
+        with tracer.active():
+            needed = needed_nodes(self.graph)
+            for node in self.inputs:
+                if is_tensor(node) and node in needed:
+                    self._take_tensor(node)
+            outputs = tracer.run(self.module, list(map(value, self.inputs)), self.graph)
+            if tracer.refused:
+                raise Refusals({self.names[node]: error for node, error in tracer.refused.items()})
+            module = self.main.finish(list(map(self._stored_result, outputs, self.results)))
+        types = [getattr(value(result), "dtype", None) for result in self.results]
+        make = partial(CompiledGraph, module, [o for _, o in self.operands], types, self.settings)
+        self.call.args = tuple(source for source, _ in self.operands)
+        if self.weights:
+            self.call.target = Frozen(make, list(self.weights)).run
+            self.call.args = (list(self.weights.values()), *self.call.args)
+        else:
+            self.call.target = make({}).run
 
-    def _editor(self) -> Editor:
-        return Editor(next(n for n in self.graph.nodes if n.op != "placeholder"), self.mode)
+    def _before_call(self, function: Callable[..., Any], *arguments: Any) -> Node:
+        with self.host.inserting_before(self.call):
+            return self.host.call_function(function, arguments)
+
+    # Inputs
 
     def _take_constants(self) -> None:
-        """Constant tensors are passed as the inputs are, so that they never become text."""
+        """Constant tensors are passed as the inputs are, so that the code is the same for any."""
         for node in self.graph.find_nodes(op="get_attr"):
             constant = operator.attrgetter(node.target)(self.module)
-            if not isinstance(constant, torch.Tensor):
-                raise graphs.unsupported(next(iter(node.users)), "it runs graphs of its own")
-            edit = Editor(node, self.mode)
-            if constant.numel() == 1 and not constant.is_complex():
-                with torch._subclasses.fake_tensor.unset_fake_temporarily():
-                    number = constant.item()
-                full = edit(aten.full.default, list(constant.shape), number, dtype=constant.dtype)
-                node.replace_all_uses_with(full)
-                continue
-            with self.mode:
-                fake = torch.empty_strided(constant.shape, constant.stride(), dtype=constant.dtype)
-            node.meta["val"] = fake
-            self.inputs.append(node)
-            with self.host.inserting_before(self.call):
-                self.on_host[node] = self.host.get_attr(node.target)
-
-    def _take_tensors(self) -> None:
-        """Each input is passed as the memory that it has, and the program makes the view of it."""
-        edit = self._editor()
-        for node in self.inputs:
-            if not is_tensor(node) or not node.users:
-                continue
-            source, layout = self.on_host[node], layouts.of_input(value(node))
-            if layout.needs_copy:
+            if isinstance(constant, torch.Tensor) and constant.numel() != 1:
+                with self.graph.inserting_after(self.inputs[-1] if self.inputs else None):
+                    given = self.graph.placeholder(f"{node.name}_given")
+                with self.main.tracer.active():
+                    given.meta["val"] = torch.empty_strided(
+                        constant.shape, constant.stride(), dtype=constant.dtype
+                    )
+                node.replace_all_uses_with(given)
+                self.inputs.append(given)
                 with self.host.inserting_before(self.call):
-                    source = self.host.call_function(layouts.row_major_copy, (source,))
-            operand = Operand.of(value(node).dtype, layout)
-            stored = self._operand(edit.empty(layout.shape, value(node).dtype), source, operand)
-            node.replace_all_uses_with(layouts.viewed(edit, stored, layout, value(node)))
+                    self.on_host[given] = self.host.get_attr(node.target)
 
-    def _take_sizes(self) -> None:
-        """A size is read from an operand that has it, so that the compiler sees which agree."""
-        edit, found = self._editor(), dict[Any, Node]()
-        axes: dict[Any, tuple[Node, int]] = {}
-        for node, _, _ in self.operands:
-            for axis, size in enumerate(value(node).shape):
-                if not graphs.is_static(size):
-                    axes.setdefault(size.node.expr, (node, axis))
-        for node in [node for node in self.graph.nodes if _is_size(node)]:
-            users, number = [user for user in node.users if not _is_size(user)], value(node)
-            if not users:
-                continue
-            if _is_constant(number):
-                source = _constant(number)
-            elif (expression := number.node.expr) in found:
-                source = found[expression]
-            elif expression in axes:
-                source = found[expression] = edit.node(aten.sym_size.int, number, *axes[expression])
-            else:
-                operand = Operand.of_number(number.node.pytype)
-                source = found[expression] = self._operand(number, self._size(number), operand)
-            for user in users:
-                user.replace_input_with(node, source)
-        graphs.remove_unused(self.graph)
+    def _take_tensor(self, node: Node) -> None:
+        """Each input is passed as the memory that it has, and the program makes the view of it."""
+        tracer, x, source = self.main.tracer, value(node), self.on_host[node]
+        name = node.meta.get(WEIGHT)
+        if name and graphs.is_static(*x.shape):
+            self.weights[name] = source
+            tracer.bind(x, self.main.parameter(name, x))
+            return
+        layout = layouts.of_input(x)
+        if layout.needs_copy:
+            source = self._before_call(layouts.row_major_copy, source)
+        self.operands.append((source, Operand.of(x.dtype, layout)))
+        stored = tracer.blank(layout.shape, x.dtype)
+        type = numbers.tensor_type(stored)
+        if store := self.stored.get(node):
+            buffer = self.main.argument(MemRefType(type.shape, type.element))
+            store.node.meta[OWN_LOWERING] = partial(store.emit, buffer)
+            return
+        tracer.bind(stored, self.main.argument(type))
+        tracer.bind(x, layouts.viewed(tracer, tracer.value(stored), layout, x))
 
-    def _size(self, number: Any) -> Any:
-        """The host's node that computes a symbolic number."""
-        if _is_constant(number):
-            return _constant(number)
-        known = {
-            value(n).node.expr: n for n in self.inputs if isinstance(value(n), graphs.SYMBOLIC)
-        }
-        needed = sorted(number.node.expr.free_symbols, key=str)
-        if not known.keys() >= {*needed}:
-            raise UnsupportedError(f"the size {number} does not follow from the inputs")
-        formula = (
-            f"lambda {', '.join(map(str, needed))}: {PythonPrinter().doprint(number.node.expr)}"
-        )
-        with self.host.inserting_before(self.call):
-            given = [self.on_host[known[symbol]] for symbol in needed]
-            return self.host.call_function(_evaluate, (formula, *given))
+    def _symbol_operand(self, symbol: Expression) -> Val | None:
+        """Only a number that is no size of an operand is passed by itself."""
+        if symbol not in self.symbols:
+            return None
+        kind = value(node := self.symbols[symbol]).node.pytype
+        self.operands.append((self.on_host[node], Operand.of_number(kind)))
+        return self.main.number_argument(kind)
+
+    # Outputs
 
     def _give_outputs(self) -> None:
         changes = self.graph.find_nodes(op="call_function", target=aten.copy_.default)
-        copied = [change for change in changes if not indices.put_in_place(self.mode, change)]
+        for change in changes if self.is_whole else ():
+            if store := stores.SliceStore.of(change):
+                self.stored[change.args[0]] = store
+                store.node.meta[OWN_LOWERING] = None
+        self._require_apart([change.args[0] for change in changes])
         output, wanted = self.graph.output_node(), graphs.outputs(self.graph)
         tensors = {node for node in wanted if is_tensor(node)}
         shared = {base for base, count in Counter(map(base_of, tensors)).items() if count > 1}
@@ -182,43 +176,67 @@ class _Split:
             return self.on_host[node]
 
         def new_on_host(node: Node) -> Any:
-            if _is_size(node):
-                return self._size(value(node))
+            if not is_tensor(node) and (number := self._number(value(node))) is not NotImplemented:
+                return number
             if node.target is aten.copy_.default:
                 return on_host(node.args[0])
             base = base_of(node)
-            if base is not node and (base in shared or base in self.inputs or base in changes):
-                return self.host.node_copy(node, on_host)
-            return self._result(Editor(output, self.mode), node)
+            is_seen = base in shared or base in self.inputs or base in changes or not self.is_whole
+            return (
+                self.host.node_copy(node, on_host)
+                if base is not node and is_seen
+                else self._result(node)
+            )
 
         returned = [on_host(node) for node in wanted]
-        updates = [(on_host(change.args[0]), self._new_value(change)) for change in copied]
+        copied = [change for change in changes if change.args[0] not in self.stored]
+        updates = [(on_host(change.args[0]), self._result(change.args[1])) for change in copied]
         for update in updates:
             self.host.call_function(layouts.overwrite, update)
         self.host.output(returned)
         for change in changes:
+            change.args[0].meta.pop(WEIGHT, None)
             change.replace_all_uses_with(change.args[1])
         output.args = (tuple(self.results),)
 
-    def _new_value(self, change: Node) -> Node:
-        new = change.args[1]
-        if new in self.results:
-            return self.host.call_function(operator.getitem, (self.call, self.results.index(new)))
-        return self._result(Editor(self.graph.output_node(), self.mode), new)
+    def _require_apart(self, changed: list[Node]) -> None:
+        others = [n for n in self.inputs if is_tensor(n) and n not in changed]
+        others = [n for n in others if not isinstance(value(n), torch.nn.Parameter)]
+        if changed and len(changed) + len(others) > 1:
+            lists = ([self.on_host[node] for node in each] for each in (changed, others))
+            self._before_call(stores.require_apart, *lists)
 
-    def _result(self, edit: Editor, node: Node) -> Node:
+    def _number(self, number: Any) -> Any:
+        """A constant, or the host's node for a symbolic number, if the inputs' numbers give it."""
+        if not isinstance(number, SYMBOLIC):
+            return NotImplemented if isinstance(number, list | tuple) else number
+        expression = number.node.expr
+        needed = sorted(expression.free_symbols, key=str)
+        if not needed:
+            return number.node.pytype(expression)
+        if not self.symbols.keys() >= {*needed}:
+            return NotImplemented
+        formula = f"lambda {', '.join(map(str, needed))}: {PythonPrinter().doprint(expression)}"
+        return self._before_call(
+            _evaluate, formula, *(self.on_host[self.symbols[s]] for s in needed)
+        )
+
+    def _result(self, node: Node) -> Node:
+        if node not in self.results:
+            self.results.append(node)
+        result = self.host.call_function(operator.getitem, (self.call, self.results.index(node)))
+        order = graphs.storage_order(value(node)) if is_tensor(node) else []
+        if order == sorted(order):
+            return result
+        return self.host.call_method("permute", (result, layouts.inverse(order)))
+
+    def _stored_result(self, output: Any, like: Node) -> Value:
         """The program writes its results in the order in which eager PyTorch would store them."""
-        result = self.host.call_function(operator.getitem, (self.call, len(self.results)))
-        order = layouts.storage_order(value(node)) if is_tensor(node) else []
-        if order != sorted(order):
-            node = edit(aten.permute.default, node, order)
-            result = self.host.call_method("permute", (result, layouts.inverse(order)))
-        self.results.append(node)
-        return result
-
-
-def _is_constant(number: Any) -> bool:
-    return not isinstance(number, graphs.SYMBOLIC) or not number.node.expr.free_symbols
+        if not is_tensor(like):
+            return self.main.number_result(output)
+        return transpose(
+            self.main.e, self.main.tracer.value(output), graphs.storage_order(value(like))
+        )
 
 
 def _evaluate(formula: str, *sizes: Any) -> Any:
@@ -229,7 +247,3 @@ def _evaluate(formula: str, *sizes: Any) -> Any:
 def _function(formula: str) -> Any:
     """PyTorch prints a symbolic size as Python, and runs its own guards the same way."""
     return eval(formula, {"math": math, "torch": torch})
-
-
-def _constant(number: Any) -> Any:
-    return number.node.pytype(number.node.expr) if isinstance(number, graphs.SYMBOLIC) else number

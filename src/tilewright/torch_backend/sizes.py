@@ -12,8 +12,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_symbols
 
 from tilewright.importers.pytorch.graphs import SYMBOLIC, GraphModule, placeholders, value
-from tilewright.torch_backend.host import compile_graph
+from tilewright.importers.pytorch.symbols import NeedsSizes
+from tilewright.importers.pytorch.whole import kept_whole
+from tilewright.torch_backend.fallback import compile_or_split
 from tilewright.torch_backend.settings import Settings
+from tilewright.torch_backend.weights import WEIGHT
 
 _KEPT = 256  # programs for one graph; an older one comes back from the disk cache
 
@@ -28,11 +31,11 @@ def for_all_sizes(module: GraphModule, settings: Settings) -> Callable[..., Any]
         if isinstance(v, (torch.Tensor, *SYMBOLIC)) and free_symbols(v)
     ]
     if not varying:
-        return compile_graph(module, settings)
+        return compile_or_split(module, settings, may_specialize=False)
     if not settings.specialize:
         try:
-            return compile_graph(module, settings)
-        except Exception as error:  # a fault that fixed sizes do not cure is raised by the call
+            return compile_or_split(module, settings, may_specialize=True)
+        except NeedsSizes as error:
             _log.info("each new input size will be compiled by itself: %s", error)
     return _Specializer(module, varying, settings)
 
@@ -66,9 +69,12 @@ class _Specializer:
 
         with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
             fakes = [mode.from_tensor(arguments[i].detach(), static_shapes=True) for i in tensors]
-            with mode:
+            with mode, kept_whole():
                 traced = make_fx(run)(*fakes)
-            program = compile_graph(traced, self._settings)
+            sources = placeholders(self._module.graph)
+            for i, node in zip(tensors, placeholders(traced.graph)):
+                node.meta[WEIGHT] = sources[i].meta.get(WEIGHT)
+            program = compile_or_split(traced, self._settings, may_specialize=False)
         return lambda *given: program(*[given[i] for i in tensors])
 
 

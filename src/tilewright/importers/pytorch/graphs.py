@@ -1,21 +1,24 @@
-"""Reading and editing FX graphs whose nodes carry fake tensors."""
+"""Reading FX graphs whose nodes carry fake tensors."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tilewright.errors import Place, UnsupportedError
+from tilewright.errors import Place
+from tilewright.ir import Location
 
 Graph: TypeAlias = Any
 GraphModule: TypeAlias = Any
 Node: TypeAlias = Any
 Tensor: TypeAlias = Any
+DType: TypeAlias = Any
 Size: TypeAlias = Any  # an int or a SymInt
 
 aten = torch.ops.aten
@@ -28,7 +31,8 @@ def placeholders(graph: Graph) -> list[Node]:
 
 
 def outputs(graph: Graph) -> list[Any]:
-    return list(graph.output_node().args[0])
+    found = graph.output_node().args[0]
+    return list(found) if isinstance(found, list | tuple) else [found]
 
 
 def value(node: Any) -> Any:
@@ -41,7 +45,7 @@ def is_tensor(node: Any) -> bool:
 
 
 def is_static(*sizes: Size) -> bool:
-    return all(isinstance(size, int) or size.node.expr.is_number for size in sizes)
+    return all(not isinstance(size, SYMBOLIC) or not size.node.expr.free_symbols for size in sizes)
 
 
 def same(a: Size, b: Size) -> bool:
@@ -53,90 +57,72 @@ def same_sizes(a: Sequence[Size], b: Sequence[Size]) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
-def arguments(node: Node) -> dict[str, Any]:
-    """Every argument of an ATen op by its name, with the defaults."""
-    schema = node.target._schema.arguments
-    given = dict(zip((parameter.name for parameter in schema), node.args)) | dict(node.kwargs)
-    return {p.name: given.get(p.name, p.default_value) for p in schema}
+def storage_order(tensor: Tensor) -> list[int]:
+    """The axes from the outermost in memory to the innermost. Those of one element stay put."""
+    moving = [
+        axis
+        for axis in range(tensor.dim())
+        if not same(tensor.shape[axis], 1) and not same(tensor.stride(axis), 0)
+    ]
+    ordered = dict(zip(moving, sorted(moving, key=lambda axis: -_hint(tensor.stride(axis)))))
+    return [ordered.get(axis, axis) for axis in range(tensor.dim())]
 
 
-def place(node: Node) -> Place | None:
-    """The innermost line of Python that a node was traced from, outside PyTorch if possible."""
-    frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
+def _hint(size: Size) -> int:
+    """A size that depends on the data has no example, and is taken to be large."""
+    if isinstance(size, int):
+        return size
+    return (
+        int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, 8)))
+        if size.node.hint is None
+        else int(size.node.hint)
+    )
+
+
+def is_dense(sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
+    """Whether these are known to be row-major."""
+    step = 1
+    for size, stride in zip(reversed(sizes), reversed(strides)):
+        if not same(size, 1) and not same(stride, step):
+            return False
+        step *= size
+    return True
+
+
+def is_view(op: Any) -> bool:
+    return bool(getattr(op, "is_view", False)) or op is aten._unsafe_view.default
+
+
+def has_effect(node: Node) -> bool:
+    """Whether it must run though nothing uses it, as a check must."""
+    schema = getattr(node.target, "_schema", None)
+    return node.op == "call_function" and schema is not None and not schema.returns
+
+
+def location(node: Node) -> Location:
+    """The innermost layer and line of Python that a node was traced from."""
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    return _location(paths[-1] if paths else "", node.meta.get("stack_trace") or "")
+
+
+@lru_cache(maxsize=1024)
+def _location(path: str, stack: str) -> Location:
+    frames = re.findall(r'File "([^"]+)", line (\d+)', stack)
     frames = [frame for frame in frames if not frame[0].startswith(_PYTORCH)] or frames
-    return Place(frames[-1][0], int(frames[-1][1]), 1) if frames else None
+    place = Place(frames[-1][0], int(frames[-1][1]), 1) if frames else None
+    return Location.of_model(re.sub(r"^[LG]\['[^']*'\]\.?", "", _dotted(path)), place)
+
+
+def _dotted(name: str) -> str:
+    return re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", name)
+
+
+def source_name(placeholder: Node) -> str:
+    """Dynamo's expression for one of its graph's inputs."""
+    source = getattr(placeholder.meta.get("grapharg"), "source", None)
+    return str(getattr(source, "name", placeholder.name))
 
 
 def describe(placeholder: Node) -> str:
     """An input of Dynamo's graph, much as the user would write it."""
-    source = getattr(placeholder.meta.get("grapharg"), "source", None)
-    name = str(getattr(source, "name", placeholder.name))
-    name = re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", name)
-    return "the tensor `" + re.sub(r"^[LG]\['([^']*)'\]", r"\1", name) + "`"
-
-
-def unsupported(node: Node, reason: str) -> UnsupportedError:
-    """Names the op that the user's code called, too, where `node` is only a piece of it."""
-    name, origin = str(node.target), node.meta.get("original_aten")
-    if name == "with_effects":  # a wrapper that keeps an op in its place
-        name = str(node.args[1])
-    if origin is not None and str(origin) != name:
-        name += f" (a part of {origin})"
-    return UnsupportedError(f"the tilewright backend cannot compile {name}: {reason}", place(node))
-
-
-class Editor:
-    """Adds nodes in front of one, with its line of Python."""
-
-    def __init__(self, anchor: Node, mode: Any):
-        self._anchor, self._mode = anchor, mode
-
-    def __call__(self, op: Any, *arguments: Any, **keywords: Any) -> Node:
-        values, named = torch.fx.node.map_arg((arguments, keywords), value)
-        with self._mode:
-            result = op(*values, **named)
-        return self.node(op, result, *arguments, **keywords)
-
-    def node(self, op: Any, result: Any, *arguments: Any, **keywords: Any) -> Node:
-        """A node whose value is known already. A symbolic size may stand among its arguments."""
-        arguments = torch.fx.node.map_aggregate(arguments, self._operand)
-        with self._anchor.graph.inserting_before(self._anchor):
-            node = self._anchor.graph.call_function(op, arguments, keywords)
-        kept = ("stack_trace", "original_aten")
-        node.meta = {key: self._anchor.meta[key] for key in kept if key in self._anchor.meta}
-        node.meta["val"] = result
-        return node
-
-    def empty(self, shape: Any, dtype: Any) -> Tensor:
-        with self._mode:
-            return torch.empty(shape, dtype=dtype)
-
-    def cast(self, node: Node, dtype: Any) -> Node:
-        if value(node).dtype == dtype:
-            return node
-        result = self.empty(value(node).shape, dtype)
-        return self.node(torch.ops.prims.convert_element_type.default, result, node, dtype)
-
-    def reshape(self, node: Node, shape: Any) -> Node:
-        """Strides mean nothing to torch-mlir, so a view never fails for them."""
-        return self.node(aten.view.default, self.empty(shape, value(node).dtype), node, list(shape))
-
-    def _operand(self, argument: Any) -> Any:
-        if not isinstance(argument, torch.SymInt):
-            return argument
-        return int(argument) if is_static(argument) else self.node(symbol, argument)
-
-
-def symbol() -> None:
-    """The target of a node that stands for its symbolic value, until that is given a source."""
-
-
-def remove_unused(graph: Graph) -> None:
-    for node in reversed(graph.nodes):
-        if node.op in ("call_function", "get_attr") and not node.users and not has_effect(node):
-            graph.erase_node(node)
-
-
-def has_effect(node: Node) -> bool:
-    is_check = node.target in (aten._assert_async.msg, aten._assert_scalar.default)
-    return is_check or bool(node.kwargs.get("in_place"))
+    return re.sub(r"^[LG]\['([^']*)'\]", r"\1", _dotted(source_name(placeholder)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.affine import AffineMap
 from tilewright.build.emitter import Emitter
@@ -26,16 +26,6 @@ def require_sizes(e: Emitter, op: Operation) -> None:
         sides = (rule.axis, rule.other)
         a, b = (side if isinstance(side, int) else e.sizes(side[0])[side[1]] for side in sides)
         e.require(equal(a, b), rule.message, a, b)
-
-
-def nest(e: Emitter, sizes: Sequence[Index], carry: Sequence[Var]) -> Iterator[list[Val]]:
-    """Emits the caller's loop body for every position, in row-major order."""
-    if not sizes:
-        yield []
-        return
-    with e.loop(0, sizes[0], 1, carry) as counter:
-        for rest in nest(e, sizes[1:], carry):
-            yield [counter, *rest]
 
 
 def read(e: Emitter, array: Value, position: Sequence[Index]) -> Val:

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute, fill
 from tilewright.build.indices import counters
-from tilewright.build.shapes import insert, reshape
+from tilewright.build.shapes import concatenate, insert, reshape
 from tilewright.build.tensors import (
     cast,
     element_at,
@@ -85,16 +85,9 @@ def _pad(e: Emitter, op: Operation) -> Sequence[Value]:
 
 @on("tensor.concat")
 def _concat(e: Emitter, op: Operation) -> Sequence[Value]:
-    axis, result = op.attributes["dim"].value, op.result.shaped
+    axis = op.attributes["dim"].value
     require_same_sizes(e, op.operands, but=axis)
-    lengths = [e.sizes(part)[axis] for part in op.operands]
-    sizes, offsets = e.sizes(op.operands[0]), list[Index]([0] * result.rank)
-    sizes[axis] = sum(lengths)
-    whole = empty(e, result.element, sizes)
-    for part, length in zip(op.operands, lengths):
-        whole = insert(e, part, whole, offsets)
-        offsets[axis] += length
-    return [cast(e, whole, result)]
+    return [cast(e, concatenate(e, op.operands, axis), op.result.type)]
 
 
 @on("tensor.rank")

@@ -8,6 +8,7 @@ from tilewright.affine import AffineMap
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute
 from tilewright.build.indices import counters
+from tilewright.build.scatters import nest
 from tilewright.build.tensors import tensor_type
 from tilewright.build.values import Condition, Index, Val, Var, every, product, reinterpret
 from tilewright.dialects import views
@@ -16,7 +17,7 @@ from tilewright.dialects.linalg_ext.indexed import Indexed
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import I1, INDEX, IntegerType, TensorType
 from tilewright.passes.decompose import elements
-from tilewright.passes.decompose.elements import carried, nest, read
+from tilewright.passes.decompose.elements import carried, read
 from tilewright.passes.decompose.table import on
 
 _WIDE_WINDOW = 64  # elements; a smaller window is not worth a kernel of its own

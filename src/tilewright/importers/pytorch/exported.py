@@ -1,0 +1,174 @@
+"""An `ExportedProgram` as a module whose weights are parameters, and whose buffers are globals."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from tilewright.build.values import equal
+from tilewright.errors import UnsupportedError
+from tilewright.importers.imported import Imported
+from tilewright.importers.pytorch import graphs, numbers
+from tilewright.importers.pytorch.arrays import array_of
+from tilewright.importers.pytorch.function import Main
+from tilewright.importers.pytorch.graphs import DType
+from tilewright.importers.pytorch.whole import whole_ops
+from tilewright.ir import Value
+from tilewright.ir.attributes import UNIT
+from tilewright.ir.dtypes import Array
+from tilewright.ir.types import IntegerType, MemRefType
+
+_STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_CHANGES_STATE = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+def import_program(program: Any) -> Imported:
+    """Arguments and results are the flattened ones, less those that were fixed by the export."""
+    return _Importer(_functional(program)).run()
+
+
+def _functional(program: Any) -> Any:
+    """With no op that changes a tensor, and with only the ops that torch.compile would give."""
+    composite = _collect_all_valid_cia_ops().difference(whole_ops())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own code
+        return program.run_decompositions({op: _get_decomp_for_cia(op) for op in composite})
+
+
+class _Importer:
+    def __init__(self, program: Any):
+        self._program, self._signature = program, program.graph_signature
+        self._main = Main(program.graph_module)
+        self._e, self._tracer = self._main.e, self._main.tracer
+        self._values: dict[str, Array] = {}
+        self._globals: dict[str, str] = {}  # by the name of each weight, of which some are tied
+        self._memrefs: dict[str, Value] = {}
+        self._changed = {s.target for s in self._signature.output_specs if s.target}
+
+    def run(self) -> Imported:
+        nodes = graphs.placeholders(self._program.graph)
+        inputs = list(map(graphs.value, nodes))
+        with self._tracer.active():
+            self._take_state(nodes)
+            for spec, given in zip(self._signature.input_specs, inputs):
+                if spec.kind == InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument):
+                    self._take_argument(spec.arg.name, given)
+            self._require_ranges()
+            outputs = self._tracer.run(self._program.graph_module, inputs)
+            self._require_guards()
+            results = list(self._give(outputs))
+        module = self._main.finish([value for _, value in results], [name for name, _ in results])
+        return Imported(module, self._values)
+
+    def _take_state(self, nodes: list[graphs.Node]) -> None:
+        """Weights that are one tensor are one global."""
+        held = {**self._program.constants, **self._program.state_dict}
+        tied: dict[object, list[tuple[str, graphs.Node]]] = {}
+        for spec, node in zip(self._signature.input_specs, nodes):
+            if spec.kind in _STATE:
+                x = held[spec.target]
+                place = x.untyped_storage()._cdata, x.storage_offset(), x.shape, x.stride(), x.dtype
+                tied.setdefault(place, []).append((spec.target, node))
+            elif spec.kind != InputKind.USER_INPUT:
+                kind = "ops with side effects" if spec.kind == InputKind.TOKEN else "custom objects"
+                raise UnsupportedError(f"the model has {kind}, which cannot be compiled")
+        for uses in tied.values():
+            (name, first), is_changed = uses[0], any(name in self._changed for name, _ in uses)
+            if not is_changed and not any(node.users for _, node in uses):
+                continue
+            if held[name].is_meta:
+                raise UnsupportedError(
+                    f"the weight {name} is on the device 'meta', and has no values"
+                )
+            with self._tracer.suspended():
+                self._values[name] = array_of(held[name])
+            value = self._main.parameter(name, graphs.value(first), is_changed)
+            for alias, node in uses:
+                self._globals[alias] = name
+                self._tracer.bind(graphs.value(node), value)
+
+    def _take_argument(self, name: str, given: Any) -> None:
+        e, symbols = self._e, self._tracer.symbols
+        if not isinstance(given, torch.Tensor):
+            number = self._main.number_argument(given.node.pytype, name)
+            symbols.learn(given, lambda: number)
+            e.require(number.eq(symbols.of(given)), f"{name} does not fit the other arguments")
+            return
+        type = numbers.tensor_type(given)
+        if name in self._changed:
+            self._memrefs[name] = self._main.argument(MemRefType(type.shape, type.element), name)
+            value = e.value("bufferization.to_tensor", [self._memrefs[name]], type)
+        else:
+            value = self._main.argument(type, name)
+        sizes = e.sizes(value)
+        for axis, (size, symbol) in enumerate(zip(sizes, given.shape)):
+            symbols.learn(symbol, lambda size=size: e.like(size))  # type: ignore[misc]
+            wanted = self._tracer.index(symbol)
+            message = f"{name} has size {{}} in dimension {axis}, but the model needs {{}} there"
+            e.require(equal(size, wanted), message, size, wanted)
+        self._tracer.bind(given, value)
+
+    def _require_ranges(self) -> None:
+        """PyTorch traces as if no size were under 2, but lets a model run on those."""
+        symbols = self._tracer.symbols
+        for size, limits in self._program.range_constraints.items():
+            if not symbols.has_all_of(size) or (found := symbols.emit(size)).is_float:
+                continue
+            if limits.lower > 2:
+                message = f"a size is {{}}, but the model was exported for at least {limits.lower}"
+                self._e.require(found >= int(limits.lower), message, found)
+            if limits.upper.is_Integer:
+                message = f"a size is {{}}, but the model was exported for at most {limits.upper}"
+                self._e.require(found <= int(limits.upper), message, found)
+
+    def _require_guards(self) -> None:
+        """What the export, or a decomposition here, took for granted about the sizes."""
+        for guard in self._tracer.guards():
+            message = f"the model was exported for sizes with {guard}"
+            self._e.require(
+                self._tracer.symbols.emit(guard), message.replace("{", "(").replace("}", ")")
+            )
+
+    def _give(self, outputs: list[Any]) -> Iterator[tuple[str | None, Value]]:
+        names = iter(_names(self._program.call_spec.out_spec))
+        for spec, output in zip(self._signature.output_specs, outputs, strict=True):
+            if spec.kind in _CHANGES_STATE:
+                self._main.store(self._globals[spec.target], self._tracer.value(output))
+            elif spec.kind == OutputKind.USER_INPUT_MUTATION:
+                operands = [self._tracer.value(output), self._memrefs[spec.target]]
+                self._e.op(
+                    "bufferization.materialize_in_destination", operands, [], {"writable": UNIT}
+                )
+            elif spec.kind != OutputKind.USER_OUTPUT:
+                raise UnsupportedError("the model computes gradients; export its forward pass")
+            elif isinstance(output, torch.Tensor):
+                yield next(names, None), self._signed(self._tracer.value(output), output.dtype)
+            elif output is None or isinstance(output, str):
+                next(names, None)
+            else:
+                yield next(names, None), self._main.number_result(output)
+
+    def _signed(self, value: Value, dtype: DType) -> Value:
+        """A result says that it is unsigned, so that its array does."""
+        if dtype == torch.bool or not numbers.is_unsigned(dtype):
+            return value
+        type = value.shaped.with_element(IntegerType(8 * dtype.itemsize, "u"))
+        return self._e.value("tensor.bitcast", [value], type)
+
+
+def _names(spec: Any) -> list[str | None]:
+    """The keys of a dictionary of results, or the fields of a named tuple."""
+    children = spec.children() if spec else []
+    keys = getattr(spec.context, "_fields", spec.context) if children else None
+    if not isinstance(keys, list | tuple) or [type(key) for key in keys] != [str] * len(children):
+        return []
+    return [
+        key if child.is_leaf() else f"{key}.{n}"
+        for key, child in zip(keys, children)
+        for n in range(child.num_leaves)
+    ]

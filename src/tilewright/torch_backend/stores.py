@@ -1,0 +1,114 @@
+"""Inputs that a graph changes: slices are stored in place, and none may overlap another input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._C._dynamo.guards import compute_overlapping_tensors
+
+from tilewright.build import shapes
+from tilewright.build.shapes import replaced
+from tilewright.build.tensors import element_at
+from tilewright.build.values import Index
+from tilewright.dialects import memref, views
+from tilewright.dialects.bufferization import BORROWS_BUFFER
+from tilewright.errors import ArgumentError
+from tilewright.importers.pytorch import graphs, numbers
+from tilewright.importers.pytorch.graphs import Node, Tensor, aten, value
+from tilewright.importers.pytorch.ops.indexing import from_start
+from tilewright.importers.pytorch.tracer import Call
+from tilewright.ir import Value
+from tilewright.ir.attributes import UNIT
+from tilewright.ir.types import INDEX, MemRefType
+
+
+@dataclass(frozen=True)
+class SliceStore:
+    """`x[:, :, positions] = new` on an input, by which a KV cache is filled."""
+
+    node: Node
+    axis: int
+    positions: Node
+    new: Node
+
+    @staticmethod
+    def of(change: Node) -> SliceStore | None:
+        """For a `copy_` to an input whose old contents nothing else reads."""
+        target, node = change.args[:2]
+        x, store = value(target), _slices_written(node)
+        if store is None or node.args[0] is not target or len(target.users) != 2:
+            return None
+        if target in (store.positions, store.new) or graphs.same(x.numel(), 0):
+            return None
+        return store if graphs.is_static(*x.shape, *x.stride()) and x.is_contiguous() else None
+
+    def emit(self, buffer: Value, c: Call, _: Tensor, *arguments: Any) -> Value:
+        """The node's lowering, given the input's memory."""
+        e, axis, type = c.e, self.axis, buffer.type
+        assert isinstance(type, MemRefType) and type.strided
+        wraps = self.node.target is aten.index_put.default
+        positions, new = (arguments[0][axis], arguments[1]) if wraps else arguments[1:]
+        places = from_start(c, positions, c.out.shape[axis]) if wraps else c[positions]
+        sizes, zeros, slices = replaced(c.sizes(), axis, 1), [0] * type.rank, c[new]
+        offsets = tuple(replaced(zeros, axis, None))
+        layout = memref.sliced_layout(type.strided, offsets, (1,) * type.rank)
+        with e.loop(0, c.sizes(positions)[0]) as i:
+            piece = shapes.extract(e, slices, replaced(zeros, axis, i), sizes)
+            at: list[Index] = replaced(zeros, axis, element_at(e, places, [i]).to(INDEX))
+            operands, attributes = views.Slice(
+                e.mixed(at), e.mixed(sizes), [1] * type.rank
+            ).encode()
+            part = MemRefType(piece.shaped.shape, type.element, layout)
+            view = e.op("memref.subview", [buffer, *operands], [part], attributes).result
+            e.op("bufferization.materialize_in_destination", [piece, view], [], {"writable": UNIT})
+        promises = {"restrict": UNIT, BORROWS_BUFFER: UNIT}
+        return e.op(
+            "bufferization.to_tensor", [buffer], [numbers.tensor_type(c.out)], promises
+        ).result
+
+
+def _slices_written(node: Node) -> SliceStore | None:
+    if node.target is aten.index_copy.default:
+        store = SliceStore(node, node.args[1] % max(value(node).dim(), 1), *node.args[2:])
+    elif node.target is aten.index_put.default and not any(node.args[3:]):
+        (axis, positions), *others = ((n, i) for n, i in enumerate(node.args[1]) if i is not None)
+        if others:
+            return None
+        store = SliceStore(node, axis, positions, node.args[2])
+    else:
+        return None
+    x, positions, new = map(value, (node, store.positions, store.new))
+    if (
+        positions.dim() != 1
+        or positions.dtype != torch.int64
+        or new.dtype != x.dtype
+        or not x.dim()
+    ):
+        return None
+    return (
+        store
+        if graphs.same_sizes(new.shape, replaced(x.shape, store.axis, *positions.shape))
+        else None
+    )
+
+
+def require_apart(changed: Sequence[Tensor], others: Sequence[Tensor]) -> None:
+    """PyTorch joins inputs that overlap when it traces, but does not notice if they do so later."""
+    sharing: dict[int, list[Tensor]] = {x.untyped_storage()._cdata: [] for x in changed}
+    for x in (*changed, *others):
+        if (group := sharing.get(x.untyped_storage()._cdata)) is not None:
+            group.append(x)
+    for group in sharing.values():
+        if len(group) > 1 and any(
+            compute_overlapping_tensors([x, y], symbolic=False)
+            for n, x in enumerate(group)
+            for y in group[n + 1 :]
+            if any(x is each for each in changed)
+        ):
+            raise ArgumentError(
+                "an input that the compiled code changes now overlaps another, which it did not "
+                "when that code was traced; pass a clone, or call torch.compiler.reset()"
+            )
