@@ -21,6 +21,7 @@ _LEFT_OUT = {
     "FFT": r"fft\..*|i?stft",
     "linalg": r"""linalg\..*|cholesky.*|geqrf|logdet|lu.*|matrix_exp|norm\.nuc|ormqr|pinverse|qr|svd
         |triangular_solve""",
+    "CUDA": r"jiterator.*",
     "special": r"special\..*",
 }
 _UNSET = r"(new_)?empty.*"  # only the results' shapes and types mean anything

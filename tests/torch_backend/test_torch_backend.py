@@ -195,7 +195,7 @@ def test_one_program_serves_new_sizes(programs):
 
 def test_sizes_are_compiled_one_by_one_where_they_must_be(programs, caplog):
     def function(x):
-        return nn.functional.avg_pool2d(x[None, None] + 1, (1, 2), (1, len(x) // 2))
+        return nn.functional.conv1d(x[None] + 1, x[None, None, :2], stride=len(x) - 1)
 
     fast = compiled(function, dynamic=True)
     sizes = range(3, 4 + torch._dynamo.config.recompile_limit)
@@ -204,7 +204,7 @@ def test_sizes_are_compiled_one_by_one_where_they_must_be(programs, caplog):
             x = torch.randn(size)
             assert_close(fast(x), function(x))
     assert len(programs) == len(sizes)
-    assert "aten.avg_pool2d" in caplog.text
+    assert "aten.convolution" in caplog.text
 
 
 def test_options(tmp_path, monkeypatch):

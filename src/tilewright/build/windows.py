@@ -14,7 +14,17 @@ from tilewright.build.reductions import Combiner, accumulate, extreme, working_t
 from tilewright.build.shapes import pad, regroup, replaced
 from tilewright.build.taps import Tap, filtered
 from tilewright.build.tensors import empty, sizes_of
-from tilewright.build.values import Index, Val, ceil_div, every, maximum, minimum, product, same
+from tilewright.build.values import (
+    Index,
+    Val,
+    ceil_div,
+    every,
+    known,
+    maximum,
+    minimum,
+    product,
+    same,
+)
 from tilewright.ir import Value
 from tilewright.ir.types import I64
 
@@ -51,7 +61,7 @@ def _sliding(windows: Sequence[Window], outer: Sequence[Expr], inner: Sequence[E
     return [i * w.stride + k * w.dilation for w, i, k in zip(windows, outer, inner)]
 
 
-def _in_groups(e: Emitter, tensor: Value, axis: int, groups: int) -> Value:
+def _in_groups(e: Emitter, tensor: Value, axis: int, groups: Index) -> Value:
     sizes = sizes_of(e, tensor)
     return regroup(e, tensor, replaced(sizes, axis, groups, sizes[axis] // groups), sizes)
 
@@ -64,11 +74,11 @@ def _joined(e: Emitter, tensor: Value, axis: int) -> Value:
 
 
 def convolution(
-    e: Emitter, images: Value, filters: Value, windows: Sequence[Window], groups: int
+    e: Emitter, images: Value, filters: Value, windows: Sequence[Window], groups: Index
 ) -> Value:
     """[batch, in, ...] with [out, in / groups, ...] gives [batch, out, ...], not yet rounded."""
     rank, sizes = len(windows), [sizes_of(e, images)[0], sizes_of(e, filters)[0]]
-    if groups > 1:
+    if not known(groups, 1):
         images, filters = _in_groups(e, images, 1, groups), _in_groups(e, filters, 0, groups)
         sizes[1:] = groups, sizes[1] // groups
     batch, *group, out = loops(len(sizes))
@@ -87,7 +97,7 @@ def transposed_convolution(
     images: Value,
     filters: Value,
     windows: Sequence[Window],
-    groups: int,
+    groups: Index,
     sizes: Sequence[Index],
 ) -> Value:
     """Each pixel adds a window to an image of `sizes`. The filters are [in, out / groups, ...]."""

@@ -155,6 +155,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             elif node.op == "call_function":
                 self.e.location = graphs.location(node)
                 arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), found.get)
+                arguments = [
+                    list(x) if isinstance(x, list) else x for x in arguments
+                ]  # FX's are frozen
                 found[node] = self._node(node, arguments, keywords)
         self.e.location = location
         return list(torch.fx.node.map_arg(graphs.outputs(graph), found.get))
@@ -348,11 +351,8 @@ def _require_plain(out: Any) -> None:
 def needed_nodes(graph: Graph) -> set[Node]:
     needed = {graph.output_node()}
     for node in reversed(graph.nodes):
-        if (
-            graphs.has_effect(node)
-            or OWN_LOWERING in node.meta
-            or not needed.isdisjoint(node.users)
-        ):
+        is_marked = OWN_LOWERING in node.meta or node.meta.get("unbacked_bindings")  # of new sizes
+        if is_marked or graphs.has_effect(node) or not needed.isdisjoint(node.users):
             needed.add(node)
     return needed
 

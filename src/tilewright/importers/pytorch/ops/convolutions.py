@@ -39,7 +39,7 @@ def _convolution(c: Call, x: Tensor, weight: Tensor, bias: Tensor | None, *setti
     e, (stride, padding, dilation, is_transposed, _, groups) = c.e, settings[:6]
     counts = (x if is_transposed else c.out).shape[2:]
     found = windows_of(c, counts, weight.shape[2:], stride, padding, dilation)
-    (count,) = fixed(groups)
+    count = c.index(groups)
     if is_transposed:
         result = windows.transposed_convolution(e, c[x], c[weight], found, count, c.sizes()[2:])
     else:
@@ -56,7 +56,7 @@ def _convolution_backward(
     c: Call, gradient: Tensor, x: Tensor, weight: Tensor, _: Any, *settings: Any
 ) -> Any:
     stride, padding, dilation, is_transposed, _, groups, _ = settings
-    e, rank, (count,) = c.e, x.dim() - 2, fixed(groups)
+    e, rank, count = c.e, x.dim() - 2, c.index(groups)
     small, large = (x, gradient) if is_transposed else (gradient, x)
     found = windows_of(c, small.shape[2:], weight.shape[2:], stride, padding, dilation)
 
@@ -70,7 +70,7 @@ def _convolution_backward(
     def of_weight() -> Tensor:
         """The batch is summed over, and the smaller image is the filter."""
         swapped = windows_of(c, weight.shape[2:], small.shape[2:], dilation, padding, stride)
-        images = large.unflatten(1, (count, -1)).transpose(0, 2).flatten(1, 2)
+        images = large.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
         result = windows.convolution(e, c[images], c[small.transpose(0, 1)], swapped, count)
         return c.tensor(result, weight.transpose(0, 1).shape, weight.dtype).transpose(0, 1)
 

@@ -77,6 +77,9 @@ def _index(c: Call, x: Tensor, indices: Indices) -> Value:
     return _gathered(c, x, places, first, sizes)
 
 
+composes("take")(lambda x, index: aten.index(x.flatten(), [index]))
+
+
 @lowers("embedding")
 def _embedding(c: Call, table: Tensor, indices: Tensor, *_: Any) -> Value:
     return _gathered(c, table, {0: c[indices]}, 0, c.sizes())

@@ -268,7 +268,8 @@ def _next_after(x: Val, goal: Val) -> Val:
     bits, sign = x.bitcast(word), goal.bitcast(word) & -(2 ** (word.width - 1))
     stepped: Val = e.select((x < goal) ^ (x < 0), bits + 1, bits - 1)
     stepped = e.select(x.eq(0), sign | 1, stepped).bitcast(x.type)
-    return e.select(x.compare("uno", goal), x + goal, e.select(x.eq(goal), goal, stepped))
+    stepped = e.select(x.eq(goal), goal, stepped)
+    return e.apply("arith.select", x.compare("uno", goal), x + goal, stepped)
 
 
 @lowers("frexp")

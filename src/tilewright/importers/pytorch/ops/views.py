@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from tilewright.affine import Const
 from tilewright.build import shapes
@@ -70,6 +70,16 @@ def _cut(c: Call, x: Tensor, dim: int, start: Size | None, step: Size) -> tuple[
     return replaced([0] * x.dim(), axis, first), replaced([1] * x.dim(), axis, c.index(step))
 
 
+def _learn_offset(c: Call, x: Tensor, offsets: Sequence[Index]) -> None:
+    """Where a view starts in memory is a symbol too, if that depends on the data."""
+
+    def offset() -> Val:
+        return c.e.like(c.index(x.storage_offset()) + dot(offsets, map(c.index, x.stride())))
+
+    if free_unbacked_symbols(c.out.storage_offset()):
+        c.tracer.symbols.learn(c.out.storage_offset(), offset)
+
+
 @lowers("slice")
 def _slice(
     c: Call, x: Tensor, dim: int = 0, start: Size = None, end: Size = None, step: Size = 1
@@ -84,6 +94,7 @@ def _slice(
         return c.e.like((maximum(stop - offsets[axis], 0) + steps[axis] - 1) // steps[axis])
 
     c.tracer.symbols.learn(c.out.shape[axis], length)
+    _learn_offset(c, x, offsets)
     return shapes.extract(c.e, c[x], offsets, c.sizes(), steps)
 
 
@@ -91,6 +102,7 @@ def _slice(
 def _select(c: Call, x: Tensor, dim: int, index: Size) -> Value:
     axis = axis_of(x, dim)
     offsets = replaced([0] * x.dim(), axis, _from_start(c, index, x.shape[axis]))
+    _learn_offset(c, x, offsets)
     return shapes.extract(c.e, c[x], offsets, replaced(c.sizes(x), axis, 1))
 
 
