@@ -5,18 +5,22 @@ import random
 import ml_dtypes
 import numpy as np
 import pytest
+from support import stages
 from support.weights import linear, normal, type_of, with_weights
 
 import tilewright
 from tilewright.backends import backend_for
 from tilewright.backends.base import Options
+from tilewright.backends.cpu.chips import named_chip
 from tilewright.backends.function import profile
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.compiler import pipeline
 from tilewright.compiler.reading import read
+from tilewright.dialects import parse
 from tilewright.dialects.encodings import Panels
 from tilewright.dialects.parameters import named
-from tilewright.ir.types import F32, TensorType
+from tilewright.ir.dtypes import dtype_of
+from tilewright.ir.types import BF16, F32, IntegerType, TensorType
 from tilewright.llvm.interface import Derived
 from tilewright.passes.weights.steps import packed
 
@@ -90,6 +94,13 @@ def test_a_linear_layer_s_weight_is_never_transposed_by_a_call(rows):
     kernels, derived = checked(text, {"w": normal(70, 100)}, normal(1 if rows == 1 else 30, 100))
     assert kernels == 1
     assert rows == 1 or [len(each.shape) for each in derived] == [3]
+
+
+def test_one_row_reads_several_panels_at_once():
+    w = np.broadcast_to(np.float32(0), (8192, 8192))
+    store_globals_in_memrefs(module := parse(with_weights(linear(1, *w.shape), {"w": w})))
+    (kernel,) = stages.to_llvm(module, "main", named_chip("znver3"))[1].kernels
+    assert "one row that streams the second factor, prepacked" in kernel.plan
 
 
 def product_with(w, before):
@@ -183,7 +194,8 @@ def test_random_mixes_of_weights_and_arguments_keep_their_values(seed):
 @pytest.mark.parametrize(
     ("depth", "columns"), [((0,), (1, 2)), ((2, 1), (0,)), ((1,), (2, 0)), ((), (0, 1, 2))]
 )
-def test_generated_packing_is_the_encoding(depth, columns):
-    w, panels = normal(3, 5, 4), Panels.of(4, depth, columns)
-    step = packed(named("", "w", TensorType(w.shape, F32)), panels)
+@pytest.mark.parametrize("element", [F32, BF16, IntegerType(8, "u")], ids=str)
+def test_generated_packing_is_the_encoding(depth, columns, element):
+    w, panels = abs(normal(3, 5, 4) * 50).astype(dtype_of(element)), Panels.of(4, depth, columns)
+    step = packed(named("", "w", TensorType(w.shape, element)), panels)
     np.testing.assert_array_equal(tilewright.compile(step.text)["main"](w), panels.encoded(w))

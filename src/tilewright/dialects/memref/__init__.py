@@ -308,9 +308,11 @@ def _verify_global(op: Operation) -> None:
     if value is not UNIT and (not fields.ELEMENTS.accepts(value) or value.type != expected):
         raise op.error(f"initial value expected to be of type '{expected}'")
     if (start := op.attributes.get(STARTS_AS)) is not None and (
-        not isinstance(start, Deferred) or start.tensor != expected
+        not isinstance(start, Deferred)
+        or start.tensor != expected
+        or "initial_value" in op.attributes
     ):
-        raise op.error(f"must start as a parameter of type '{expected}'")
+        raise op.error(f"must start as a parameter of type '{expected}', and have no value")
     common.require_resource_size(op, value)
 
 

@@ -201,14 +201,18 @@ class _Ways:
         if not all(isinstance(size, int) for size in (x.m, x.n, x.k)):
             yield self._by_rules([*special, (self._tiles(*self._rules()), ALWAYS)])
             return
+        is_usual = (self.tile.rows, self.tile.vectors) == (self.p.tile.rows, self.p.tile.vectors)
+        possible = [way for way, _ in special if is_usual and self._is_possible(way)]
+        if self.is_encoded and possible and x.n >= _WIDE_ROW * self.tile.lanes:
+            # Tiles tie with it where memory is the limit, but one stream cannot reach that limit.
+            yield ((possible.pop(), ALWAYS),)
         # The rule is left to run time, so that kernels on either side of it can share their code.
         short = self._rules()[1]
         for looks_ahead in (short, NEVER if short.holds(x) else ALWAYS):
             yield ((self._tiles(NEVER, looks_ahead), ALWAYS),)
         if self.can_stream and x.m <= 4 * ways.STREAMED_ROWS:
             yield ((self._tiles(ALWAYS, NEVER), ALWAYS),)
-        if (self.tile.rows, self.tile.vectors) == (self.p.tile.rows, self.p.tile.vectors):
-            yield from (((way, ALWAYS),) for way, _ in special if self._is_possible(way))
+        yield from (((way, ALWAYS),) for way in possible)
 
     def _by_rules(self, offered: list[tuple[Way, Rule[Extents]]]) -> Ways:
         settled = [(way, rule.settled(self.x)) for way, rule in offered]
