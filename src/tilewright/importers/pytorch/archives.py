@@ -80,7 +80,7 @@ class _Archive:
         graph = json.loads(self._read(f"models/{name}.json"), object_hook=screened)
         program = serialize._dict_to_dataclass(schema.ExportedProgram, graph)
         weights, constants = self._tensors("weights", name), self._tensors("constants", name)
-        # Without example inputs, PyTorch never runs the text of the program's guards.
+        # Without example inputs, PyTorch never runs the text of the guards. See `guards`.
         return serialize.ExportedProgramDeserializer().deserialize(program, weights, constants)
 
     def _model_name(self) -> str:

@@ -20,9 +20,6 @@ _ARITHMETIC = (
     *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
 )
 _ATOM = re.compile(r"[a-z]+[0-9]+|true|false|True|False|(int_)?oo|[-+]?[0-9.]+(e[-+]?[0-9]+)?")
-_GUARD_CALL = re.compile(
-    r"(?s)min|max|abs|round|int|float|math\.\w+|torch\._?sym_\w+|.*\.(size|stride|storage_offset)"
-)
 _SEQUENCES = ("builtins.tuple", "builtins.list")
 _LEAF: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
 
@@ -35,21 +32,18 @@ def screened(record: dict[str, Any]) -> dict[str, Any]:
     """One JSON object of the graph, with its devices and its containers made plain."""
     if record.keys() == {"type", "index"} and isinstance(record["type"], str):
         return {"type": "cpu", "index": None}
+    if isinstance(calls := record.get("module_call_graph"), list):
+        tuples = record.get("treespec_namedtuple_fields", {})
+        for signature in filter(None, (call.get("signature") for call in calls)):
+            _make_plain(signature, {name: each["field_names"] for name, each in tuples.items()})
     for key, value in record.items():
-        if key in ("in_spec", "out_spec") and isinstance(value, str):
-            record[key] = _plain_spec(value, is_input=key == "in_spec")
-        elif key in _TESTS:
+        if key in _TESTS:
             what, is_plain = _TESTS[key]
             for text in value if isinstance(value, list) else [value]:
                 if isinstance(text, str) and not is_plain(text):
-                    raise _refusal(what, text)
+                    reason = f"PyTorch could run this text as code, and it is not {what}"
+                    raise RefusedError(f"{reason}: {text[:100]!r}")
     return record
-
-
-def _refusal(what: str, text: str) -> RefusedError:
-    return RefusedError(
-        f"PyTorch could run this text as code, and it is not {what}: {text[:100]!r}"
-    )
 
 
 def _is_name(text: str) -> bool:
@@ -77,17 +71,13 @@ def _is_op(text: str) -> bool:
     return is_arithmetic or isinstance(op, torch._ops.HigherOrderOperator)
 
 
-def _nodes(text: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse(text, mode="eval")))
-    except (SyntaxError, ValueError):
-        return [ast.Pass()]  # which nothing allows
-
-
 @lru_cache(1024)
 def _is_size(text: str) -> bool:
     """SymPy evaluates it, and any string inside it too."""
-    nodes = _nodes(text)
+    try:
+        nodes = list(ast.walk(ast.parse(text, mode="eval")))
+    except (SyntaxError, ValueError):
+        return False
     callees = [node.func for node in nodes if isinstance(node, ast.Call)]
     for node in nodes:
         if node in callees:
@@ -103,36 +93,25 @@ def _is_size(text: str) -> bool:
     return all(isinstance(node, _ARITHMETIC) for node in nodes)
 
 
-def _is_guard(text: str) -> bool:
-    """A condition on the inputs, such as `L['x'].size()[1] <= 512`."""
-    nodes = _nodes(text)
-    callees = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
-    return (
-        all(isinstance(node, (*_ARITHMETIC, ast.Subscript, ast.Attribute)) for node in nodes)
-        and not any(isinstance(node, ast.Attribute) and "__" in node.attr for node in nodes)
-        and all(map(_GUARD_CALL.fullmatch, callees))
-    )
+def _make_plain(signature: dict[str, Any], fields: dict[str, list[str]]) -> None:
+    """`fields` has those of each named tuple."""
+    for key in ("out_spec", "in_spec"):
+        protocol, tree = json.loads(signature[key])
+        signature[key] = json.dumps([protocol, tree := _plain_tree(tree, fields)])
+    _, keywords = tree["children_spec"]  # which become the parameters of a function
+    screened({"forward_arg_names": list(map(str, json.loads(keywords["context"]) or ()))})
 
 
-def _plain_spec(text: str, is_input: bool) -> str:
-    protocol, tree = json.loads(text)
-    tree = _plain_tree(tree)
-    if is_input:  # positional arguments, and keywords, which become the parameters of a function
-        for name in json.loads(tree["children_spec"][1]["context"]) or ():
-            if not _is_name(str(name)):
-                raise _refusal("a name", str(name))
-    return json.dumps([protocol, tree])
-
-
-def _plain_tree(tree: dict[str, Any]) -> dict[str, Any]:
+def _plain_tree(tree: dict[str, Any], fields: dict[str, list[str]]) -> dict[str, Any]:
     """A class whose fields have names, as Hugging Face's outputs do, becomes a dict.
 
     Any other becomes a tuple. So no class needs to be imported, or registered with PyTorch.
     """
     if tree["type"] is None:
         return _LEAF
-    children = list(map(_plain_tree, tree["children_spec"]))
-    if (keys := _keys(tree["context"], len(children))) is not None:
+    children = [_plain_tree(child, fields) for child in tree["children_spec"]]
+    names = fields.get(str(tree["context"]))
+    if (keys := _keys(json.dumps(names) if names else tree["context"], len(children))) is not None:
         return {"type": "builtins.dict", "context": json.dumps(keys), "children_spec": children}
     type = tree["type"] if tree["type"] in _SEQUENCES else _SEQUENCES[0]
     return {"type": type, "context": "null", "children_spec": children}
@@ -160,5 +139,4 @@ _TESTS: dict[str, tuple[str, Callable[[str], bool]]] = {
     ),
     **dict.fromkeys(("target", "as_operator"), ("an op on tensors", _is_op)),
     "expr_str": ("a size", _is_size),
-    "guards_code": ("a condition on sizes", _is_guard),
 }
