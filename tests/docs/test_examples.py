@@ -27,12 +27,14 @@ def provide(*names):
 NEEDS = {
     None: lambda: None,
     "a C compiler": provide("cc"),
+    "a Hugging Face model": provide("cc"),
     "mlir-opt": provide("mlir-opt", "mlir-opt-22"),
     "the mpi extra": lambda: outside.module("mpi4py"),
     "the cuda extra": lambda: outside.module("nvidia.cuda_nvcc"),
     "x86-64": lambda: platform.machine() == "x86_64" or pytest.skip("the example is for x86-64"),
 }
 BEYOND_TESTS = ("a GPU", "a large model", "a cluster", "a quiet machine")
+MODEL = "a Hugging Face model"  # these blocks build on each other, so they make one test
 
 
 def enter(folder, monkeypatch, block):
@@ -50,7 +52,7 @@ def enter(folder, monkeypatch, block):
 
 
 def is_run(block, *languages):
-    return block.language in languages and block.marks.get("needs") not in BEYOND_TESTS
+    return block.language in languages and block.marks.get("needs") not in (*BEYOND_TESTS, MODEL)
 
 
 def assert_shows(output, shown):
@@ -89,11 +91,18 @@ def run(command):
 @pytest.mark.parametrize("block", [b for b in BLOCKS if is_run(b, "sh", "console")], ids=str)
 def test_commands(block, tmp_path, monkeypatch):
     enter(tmp_path, monkeypatch, block)
+    check_commands(block)
+
+
+def check_commands(block):
+    """Gives what the last one printed."""
+    output = ""
     for command, shown in commands(block):
         if not command.startswith(SET_UP):
             status, output = run(command)
             assert status == int("error: " in shown), output
             assert_shows(output, shown)
+    return output
 
 
 def scripts():
@@ -117,6 +126,30 @@ def test_python(blocks, tmp_path, monkeypatch):
     assert result.returncode == 0, result.stderr
     if shown := re.findall(r"# > ?(.*\n)", script):
         assert_shows(result.stdout, "".join(shown))
+
+
+def test_a_model_goes_to_c(tmp_path, monkeypatch, capsys):
+    """A folder with the model's name stands for it. It has one layer, with random weights."""
+    torch, transformers = outside.module("torch"), outside.module("transformers")
+    blocks = [block for block in BLOCKS if block.marks.get("needs") == MODEL]
+    enter(tmp_path, monkeypatch, blocks[0])
+    name = re.search(r'name = "(.*)"', blocks[0].code)[1]
+    known = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]"}
+    known |= {7592: "hello", 2088: "world"}
+    words = {known.get(n, f"word{n}"): n for n in range(7600)}
+    transformers.BertTokenizer(words).save_pretrained(name)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 384, "intermediate_size": 64, "num_hidden_layers": 1}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).eval()
+    model.save_pretrained(name)
+    for block in blocks:
+        if block.language == "python":
+            exec(compile(block.code, str(block), "exec"), {})
+            assert_shows(capsys.readouterr().out, "".join(re.findall(r"# > ?(.*\n)", block.code)))
+        else:
+            output = check_commands(block)
+    expected = model(torch.tensor([[101, 7592, 2088, 102]])).last_hidden_state[0].mean(0)[:4]
+    assert list(map(float, output.split()[-4:])) == pytest.approx(expected.tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(
