@@ -17,11 +17,13 @@ from tilewright.ir import Location
 
 PYTHON = "y = x @ w\ny = y.exp()\nreturn y[i, i]\n"
 LAYER = """
-  %m{n} = linalg.matmul ins(%x{m}, %w : !t, !t) outs(%zero : !t) -> !t
+  %z{n} = linalg.fill ins(%zero : f32) outs(%room : !t) -> !t
+  %m{n} = linalg.matmul ins(%x{m}, %w : !t, !t) outs(%z{n} : !t) -> !t
   %x{n} = math.exp %m{n} : !t"""
 TEXT = f"""!t = tensor<16x16xf32>
 func.func @main(%x0: !t, %w: !t, %i: index) -> f32 {{
-  %zero = arith.constant dense<0.0> : !t
+  %zero = arith.constant 0.0 : f32
+  %room = tensor.empty() : !t
   {"".join(LAYER.format(m=n, n=n + 1) for n in range(3))}
   %y = tensor.extract %x3[%i, %i] : !t
   return %y : f32
@@ -33,8 +35,12 @@ X = np.zeros((16, 16), np.float32)
 def module(tmp_path):
     (python := tmp_path / "model.py").write_text(PYTHON)
     module = dialects.parse(TEXT, "")
-    parts = [(f"block.{n}.{x}", line) for n in range(3) for line, x in ((1, "dense"), (2, "act"))]
-    made = {"linalg.matmul", "math.exp", "tensor.extract"}
+    parts = [
+        (f"block.{n}.{x}", line)
+        for n in range(3)
+        for line, x in ((1, "dense"), (1, "dense"), (2, "act"))
+    ]
+    made = {"linalg.fill", "linalg.matmul", "math.exp", "tensor.extract"}
     for op in module.walk():
         op.location = Location()
     for op, (layer, line) in zip(

@@ -82,13 +82,13 @@ def test_every_command_takes_the_file(exported, tmp_path):
 
 
 def test_an_error_names_the_layer_and_quotes_its_line(exported):
-    with pytest.raises(tilewright.Error, match=r"(?s)\.py:\d+:\d+: error: .*embedding.*'table'"):
+    with pytest.raises(tilewright.Error, match=r"(?s)\.py:\d+:\d+: error: .*self.table.*'table'"):
         tilewright.compile(exported[1])["main"](IDS + 1, SCALE)
 
 
 class Branching(torch.nn.Module):
-    def forward(self, x, pair, **more):
-        rows, y, z = x.shape[0], pair["Rows"][1], more["z"]
+    def forward(self, x, pair, *, z):
+        rows, y = x.shape[0], pair["Rows"][1]
         if rows % 3 == 0 and max(rows, y.shape[0]) < z.shape[0] * 2:
             return x + 1
         return x - 1
@@ -98,8 +98,7 @@ class Branching(torch.nn.Module):
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_file_keeps_what_the_export_assumed_about_sizes(load, strict, tmp_path):
     x, y, z = (torch.zeros(n) for n in (6, 5, 4))
-    shapes = torch.export.ShapesCollection()
-    shapes[x] = shapes[y] = shapes[z] = {0: AUTO}
+    shapes = {"x": [AUTO], "pair": {"Rows": [None, [AUTO]]}, "z": [AUTO]}
     given = (x, {"Rows": [torch.zeros(1), y]}), {"z": z}
     program = torch.export.export(Branching(), *given, dynamic_shapes=shapes, strict=strict)
     torch.export.save(program, tmp_path / "m.pt2")

@@ -12,3 +12,9 @@ def stand_for(op: Operation, sources: Sequence[Operation], is_named: bool = Fals
     """With `is_named`, reports call it by its own name, and not by its first source's."""
     own = [SourceOp(op.name, None, op.location.model_line)] if is_named else []
     op.attributes[FUSED] = Fused.of([*own, *source_ops(*sources)])
+
+
+def take_in_fill(op: Operation, fill: Operation) -> None:
+    """Equal fills have been merged, so the layer of this one may have nothing to do with the op."""
+    fills = (each._replace(model_line=None) for each in source_ops(fill))
+    op.attributes[FUSED] = Fused.of([*source_ops(op), *fills])

@@ -15,7 +15,7 @@ from tilewright.affine import Dim
 from tilewright.build import bodies
 from tilewright.build.contractions import factors, reuses_factors
 from tilewright.build.emitter import Emitter
-from tilewright.build.origins import stand_for
+from tilewright.build.origins import take_in_fill
 from tilewright.dialects import groups, views
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import VIEWS, Structured, structured
@@ -217,7 +217,7 @@ def _take(outside: Emitter, inside: Emitter, op: Operation) -> None:
             tensor = fill.outputs[0]
             scalar = bodies.fill_value(outside, fill).value
             outputs[number] = inside.value(groups.START, [scalar, tensor], tensor.type)
-            stand_for(op, [op, fill.op])
+            take_in_fill(op, fill.op)
         if empty := tensor.made_by("tensor.empty"):
             outside.insert(empty)
     op.set_operands([*op.operands[: len(op.operands) - len(outputs)], *outputs])
