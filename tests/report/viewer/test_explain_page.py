@@ -76,6 +76,8 @@ def test_users_text_stays_text_and_every_section_fits_a_phone(page, timed, expec
         assert view.evaluate("node => node.scrollWidth <= node.clientWidth")
     page.goto(f"{timed[0]}#kernels/{len(timed[1]['kernels']) - 1}")
     expect(page.locator("#panel")).to_contain_text("<u>a.<img src=x><i>.py:7")
+    page.goto(f"{timed[0]}#passes/0/7")
+    expect(page.locator("#source .status")).to_contain_text("from <u>a.<img src=x> at <i>.py:7")
     assert page.locator("img, u, #panel i:not(.bar i), #panel b:not([data-number])").count() == 0
 
 

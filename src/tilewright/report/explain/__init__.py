@@ -15,6 +15,7 @@ from tilewright.compiler.passes import Watcher, watching
 from tilewright.compiler.source import Source
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import Array
+from tilewright.ir.location import ModelLine
 from tilewright.ir.types import Shape, ShapedType
 from tilewright.passes.bufferize.buffers import DESTINATIONS, entry_function
 from tilewright.report.explain.choices import CostModel
@@ -30,6 +31,7 @@ class Explanation:
     model: CostModel
     kernels: list[Kernel]
     code: dict[str, str]  # the assembly or the PTX of each function
+    model_lines: dict[int, ModelLine]  # by the line of the source
 
 
 class _Kernels(Watcher):
@@ -68,6 +70,8 @@ def explain(
 ) -> Explanation:
     """`arguments` give the sizes that are dynamic. With ranks, the code is that of each rank."""
     snapshots, ranks = Snapshots(source.text.split("\n")), backend.options.rank_count
+    located = ((op.location.place, op.location.model_line) for op in module.walk())
+    lines = {place.line: line for place, line in located if place and line}
     store_globals_in_memrefs(module)
     # A rank's arguments are its shards, whose dynamic sizes differ from rank to rank.
     kernels, generator = _Kernels(() if ranks else arguments, backend.threads), backend.generator()
@@ -77,7 +81,9 @@ def explain(
     for kernel in kernels.found:
         kernel.code = _code_of(kernel, listing)
     model = CostModel(generator.rates, generator.assumed_size)
-    return Explanation(snapshots.stages, listing.seconds, model, kernels.found, listing.functions)
+    return Explanation(
+        snapshots.stages, listing.seconds, model, kernels.found, listing.functions, lines
+    )
 
 
 def _code_of(kernel: Kernel, listing: Listing) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from tilewright import files
 from tilewright.backends.base import Backend
+from tilewright.ir.location import ModelLine
 from tilewright.report.explain import Explanation
 from tilewright.report.explain.snapshots import shortened
 from tilewright.report.viewer.layouts import layouts_page
@@ -32,7 +33,7 @@ def explain_page(
         "report": _packed({key: value for key, value in report.items() if key != "code"}),
         "backend": {"terms": asdict(backend.terms), "why_untimed": backend.why_untimed},
         "source": _packed(_source_lines(source)),
-        "python": _packed(_python_lines(explanation)),
+        "model": _packed(_model(explanation.model_lines)),
         "edits": [_packed(stage.edits) for stage in explanation.stages],
         "code": {name: _packed(text) for name, text in explanation.code.items()},
         "layouts": (tabs or None)
@@ -48,14 +49,15 @@ def _source_lines(text: str) -> Sequence[str]:
     return list(map(shortened, lines))
 
 
-def _python_lines(explanation: Explanation) -> dict[str, str]:
-    """The lines of the model's code that its kernels come from, by `file:line`."""
-    places = {op.origin for kernel in explanation.kernels for op in kernel.fused if op.origin}
-    return {
-        f"{place.file}:{place.line}": shortened(line.strip())
-        for place in sorted(places, key=str)
-        for line in files.python_lines(place.file)[place.line - 1 : place.line]
+def _model(lines: Mapping[int, ModelLine]) -> dict[str, Any]:
+    """Where each line of the MLIR comes from, and the Python there by `file:line`."""
+    places = dict.fromkeys(line.place for line in lines.values() if line.place)
+    python = {
+        f"{place.file}:{place.line}": shortened(text.strip())
+        for place in places
+        for text in files.python_lines(place.file)[place.line - 1 : place.line]
     }
+    return {"lines": {number: asdict(line) for number, line in lines.items()}, "python": python}
 
 
 def _packed(value: object) -> str:

@@ -5,7 +5,15 @@ import { choicesOf } from "./choices.js";
 import { codeOf } from "./code.js";
 import { gflops, intensity, kernels, packed, report, source, timedSeconds } from "./data.js";
 import { highlighted } from "./listing.js";
-import { fileLine, hasLayers, layerName, layersOf, modelLines, originOf, pythonAt } from "./model.js";
+import {
+  fileLine,
+  hasLayers,
+  layerName,
+  mainLayer,
+  modelLines,
+  originOf,
+  pythonAt,
+} from "./model.js";
 import {
   amount,
   bar,
@@ -38,7 +46,7 @@ export class Kernels {
         { href: `#kernels/${index}` },
         element("span", { class: "name" }, `${index + 1}. ${name}`),
         element("span", { class: "number muted" }, measured && duration(measured.seconds)),
-        hasLayers && element("small", { class: "whole" }, layerName(layersOf({ fused })[0])),
+        hasLayers && element("small", { class: "whole" }, mainLayer({ fused })),
         element(
           "small",
           { class: "muted" },
@@ -106,11 +114,16 @@ export class Kernels {
   }
 }
 
-const heading = ({ index, name, plan }) =>
+const heading = ({ index, name, plan, fused }) =>
   element(
     "div",
     {},
-    element("h2", { class: "title" }, `${index + 1}. ${name}`),
+    element(
+      "h2",
+      { class: "title" },
+      `${index + 1}. ${name}`,
+      hasLayers && element("span", { class: "muted" }, " ", mainLayer({ fused })),
+    ),
     element("p", {}, plan),
   );
 

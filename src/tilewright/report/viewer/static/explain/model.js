@@ -2,11 +2,12 @@
 
 import { element } from "../dom.js";
 import { kernels, packed, unpack } from "./data.js";
+import { code, titled } from "./parts.js";
 
-const python = await unpack(packed.python);
+const { python, lines } = await unpack(packed.model);
 const key = ({ file, line }) => `${file}:${line}`;
 
-export const layersOf = ({ fused }) => [...new Set(fused.map((op) => op.layer).filter(Boolean))];
+const layersOf = ({ fused }) => [...new Set(fused.map((op) => op.layer).filter(Boolean))];
 export const hasLayers = kernels.some((kernel) => layersOf(kernel).length > 0);
 
 /** The text of a line of the model, if its file was there when the page was made. */
@@ -16,7 +17,7 @@ export const fileLine = (origin) => (origin ? key(origin).split(/[/\\]/).at(-1) 
 
 /** A line of the model. Its whole path is the tooltip. */
 export const originOf = (origin) =>
-  origin && element("span", { title: key(origin) }, fileLine(origin));
+  origin && titled(key(origin), fileLine(origin));
 
 /** A layer's path, which may break after each dot. */
 export const layerName = (layer) =>
@@ -27,11 +28,20 @@ export const layerName = (layer) =>
     layer.split(/(?<=\.)/).map((part) => [part, element("wbr")]),
   );
 
-/** A kernel's first layer, and how many more it has. */
+/** A kernel's first layer, and how many more it has. One outside any has its line instead. */
 export function mainLayer(kernel) {
   const [first, ...rest] = layersOf(kernel);
+  if (!first) return originOf(kernel.fused.find((op) => op.origin)?.origin);
   const more = element("span", { class: "muted", title: rest.join("\n") }, ` +${rest.length}`);
   return [layerName(first), rest.length > 0 && more];
+}
+
+/** A sentence on where in the model a line of the MLIR comes from. */
+export function aboutLine(line) {
+  const { layer, place } = lines[line] ?? {};
+  const text = pythonAt(place);
+  const where = [layerName(layer), layer && place && " at ", originOf(place)];
+  return (layer || place) && [" It comes from ", where, text ? [": ", code(text), " "] : "."];
 }
 
 /** One entry for each layer and line of Python, with the ops that it has given. */

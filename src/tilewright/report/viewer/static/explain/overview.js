@@ -20,6 +20,7 @@ import {
   section,
   size,
   table,
+  titled,
   whole,
 } from "./parts.js";
 
@@ -36,8 +37,9 @@ export function kernelTable() {
   const share = (kernel) => (kernel.measured?.seconds ?? 0) / timedSeconds;
   const columns = [
     { title: "Kernel", kind: "tight", cell: kernelLink },
-    hasLayers && { title: "Layer", kind: "prose", cell: mainLayer },
-    { title: "Where", kind: "tight", cell: (kernel) => lineLink(kernel.place?.line) },
+    hasLayers
+      ? { title: "Layer", kind: "layers", cell: mainLayer }
+      : { title: "Where", kind: "tight", cell: (kernel) => lineLink(kernel.place?.line) },
     { title: "Ops", kind: "number", cell: (kernel) => kernel.fused.length },
     measured && {
       title: "Time",
@@ -74,7 +76,9 @@ export function kernelTable() {
       kind: "number",
       cell: (kernel) => intensity(kernel) && rounded(intensity(kernel)),
     },
-    { title: "Plan", kind: "prose muted", cell: (kernel) => kernel.plan },
+    hasLayers // a model has too many kernels for a paragraph on each
+      ? { title: "Plan", kind: "brief muted", cell: ({ plan }) => titled(plan, plan) }
+      : { title: "Plan", kind: "prose muted", cell: (kernel) => kernel.plan },
   ];
   const body = element("div");
   const buttons = ["Slowest first", "In order"].map((name, at) =>

@@ -36,6 +36,7 @@ export const link = (route, ...children) => element("a", { href: `#${route}` }, 
 export const lineLink = (line) => (line ? link(`passes/0/${line}`, `line ${line}`) : "");
 export const kernelLink = ({ index, name }) => link(`kernels/${index}`, `${index + 1}. ${name}`);
 export const code = (text) => element("code", {}, text);
+export const titled = (title, text) => element("span", { title }, text);
 export const note = (...children) => element("p", { class: "muted note" }, children);
 
 export const section = (title, ...children) =>

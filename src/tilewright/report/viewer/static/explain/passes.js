@@ -3,7 +3,7 @@
 import { counted, element, fill } from "../dom.js";
 import { kernels, packed, report, source, unpack } from "./data.js";
 import { Listing, numbered, saveButton } from "./listing.js";
-import { layerName, originOf } from "./model.js";
+import { aboutLine } from "./model.js";
 import { bar, duration, kernelLink, origin, whole } from "./parts.js";
 
 const CONTEXT = 3; // unchanged rows around each change
@@ -218,11 +218,10 @@ export class Passes {
     if (!line) return fill(this.status, "Click a line on either side to find it on the other.");
     const count = this.listing.lines.filter(this.ir.isMarked).length;
     const homes = kernels.filter((kernel) => kernel.fused.some((op) => op.line === line));
-    const { layer, origin: from } = homes[0]?.fused.find((op) => op.line === line) ?? {};
     fill(
       this.status,
       `Line ${line} gives ${counted(count, "line")} of IR here.`,
-      (layer || from) && [" It comes from ", layerName(layer), layer && from && " at ", originOf(from), "."],
+      aboutLine(line),
       homes.length > 0 && [
         " It runs in ",
         homes.slice(0, 3).map((kernel, at) => [at ? ", " : "", kernelLink(kernel)]),
