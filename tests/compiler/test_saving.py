@@ -55,6 +55,18 @@ def test_a_saved_program_goes_on_from_where_it_was(target):
         program["main"](X)
 
 
+def test_a_warm_start_saves_its_state_and_checks_its_stamp():
+    tilewright.compile(WEIGHTED, parameters=VALUES).save("long.mlir")
+    files.write_text("long.mlir", files.read_text("long.mlir") + "// to be outlined\n" * 2000)
+    for _ in range(2):
+        (program := tilewright.compile("long.mlir"))["main"](X)
+        program.save("model.mlir")
+        assert load_file("model.safetensors")["calls"] == 1
+    save_file(VALUES, "long.safetensors", {"tilewright.stamp": "another"})
+    with pytest.raises(tilewright.Error, match="was saved with another program"):
+        tilewright.compile("long.mlir")
+
+
 def test_the_files_are_the_same_each_time_and_only_the_weights_follow_the_state():
     tilewright.compile(WEIGHTED, parameters=VALUES).save("a.mlir")
     assert command("import", "a.mlir", "-o", "b.mlir").exit_code == 0

@@ -81,6 +81,13 @@ def test_every_command_takes_the_file(exported, tmp_path):
         )
 
 
+@pytest.mark.parametrize("words", ["opt", "schedule --accelerator vector", "import", "compile"])
+def test_no_command_writes_over_the_model(exported, words):
+    before = (path := exported[1]).read_bytes()
+    assert command(*words.split(), path, "-o", path).exit_code
+    assert path.read_bytes() == before
+
+
 def test_an_error_names_the_layer_and_quotes_its_line(exported):
     with pytest.raises(tilewright.Error, match=r"(?s)\.py:\d+:\d+: error: .*self.table.*'table'"):
         tilewright.compile(exported[1])["main"](IDS + 1, SCALE)

@@ -12,6 +12,7 @@ from tilewright import files
 from tilewright.backends import backend_class, backend_for
 from tilewright.backends.base import Options
 from tilewright.cli import ranks, running, trials
+from tilewright.compiler.source import weights_beside
 from tilewright.dialects.func import functions
 from tilewright.errors import ArgumentError
 from tilewright.report import progress
@@ -60,6 +61,7 @@ def _check_usage(given: dict[str, Any], measure: bool) -> None:
         raise click.UsageError("the page and --json cannot both go to standard output")
     if output not in (None, "-"):
         read = [given["file"], *(text.partition("@")[2] for text in given["inputs"])]
+        read.append(weights_beside(given["file"]))
         read += (scope_and_path(text)[1] for text in given["weights"] or ())
         if os.path.realpath(output) in map(os.path.realpath, filter(None, read)):
             raise click.UsageError(f"the page would replace {output}, which is an input")

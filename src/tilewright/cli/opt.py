@@ -11,7 +11,7 @@ import click
 from tilewright import __version__, files
 from tilewright.cli.context import TEXT, prepare_output, reporting_errors
 from tilewright.cli.opt_driver import MARKER, Driver
-from tilewright.cli.running import read_source
+from tilewright.cli.running import read_source, require_kept
 from tilewright.compiler import registry
 from tilewright.compiler.pass_pipeline import ANY, BOOLEANS, Pipeline, Step
 
@@ -114,7 +114,8 @@ def command(
         steps = tuple(Step.of(name, options) for name, options in ctx.meta[_PASS_FLAGS])
         pipeline = Pipeline.parse(pass_pipeline) if pass_pipeline else Pipeline(ANY, steps)
         driver = Driver(pipeline, verify_each=ctx.meta.get("--verify-each", True), **flags)
-        text = driver.run(read_source(file).as_text())
+        require_kept(source := read_source(file), file, output)
+        text = driver.run(source.as_text())
         if output == "-":
             click.echo(text.encode("utf-8", "surrogateescape"), nl=False)
         elif not driver.failed:

@@ -89,6 +89,12 @@ def read_source(path: str) -> Source:
     return source
 
 
+def require_kept(source: Source, path: str, output: str | None) -> None:
+    """MLIR may be rewritten in place, but the MLIR of a model lacks its weights."""
+    if source.carried is not None and output and os.path.realpath(output) == os.path.realpath(path):
+        raise click.UsageError(f"the MLIR would replace {source.file}, which has the weights")
+
+
 @dataclass(frozen=True)
 class Entry:
     """The function that a command was asked for, not yet compiled."""

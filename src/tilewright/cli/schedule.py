@@ -13,7 +13,7 @@ from tilewright import files
 from tilewright.backends import BACKENDS
 from tilewright.cli import schedule_report as report
 from tilewright.cli.context import TEXT
-from tilewright.cli.running import interruptible, parameters_option, read_source, show
+from tilewright.cli.running import interruptible, parameters_option, read_source, require_kept, show
 from tilewright.compiler.program import compile
 from tilewright.compiler.source import Source
 from tilewright.errors import ArgumentError, Error, Note, UnsupportedError
@@ -112,7 +112,7 @@ def command(
         sizes={name: size for name, size in sizes.items() if name},
         default_size=sizes.get("", DEFAULT_SIZE),
     )
-    source = read_source(file)
+    require_kept(source := read_source(file), file, output)
     module = source.parse()
     try:
         choices = choose(module, request)
