@@ -111,6 +111,7 @@ def test_example_inputs_are_not_unpickled(saved):
         (WEIGHTS, '"as_int": 4', '"as_int": 40', "damaged, or PyTorch"),
         (GRAPH, '"expr_str": "', f'"expr_str": "{MARK} and ', "is not a size"),
         (GRAPH, '"expr_str": "', f'"expr_str": "Abs(\\"{MARK}\\") + ', "is not a size"),
+        (GRAPH, '"guards_code": [', f'"guards_code": ["{MARK}"], "old": [', "cannot be checked"),
         (GRAPH, '"name": "x"', f'"name": "x={MARK}"', "is not a name"),
         (GRAPH, '"forward_arg_names": ["x', f'"forward_arg_names": ["x={MARK}', "is not a name"),
         (GRAPH, "torch.ops.aten.cat.default", "torch.save", "is not an op on tensors"),

@@ -101,15 +101,14 @@ class Branching(torch.nn.Module):
         return x - 1
 
 
-@pytest.mark.parametrize("load", [str, torch.export.load])
 @pytest.mark.parametrize("strict", [False, True])
-def test_a_file_keeps_what_the_export_assumed_about_sizes(load, strict, tmp_path):
+def test_a_file_keeps_what_the_export_assumed_about_sizes(strict, tmp_path):
     x, y, z = (torch.zeros(n) for n in (6, 5, 4))
     shapes = {"x": [AUTO], "pair": {"Rows": [None, [AUTO]]}, "z": [AUTO]}
     given = (x, {"Rows": [torch.zeros(1), y]}), {"z": z}
     program = torch.export.export(Branching(), *given, dynamic_shapes=shapes, strict=strict)
     torch.export.save(program, tmp_path / "m.pt2")
-    main = tilewright.compile(load(tmp_path / "m.pt2"), "interpreter")["main"]
+    main = tilewright.compile(tmp_path / "m.pt2", "interpreter")["main"]
     assert main(*map(torch.zeros, (9, 1, 7, 5))).tolist() == [1] * 9
     for sizes in (7, 1, 5, 4), (6, 1, 8, 4), (9, 1, 5, 4):
         with pytest.raises(tilewright.Error, match="exported for"):

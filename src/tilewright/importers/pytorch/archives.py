@@ -20,6 +20,7 @@ from torch._export.serde import schema, serialize
 
 from tilewright.errors import ArgumentError, Error
 from tilewright.files import PIECE
+from tilewright.importers.pytorch.guards import restore_guards
 from tilewright.importers.pytorch.screening import RefusedError, screened
 
 _EXPORT = "save the model with torch.export.save(torch.export.export(model, example_inputs), FILE)"
@@ -80,8 +81,10 @@ class _Archive:
         graph = json.loads(self._read(f"models/{name}.json"), object_hook=screened)
         program = serialize._dict_to_dataclass(schema.ExportedProgram, graph)
         weights, constants = self._tensors("weights", name), self._tensors("constants", name)
-        # Without example inputs, PyTorch never runs the text of the guards. See `guards`.
-        return serialize.ExportedProgramDeserializer().deserialize(program, weights, constants)
+        # Without example inputs, PyTorch never runs the text of the guards.
+        loaded = serialize.ExportedProgramDeserializer().deserialize(program, weights, constants)
+        restore_guards(loaded)
+        return loaded
 
     def _model_name(self) -> str:
         for member, reason in _OTHER_KINDS.items():

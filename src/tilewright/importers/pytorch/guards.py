@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch._guards import detect_fake_mode
 
-from tilewright.errors import UnsupportedError
+from tilewright.importers.pytorch.screening import RefusedError
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -59,7 +59,7 @@ def restore_guards(program: Any) -> None:
         node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")
     }
     mode = detect_fake_mode(list(values.values()))
-    if not program._guards_code or mode is None or mode.shape_env.var_to_sources:
+    if not program._guards_code or mode is None:
         return
     inputs = _inputs(program, values)
     for text in program._guards_code:
@@ -68,9 +68,9 @@ def restore_guards(program: Any) -> None:
         except (ArithmeticError, AttributeError, LookupError, SyntaxError, TypeError, ValueError):
             holds = False
         if not holds:
-            raise UnsupportedError(
-                f"the model was exported for sizes with {text[:200]!r}, which cannot be checked; "
-                "give tilewright.compile the result of torch.export.export itself"
+            raise RefusedError(
+                f"it was exported for sizes with {text[:200]!r}, which cannot be checked; "
+                "if you trust the file, give tilewright.compile the result of torch.export.load"
             )
 
 
