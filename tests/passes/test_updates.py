@@ -55,6 +55,18 @@ UPDATES = {
       }
       %NEW = tensor.insert_slice %mN into %OLD[LAYER, 0, 0] [1, 8, 64] [1, 1, 1]
         : !layer into !all""",
+    "reshaped layer": """%lN = tensor.extract_slice %OLD[LAYER, 0, 0] [1, 8, 64] [1, 1, 1]
+        : !all to !layer
+      %mN = tensor.insert_slice %x into %lN[%at, 0] [1, 64] [1, 1] : !row into !layer
+      %fN = tensor.collapse_shape %OLD [[0, 1], [2]] : !all into tensor<24x64xf32>
+      %gN = tensor.insert_slice %mN into %fN[ROW, 0] [8, 64] [1, 1] : !layer into tensor<24x64xf32>
+      %NEW = tensor.expand_shape %gN [[0, 1], [2]] output_shape [3, 8, 64]
+        : tensor<24x64xf32> into !all""",
+    "chosen layer": """%kN = arith.andi %at, %c1 : index
+      %lN = tensor.extract_slice %OLD[%kN, 0, 0] [1, 8, 64] [1, 1, 1] : !all to !layer
+      %mN = tensor.insert_slice %x into %lN[%at, 0] [1, 64] [1, 1] : !row into !layer
+      %NEW = tensor.insert_slice %mN into %OLD[%kN, 0, 0] [1, 8, 64] [1, 1, 1]
+        : !layer into !all""",
 }
 OTHERS = {
     "whole": "%NEW = arith.negf %OLD : !all",
@@ -79,7 +91,7 @@ class Writer:
         self.lines, self.total = [], "x"
 
     def add(self, text, old="", layer=0):
-        number = len(self.lines)
+        number, text = len(self.lines), text.replace("ROW", str(8 * layer))
         for word, value in (("NEW", f"n{number}"), ("OLD", old), ("LAYER", layer), ("N", number)):
             text = text.replace(word, str(value))
         self.lines.append(text)

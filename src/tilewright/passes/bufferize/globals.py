@@ -63,19 +63,30 @@ def _borrow_slices(load: Operation, order: dict[Operation, int]) -> None:
     if not load["target"].made_by("memref.alloc") or not (uses := _uses(load["target"], load)):
         return
 
-    whole = load["target"].type
-
-    def place(buffer: Value) -> views.Slice | None:
+    def place(buffer: Value) -> object:
+        """Equal for memrefs that are the same run of the memory, whatever their shapes."""
+        if not _is_run(buffer):
+            return None
+        if (offset := memref.layout_of(load, buffer.shaped).offset) is not None:
+            return offset, buffer.shaped.count
         while reshape := buffer.made_by(*_SAME_ELEMENTS):
             buffer = reshape.operands[0]
-        view = buffer.made_by("memref.subview")
-        is_part = view and view["source"] in uses.wholes and view["source"].type == whole
-        return views.Slice.of(view) if view and is_part else None
+        if (view := buffer.made_by("memref.subview")) and view["source"] in uses.wholes:
+            return view["source"].type, views.Slice.of(view)
+        return None
 
     stores = [(op, place(op["target"])) for op in uses.writes if op.name == "memref.copy"]
     for op in sorted(uses.reads, key=order.__getitem__):
         if op.name == "memref.copy" and op.block and (taken := place(op["source"])):
             _borrow(op, {store for store, given in stores if given == taken}, uses, order)
+
+
+def _is_run(buffer: Value) -> bool:
+    """Whether it has a static shape, and its elements lie one after another in plain memory."""
+    type = buffer.type
+    if not isinstance(type, MemRefType) or type.memory_space or type.strided is None:
+        return False
+    return type.count is not None and type.strided.strides == row_major_strides(type.shape)
 
 
 def _borrow(
@@ -84,10 +95,7 @@ def _borrow(
     """`rest` has all uses of the source's memory, and gains the buffer's if they become one."""
     source, buffer = load.operands
     assert isinstance(source.type, MemRefType)
-    strides = memref.layout_of(load, source.shaped).strides
-    if source.shaped.count is None or strides != row_major_strides(buffer.shaped.shape):
-        return
-    if source.type.memory_space or replace(source.type, layout=None) != buffer.type:
+    if not _is_run(source) or replace(source.type, layout=None) != buffer.type:
         return
     alloc = buffer.made_by("memref.alloc")
     if alloc is None or alloc.next is not load or (own := _uses(buffer, load)) is None:
