@@ -169,7 +169,7 @@ def test_one_changed_element_is_seen_whatever_the_dates_and_reuses_the_code(mode
 
 def test_a_warm_start_derives_nothing(model, monkeypatch):
     tilewright.compile(model)["main"]
-    monkeypatch.setattr(weights.Weights, "_computed", None)
+    monkeypatch.setattr(weights.Weights, "_parts", None)
     assert_multiplies_by(tilewright.compile(model), W)
 
 

@@ -22,6 +22,7 @@ from tilewright.dialects.parameters import named
 from tilewright.ir.dtypes import dtype_of
 from tilewright.ir.types import BF16, F32, IntegerType, TensorType
 from tilewright.llvm.interface import Derived
+from tilewright.passes.weights import steps
 from tilewright.passes.weights.steps import packed
 
 
@@ -101,6 +102,12 @@ def test_one_row_reads_several_panels_at_once():
     store_globals_in_memrefs(module := parse(with_weights(linear(1, *w.shape), {"w": w})))
     (kernel,) = stages.to_llvm(module, "main", named_chip("znver3"))[1].kernels
     assert "one row that streams the second factor, prepacked" in kernel.plan
+
+
+def test_a_large_weight_is_packed_in_parts(monkeypatch):
+    monkeypatch.setattr(steps, "_PART_BYTES", 3 * 64 * 40 * 4)
+    _, (derived,) = checked(linear(30, 40, 1000), {"w": normal(1000, 40)}, normal(30, 40))
+    assert derived.part < derived.shape[0]
 
 
 def product_with(w, before):
@@ -198,4 +205,4 @@ def test_random_mixes_of_weights_and_arguments_keep_their_values(seed):
 def test_generated_packing_is_the_encoding(depth, columns, element):
     w, panels = abs(normal(3, 5, 4) * 50).astype(dtype_of(element)), Panels.of(4, depth, columns)
     step = packed(named("", "w", TensorType(w.shape, element)), panels)
-    np.testing.assert_array_equal(tilewright.compile(step.text)["main"](w), panels.encoded(w))
+    np.testing.assert_array_equal(tilewright.compile(step.text)["main"](w, 0), panels.encoded(w))

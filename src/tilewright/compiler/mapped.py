@@ -75,7 +75,6 @@ def obtain(
         for size, pieces in zip(sizes, contents()):
             stream.writelines(pieces)
             stream.write(bytes(-size % _ALIGNMENT))
-            del pieces  # before the next array is made
         stream.flush()
 
     if total <= share * cache.limit():

@@ -11,8 +11,8 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import IO, TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 CompileStep = Callable[[str, Options], Callable[..., Array]]
 """Gives the one function of a module's text."""
+
+_Compiled = Callable[[str], Callable[..., Array]]
 
 
 class Weights:
@@ -91,18 +93,22 @@ class Weights:
         key = cache_key("derived", backend_for(self._options).key, *weights)
         compiled = cache(lambda text: self._compile(text, self._options))
 
+        def pieces(
+            weight: Derived, place: Place | None, checksum: list[int]
+        ) -> Iterator[memoryview]:
+            try:
+                for part in self._parts(weight, compiled):
+                    self.snapshot.rest()
+                    data = part.reshape(-1).view(np.uint8).data
+                    checksum[0] = zlib.crc32(data, checksum[0])
+                    yield data
+            except RunError as error:
+                raise RunError(error.message, place) from None
+
         def contents() -> Iterator[Pieces]:
-            checksum = zlib.crc32(key.encode())
-            for weight, place in weights.values():
-                try:
-                    data = self._computed(weight, compiled).reshape(-1).view(np.uint8).data
-                except RunError as error:
-                    raise RunError(error.message, place) from None
-                self.snapshot.rest()
-                checksum = zlib.crc32(data, checksum)
-                yield [data]
-                del data  # before the next is made
-            yield [checksum.to_bytes(4, "little")]
+            checksum = [zlib.crc32(key.encode())]
+            yield from (pieces(weight, place, checksum) for weight, place in weights.values())
+            yield [checksum[0].to_bytes(4, "little")]
 
         def is_right(entry: Entry, stream: IO[bytes]) -> bool:
             checksum = zlib.crc32(key.encode())
@@ -115,17 +121,26 @@ class Weights:
         for (name, (weight, _)), data in zip(weights.items(), entry.arrays):
             self._arrays[name] = _viewed(data, weight)
 
-    def _computed(self, weight: Any, compiled: Callable[[str], Callable[..., Array]]) -> Array:
-        if not isinstance(weight, Derived):
-            return self._named(weight) if isinstance(weight, Named) else weight
-        inputs = [self._computed(each, compiled) for each in weight.inputs]
+    def _parts(self, weight: Derived, compiled: _Compiled) -> Iterator[Array]:
+        """Each overwrites the one before."""
+        inputs = [self._input(each, compiled) for each in weight.inputs]
+        shape = [weight.part, *weight.shape[1:]] if weight.part else weight.shape
         try:  # the runtime would keep a result of its own for later calls, which never come
-            result = np.empty(weight.shape, dtype_named(weight.dtype))
+            result = np.empty(shape, dtype_named(weight.dtype))
         except MemoryError:
-            raise RunError(
-                f"cannot allocate a weight of {_size(weight)} bytes: out of memory"
-            ) from None
-        return compiled(weight.text)(*inputs, out=result)
+            raise RunError(f"cannot allocate a weight of shape {shape}: out of memory") from None
+        step = partial(compiled(weight.text), *inputs, out=result)
+        if weight.part:
+            rows = weight.shape[0]
+            yield from (step(first)[: rows - first] for first in range(0, rows, weight.part))
+        else:
+            yield step()
+
+    def _input(self, weight: Named | Derived | Array, compiled: _Compiled) -> Array:
+        if isinstance(weight, Derived):
+            (whole,) = self._parts(weight, compiled)  # only packing, which comes last, has several
+            return whole
+        return self._named(weight) if isinstance(weight, Named) else weight
 
 
 def _size(weight: Named | Derived) -> int:

@@ -65,9 +65,8 @@ class Computed(Deferred):
 
     text: str  # a module whose function @main takes the inputs
     inputs: tuple[Attribute, ...]
-    memory: (
-        TensorType  # of that function's result, which is `type` unless it is reshaped or encoded
-    )
+    memory: TensorType  # of the whole result, which is `type` unless it is reshaped or encoded
+    part: int = 0  # if set, the function also takes a first row, and gives only so many from there
 
 
 def named(

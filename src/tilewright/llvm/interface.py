@@ -150,6 +150,7 @@ class Derived:
     inputs: Sequence[Named | Derived | Array]
     dtype: str
     shape: Sequence[int]
+    part: int  # if set, the function also takes a first row, and gives only so many from there
 
 
 @dataclass

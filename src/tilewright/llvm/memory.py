@@ -152,7 +152,7 @@ def _weight(value: Attribute) -> Array | Named | Derived:
     if not isinstance(value, Computed):
         return array_of(value)
     dtype, shape = dtype_of(value.memory.element).name, list(value.memory.static_shape or ())
-    return Derived(value.text, list(map(_weight, value.inputs)), dtype, shape)
+    return Derived(value.text, list(map(_weight, value.inputs)), dtype, shape, value.part)
 
 
 @translates("memref.dim")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute
@@ -17,8 +18,11 @@ from tilewright.dialects.parameters import Computed, deferred_by
 from tilewright.dialects.tilewright import FUSED
 from tilewright.ir import Block, Value
 from tilewright.ir.attributes import Attribute, DenseElements, DenseResource
-from tilewright.ir.types import TensorType
+from tilewright.ir.dtypes import byte_size
+from tilewright.ir.types import INDEX, TensorType, Type
 from tilewright.text import print_ir
+
+_PART_BYTES = 1 << 25
 
 
 def weight_of(tensor: Value) -> Attribute:
@@ -30,9 +34,11 @@ def weight_of(tensor: Value) -> Attribute:
     return value if isinstance(value, DenseElements) else deferred_by(tensor.op)
 
 
-def computed(inputs: Sequence[Attribute], body: Callable[..., Value]) -> Computed:
-    """`body` takes an Emitter and a tensor for each input."""
-    block = Block(each.type for each in inputs)
+def computed(
+    inputs: Sequence[Attribute], body: Callable[..., Value], more: Sequence[Type] = ()
+) -> Computed:
+    """`body` takes an Emitter, a tensor for each input, and `more` arguments."""
+    block = Block([*(each.type for each in inputs), *more])
     result = body(Emitter(block), *block.arguments)
     module = module_of("main", block, [result])
     for op in module.walk():
@@ -46,23 +52,25 @@ def computed(inputs: Sequence[Attribute], body: Callable[..., Value]) -> Compute
 
 
 def packed(weight: Attribute, panels: Panels) -> Computed:
-    """The weight's memory in this encoding."""
+    """The weight's memory in this encoding. It comes in parts, so that it is never held twice."""
     shape, element = weight.type.shape, weight.type.element
     depth, columns = (math.prod(shape[a] for a in axes) for axes in (panels.depth, panels.columns))
+    count = -(-columns // panels.width)
+    part = min(count, max(1, _PART_BYTES // (depth * panels.width * byte_size(element))))
 
-    def body(e: Emitter, source: Value) -> Value:
+    def body(e: Emitter, source: Value, first: Value) -> Value:
         def item(_: Val) -> Val:
             panel, row, lane = counters(e, 3)
-            column = panel * panels.width + lane
+            column = (e.val(first) + panel) * panels.width + lane
             at = _split(row, panels.depth, shape)
             at |= _split(minimum(column, columns - 1), panels.columns, shape)
             found = element_at(e, source, [at[axis] for axis in range(len(shape))])
             return e.select(column < columns, found, 0) if columns % panels.width else found
 
-        sizes = [-(-columns // panels.width), depth, panels.width]
-        return compute(e, [], empty(e, element, sizes), item)
+        return compute(e, [], empty(e, element, [part, depth, panels.width]), item)
 
-    return computed([weight], body)
+    memory = TensorType((count, depth, panels.width), element)
+    return replace(computed([weight], body, [INDEX]), memory=memory, part=part)
 
 
 def _split(number: Index, axes: Sequence[int], shape: Sequence[int]) -> dict[int, Index]:
