@@ -1,10 +1,10 @@
-"""Builds the resizing of images along an axis, and their sampling at given points."""
+"""Builds the resizing of images along an axis."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import product
+from dataclasses import dataclass
 
 from tilewright.affine import Dim
 from tilewright.build.elementwise import mapped, tabulate
@@ -14,7 +14,7 @@ from tilewright.build.normalising import by_row
 from tilewright.build.reductions import SUM, reduce, working_type
 from tilewright.build.taps import Tap, filtered
 from tilewright.build.tensors import element_at, sizes_of
-from tilewright.build.values import Index, Val, ceil_div, every, maximum, minimum
+from tilewright.build.values import Index, Val, ceil_div, maximum, minimum
 from tilewright.ir import Value
 from tilewright.ir.types import I64, INDEX
 
@@ -83,20 +83,28 @@ def interpolate(
     return filtered(e, tensor, [axis], size, 2 * reach, tap)
 
 
-def antialias(
-    e: Emitter, tensor: Value, axis: int, size: Index, scale: Val, kernel: Kernel, reach: int
-) -> Value:
-    """The kernel widens with the old pixels for each new one, `scale`, and its weights sum to 1."""
-    old, width = sizes_of(e, tensor)[axis], e.apply("arith.maximumf", scale, 1.0)
-    support = width * float(reach)
+@dataclass(frozen=True)
+class Filter:
+    """A kernel that is zero beyond `reach`, stretched to be `width` times as wide."""
+
+    kernel: Kernel
+    reach: int
+    width: Val
+    repeats_edges: bool  # or else pixels outside the image are left out
+
+
+def smooth(e: Emitter, tensor: Value, axis: int, size: Index, source: Source, f: Filter) -> Value:
+    """As `interpolate`, with any filter. Each result's weights are scaled to a sum of 1."""
+    old, support = sizes_of(e, tensor)[axis], f.width * float(f.reach)
     count = support.math("ceil").to(INDEX) * 2 + 1
 
     def unscaled(position: Val, number: Val) -> tuple[Val, Val, Val]:
-        centre = (position.to(scale.type) + 0.5) * scale
-        place = number + maximum((centre - support + 0.5).to(INDEX), 0)
-        is_used = place < minimum((centre + support + 0.5).to(INDEX), old)
-        weight = kernel((place.to(scale.type) - centre + 0.5) / width)
-        return place, e.select(is_used, weight, 0.0), is_used
+        centre = source(position)
+        place = (centre - support).math("floor").to(INDEX) + 1 + number
+        distance = place.to(centre.type) - centre
+        is_used = distance <= support
+        is_used = is_used if f.repeats_edges else is_used & place.compare("ult", old)
+        return place, e.select(is_used, f.kernel(distance / f.width), 0.0), is_used
 
     raw = tabulate(e, [size, count], lambda i, n: unscaled(i, n)[1])
     totals = reduce(e, raw, [1], SUM)
@@ -104,7 +112,7 @@ def antialias(
 
     def tap(position: Val, number: Val) -> Tap:
         place, _, is_used = unscaled(position, number)
-        return Tap([place], element_at(e, weights, [position, number]), is_used)
+        return Tap([clamped(place, old)], element_at(e, weights, [position, number]), is_used)
 
     return filtered(e, tensor, [axis], size, count, tap)
 
@@ -126,22 +134,3 @@ def average_bins(e: Emitter, tensor: Value, axis: int, bins: Index) -> Value:
         return Tap([number + start], 1.0 / e.like(stop - start).to(wide), number + start < stop)
 
     return filtered(e, tensor, [axis], bins, widest_bin(bins, size), tap)
-
-
-def sample(
-    e: Emitter,
-    images: Value,
-    leading: Sequence[Val],
-    taps: Sequence[Sequence[tuple[Val, Val]]],
-) -> Val:
-    """Inside a body: a weighted sum of pixels, where those outside the image are zero.
-
-    `taps` has the places and the weights along each axis after `leading`.
-    """
-    image, terms = e.sizes(images)[len(leading) :], []
-    for corner in product(*taps):
-        places, weights = zip(*corner)
-        inside = every(*(place.compare("ult", size) for place, size in zip(places, image)))
-        pixel = element_at(e, images, [*leading, *(e.select(inside, at, 0) for at in places)])
-        terms.append(e.select(inside, pixel.to(weights[0].type) * math.prod(weights), 0.0))
-    return sum(terms[1:], terms[0])

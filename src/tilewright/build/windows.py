@@ -26,7 +26,7 @@ from tilewright.build.values import (
     same,
 )
 from tilewright.ir import Value
-from tilewright.ir.types import I64
+from tilewright.ir.types import I64, Type
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,12 @@ def _joined(e: Emitter, tensor: Value, axis: int) -> Value:
 
 
 def convolution(
-    e: Emitter, images: Value, filters: Value, windows: Sequence[Window], groups: Index
+    e: Emitter,
+    images: Value,
+    filters: Value,
+    windows: Sequence[Window],
+    groups: Index,
+    element: Type | None = None,
 ) -> Value:
     """[batch, in, ...] with [out, in / groups, ...] gives [batch, out, ...], not yet rounded."""
     rank, sizes = len(windows), [sizes_of(e, images)[0], sizes_of(e, filters)[0]]
@@ -88,7 +93,7 @@ def convolution(
         [batch, *group, channel, *_sliding(windows, pixels, taps)],
     )
     sizes += [w.count for w in windows]
-    result = contract(e, image, (filters, [*group, out, channel, *taps]), sizes)
+    result = contract(e, image, (filters, [*group, out, channel, *taps]), sizes, element)
     return _joined(e, result, 1) if group else result
 
 

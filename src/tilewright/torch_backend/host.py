@@ -20,7 +20,7 @@ from tilewright.build.elementwise import transpose
 from tilewright.build.values import Val
 from tilewright.errors import UnsupportedError
 from tilewright.importers.pytorch import graphs, numbers
-from tilewright.importers.pytorch.function import Main
+from tilewright.importers.pytorch.function import TracedMain
 from tilewright.importers.pytorch.graphs import SYMBOLIC, GraphModule, Node, aten, is_tensor, value
 from tilewright.importers.pytorch.symbols import Expression
 from tilewright.importers.pytorch.tracer import OWN_LOWERING, needed_nodes
@@ -66,7 +66,7 @@ class _Split:
         self.symbols = {
             value(n).node.expr: n for n in self.inputs if isinstance(value(n), SYMBOLIC)
         }
-        self.main = Main(module, self._symbol_operand)
+        self.main = TracedMain(module, self._symbol_operand)
         self.operands: list[tuple[Node, Operand]] = []  # each with the host's node that gives it
         self.weights: dict[str, Node] = {}  # the host's node for each one that is frozen
         self.results: list[Node] = []
@@ -132,7 +132,7 @@ class _Split:
         name = node.meta.get(WEIGHT)
         if name and graphs.is_static(*x.shape):
             self.weights[name] = source
-            tracer.bind(x, self.main.parameter(name, x))
+            tracer.bind(x, self.main.parameter(name, numbers.tensor_type(x)))
             return
         layout = layouts.of_input(x)
         if layout.needs_copy:

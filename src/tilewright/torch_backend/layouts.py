@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from tilewright.build.elementwise import broadcast, transpose
+from tilewright.build.gathers import strided
 from tilewright.importers.pytorch.graphs import (
     Size,
     Tensor,
@@ -16,7 +17,6 @@ from tilewright.importers.pytorch.graphs import (
     same,
     storage_order,
 )
-from tilewright.importers.pytorch.ops.views import strided
 from tilewright.importers.pytorch.tracer import Tracer
 from tilewright.ir import Value
 

@@ -10,6 +10,7 @@ import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
 
 from tilewright.build import shapes
+from tilewright.build.gathers import from_start
 from tilewright.build.shapes import replaced
 from tilewright.build.tensors import element_at
 from tilewright.build.values import Index
@@ -18,7 +19,6 @@ from tilewright.dialects.bufferization import BORROWS_BUFFER
 from tilewright.errors import ArgumentError
 from tilewright.importers.pytorch import graphs, numbers
 from tilewright.importers.pytorch.graphs import Node, Tensor, aten, value
-from tilewright.importers.pytorch.ops.indexing import from_start
 from tilewright.importers.pytorch.tracer import Call
 from tilewright.ir import Value
 from tilewright.ir.attributes import UNIT
@@ -51,7 +51,7 @@ class SliceStore:
         assert isinstance(type, MemRefType) and type.strided
         wraps = self.node.target is aten.index_put.default
         positions, new = (arguments[0][axis], arguments[1]) if wraps else arguments[1:]
-        places = from_start(c, positions, c.out.shape[axis]) if wraps else c[positions]
+        places = from_start(e, c[positions], c.sizes()[axis]) if wraps else c[positions]
         sizes, zeros, slices = replaced(c.sizes(), axis, 1), [0] * type.rank, c[new]
         offsets = tuple(replaced(zeros, axis, None))
         layout = memref.sliced_layout(type.strided, offsets, (1,) * type.rank)

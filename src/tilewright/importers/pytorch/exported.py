@@ -15,13 +15,13 @@ from tilewright.errors import UnsupportedError
 from tilewright.importers.imported import Imported
 from tilewright.importers.pytorch import graphs, numbers
 from tilewright.importers.pytorch.arrays import array_of
-from tilewright.importers.pytorch.function import Main
+from tilewright.importers.pytorch.function import TracedMain
 from tilewright.importers.pytorch.graphs import DType
 from tilewright.importers.pytorch.whole import whole_ops
 from tilewright.ir import Value
 from tilewright.ir.attributes import UNIT
 from tilewright.ir.dtypes import Array
-from tilewright.ir.types import IntegerType, MemRefType
+from tilewright.ir.types import MemRefType
 
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _CHANGES_STATE = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -43,7 +43,7 @@ def _functional(program: Any) -> Any:
 class _Importer:
     def __init__(self, program: Any):
         self._program, self._signature = program, program.graph_signature
-        self._main = Main(program.graph_module)
+        self._main = TracedMain(program.graph_module)
         self._e, self._tracer = self._main.e, self._main.tracer
         self._values: dict[str, Array] = {}
         self._globals: dict[str, str] = {}  # by the name of each weight, of which some are tied
@@ -87,7 +87,7 @@ class _Importer:
                 )
             with self._tracer.suspended():
                 self._values[name] = array_of(held[name])
-            value = self._main.parameter(name, graphs.value(first), is_changed)
+            value = self._main.parameter(name, numbers.tensor_type(graphs.value(first)), is_changed)
             for alias, node in uses:
                 self._globals[alias] = name
                 self._tracer.bind(graphs.value(node), value)
@@ -154,11 +154,8 @@ class _Importer:
                 yield next(names, None), self._main.number_result(output)
 
     def _signed(self, value: Value, dtype: DType) -> Value:
-        """A result says that it is unsigned, so that its array does."""
-        if dtype == torch.bool or not numbers.is_unsigned(dtype):
-            return value
-        type = value.shaped.with_element(IntegerType(8 * dtype.itemsize, "u"))
-        return self._e.value("tensor.bitcast", [value], type)
+        is_unsigned = dtype != torch.bool and numbers.is_unsigned(dtype)
+        return self._main.unsigned(value) if is_unsigned else value
 
 
 def _names(spec: Any) -> list[str | None]:

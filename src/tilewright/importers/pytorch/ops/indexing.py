@@ -9,19 +9,17 @@ from typing import Any
 import torch
 
 from tilewright.build import scatters
-from tilewright.build.elementwise import aligned, each, mapped
-from tilewright.build.indices import counter
+from tilewright.build.gathers import from_start, gather_elements, gather_slices
 from tilewright.build.reductions import PRODUCT, SUM, extreme
 from tilewright.build.tensors import element_at
 from tilewright.build.values import Val
 from tilewright.errors import UnsupportedError
 from tilewright.importers.pytorch import numbers
-from tilewright.importers.pytorch.graphs import DType, Size, Tensor, aten, same
+from tilewright.importers.pytorch.graphs import DType, Tensor, aten, same
 from tilewright.importers.pytorch.ops.views import axis_of
 from tilewright.importers.pytorch.table import composes, lowers
 from tilewright.importers.pytorch.tracer import Call
 from tilewright.ir import Value
-from tilewright.ir.types import INDEX
 
 Indices = Sequence[Tensor | None]
 
@@ -40,41 +38,14 @@ def _first_axis(given: dict[int, Tensor]) -> int:
     return min(given) if max(given) - min(given) == len(given) - 1 else 0
 
 
-def from_start(c: Call, index: Tensor, size: Size) -> Value:
-    """As i64. A negative index counts from the end."""
-    count = c.number(size, torch.int64)
-
-    def place(i: Val) -> Val:
-        return c.e.select((i < 0) & (i >= -count), i + count, i)
-
-    return each(c.e, c.cast(index, torch.int64), place)
-
-
-def _gathered(
-    c: Call, x: Tensor, places: dict[int, Value], first: int, sizes: Sequence[Any]
-) -> Value:
-    e, table = c.e, c[x]
-    end = first + len(sizes) - x.dim() + len(places)
-
-    def body(*found: Val) -> Val:
-        given = dict(zip(places, found))
-        others = (loop for loop in range(len(sizes)) if not first <= loop < end)
-        at = [
-            given[n].to(INDEX) if n in given else counter(e, next(others)) for n in range(x.dim())
-        ]
-        return element_at(e, table, at)
-
-    return mapped(e, [aligned(index, sizes, end) for index in places.values()], sizes, body)
-
-
 @lowers("index _unsafe_index")
 def _index(c: Call, x: Tensor, indices: Indices) -> Value:
     given = _by_axis(indices)
     first, batch = _first_axis(given), torch.broadcast_shapes(*(i.shape for i in given.values()))
     rest = [size for axis, size in enumerate(x.shape) if axis not in given]
     sizes = [c.index(size) for size in (*rest[:first], *batch, *rest[first:])]
-    places = {axis: from_start(c, index, x.shape[axis]) for axis, index in given.items()}
-    return _gathered(c, x, places, first, sizes)
+    places = {axis: from_start(c.e, c[index], c.sizes(x)[axis]) for axis, index in given.items()}
+    return gather_slices(c.e, c[x], places, first, sizes)
 
 
 composes("take")(lambda x, index: aten.index(x.flatten(), [index]))
@@ -82,24 +53,21 @@ composes("take")(lambda x, index: aten.index(x.flatten(), [index]))
 
 @lowers("embedding")
 def _embedding(c: Call, table: Tensor, indices: Tensor, *_: Any) -> Value:
-    return _gathered(c, table, {0: c[indices]}, 0, c.sizes())
+    return gather_slices(c.e, c[table], {0: c[indices]}, 0, c.sizes())
 
 
 @lowers("index_select")
 def _index_select(c: Call, x: Tensor, dim: int, index: Tensor) -> Value:
     axis = axis_of(x, dim)
-    return _gathered(c, torch.atleast_1d(x), {axis: c[index.flatten()]}, axis, c.sizes() or [1])
+    return gather_slices(
+        c.e, c[torch.atleast_1d(x)], {axis: c[index.flatten()]}, axis, c.sizes() or [1]
+    )
 
 
 @lowers("gather")
 def _gather(c: Call, x: Tensor, dim: int, index: Tensor, **_: Any) -> Value:
-    e, table, axis = c.e, c[torch.atleast_1d(x)], axis_of(x, dim)
-
-    def body(place: Val) -> Val:
-        at = [place.to(INDEX) if n == axis else counter(e, n) for n in range(table.shaped.rank)]
-        return element_at(e, table, at)
-
-    return each(e, c[torch.atleast_1d(index)], body)
+    table, places = torch.atleast_1d(x, index)
+    return gather_elements(c.e, c[table], axis_of(x, dim), c[places])
 
 
 # Writing
@@ -131,7 +99,7 @@ def _put(
         return x
     slices = c[new.reshape(new.shape[max(new.dim() - len(shape), 0) :]).to(x.dtype).expand(shape)]
     places = {
-        axis: from_start(c, index, x.shape[axis]) if wraps else c.cast(index, torch.int64)
+        axis: from_start(c.e, c[index], c.sizes(x)[axis]) if wraps else c.cast(index, torch.int64)
         for axis, index in given.items()
     }
     sizes = [c.index(size) for size in batch]

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch._prims_common import suggest_memory_format
 
-from tilewright.affine import Const
-from tilewright.build import resizing
-from tilewright.build.elementwise import loops, mapped
-from tilewright.build.indices import counters
+from tilewright.build import resizing, sampling
 from tilewright.build.resizing import Kernel
 from tilewright.build.values import Condition, Index, Val, either, equal, every, same
 from tilewright.errors import UnsupportedError
@@ -120,8 +117,11 @@ def _antialiased(
     e, images = c.e, c[x]
     for axis in _axes(c, x, factors, aligns, _real(x))[::-1]:
         if not same(axis.old, axis.new):
-            scale = e.select(equal(axis.old, axis.new), 1.0, axis.scale)
-            images = resizing.antialias(e, images, axis.number, axis.new, scale, kernel, reach)
+            axis = replace(axis, scale=e.select(equal(axis.old, axis.new), 1.0, axis.scale))
+            wide = resizing.Filter(kernel, reach, e.apply("arith.maximumf", axis.scale, 1.0), False)
+            images = resizing.smooth(
+                e, images, axis.number, axis.new, partial(_centre, axis, False), wide
+            )
     return images
 
 
@@ -132,47 +132,10 @@ lowers("_upsample_bilinear2d_aa")(partial(_antialiased, resizing.triangle, 1))
 lowers("_upsample_bicubic2d_aa")(partial(_antialiased, resizing.cubic(-0.5), 2))
 lowers("_upsample_lanczos2d_aa")(partial(_antialiased, resizing.lanczos(3), 3))
 
-_LINEAR, _NEAREST, _CUBIC = range(3)
-_ZEROS, _BORDER, _REFLECTION = range(3)
-
-
-def _inside(at: Val, size: Val, padding: int, aligns: bool) -> Val:
-    """Where a position outside the image is read."""
-    e = at.e
-    if padding == _REFLECTION:
-        low, span = (0.0, size - 1.0) if aligns else (-0.5, size)
-        rest = e.apply("arith.remf", abs(at - low), span * 2.0)
-        at = e.select(span > 0.0, e.apply("arith.minnumf", rest, span * 2.0 - rest) + low, 0.0)
-    if padding == _ZEROS:
-        return at
-    return e.apply("arith.minnumf", e.apply("arith.maxnumf", at, 0.0), size - 1.0)
+_MODES: tuple[sampling.Mode, ...] = ("linear", "nearest", "cubic")
+_PADDINGS: tuple[sampling.Padding, ...] = ("zeros", "border", "reflection")
 
 
 @lowers("grid_sampler_2d grid_sampler_3d")
 def _grid_sample(c: Call, x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Value:
-    e, images, real, rank = c.e, c[x], _real(x), x.dim() - 2
-    image = [e.like(size).to(real) for size in c.sizes(x)[2:]]
-
-    def taps(given: Val, size: Val) -> list[tuple[Val, Val]]:
-        inside = partial(_inside, size=size, padding=padding, aligns=aligns)
-        share = (given.to(real) + 1.0) * 0.5
-        at = share * (size - 1.0) if aligns else share * size - 0.5
-        if mode == _NEAREST:
-            return [(_index(inside(at).math("roundeven")), e.const(1.0, real))]
-        at = at if mode == _CUBIC else inside(at)
-        below = at.math("floor")
-        if mode == _LINEAR:
-            return [(_index(below), below + 1.0 - at), (_index(below + 1.0), at - below)]
-        kernel = resizing.cubic(-0.75)
-        return [(_index(inside(below + n)), kernel(at - below - n)) for n in (-1.0, 0.0, 1.0, 2.0)]
-
-    def body(*point: Val) -> Val:
-        return resizing.sample(e, images, counters(e, 2), list(map(taps, point[::-1], image)))
-
-    batch, _, *pixel = loops(x.dim())
-    return mapped(e, [(c[grid], [batch, *pixel, Const(n)]) for n in range(rank)], c.sizes(), body)
-
-
-def _index(at: Val) -> Val:
-    """NaN is outside every image."""
-    return at.e.select(at.is_nan(), -1, at.to(INDEX))
+    return sampling.grid_sample(c.e, c[x], c[grid], _MODES[mode], _PADDINGS[padding], aligns)

@@ -10,9 +10,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from tilewright.affine import Const
-from tilewright.build import shapes
+from tilewright.build import gathers, shapes
 from tilewright.build.elementwise import broadcast, each, loops, mapped, tabulate, transpose
-from tilewright.build.emitter import Emitter
 from tilewright.build.indices import counter
 from tilewright.build.shapes import regroup, replaced
 from tilewright.build.tensors import element_at
@@ -57,7 +56,7 @@ lowers("expand")(lambda c, x, *_, **__: broadcast(c.e, c[x], c.sizes()))
 
 def _from_start(c: Call, place: Size | None, size: Size) -> Index:
     """A negative place counts from the end."""
-    index = c.index(place or 0) if not isinstance(place, torch.SymInt) else c.index(place)
+    index = 0 if place is None else c.index(place)
     if isinstance(index, int):
         return index if index >= 0 else c.index(size + index)
     return choose(index < 0, index + c.index(size), index)
@@ -171,14 +170,7 @@ def _repeat(x: Tensor, counts: Sequence[Size]) -> Tensor:
 
 @lowers("flip prims::rev")
 def _flip(c: Call, x: Tensor, dims: Sequence[int]) -> Value:
-    tensor, sizes, axes = c[x], c.sizes(), {axis_of(x, dim) for dim in dims}
-
-    def element(*at: Val) -> Val:
-        return element_at(
-            c.e, tensor, [sizes[n] - 1 - i if n in axes else i for n, i in enumerate(at)]
-        )
-
-    return tabulate(c.e, sizes, element)
+    return gathers.flip(c.e, c[x], {axis_of(x, dim) for dim in dims})
 
 
 @composes("roll")
@@ -192,21 +184,8 @@ def _roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor
     return x
 
 
-def _triangle(is_upper: bool) -> Any:
-    def lowering(c: Call, x: Tensor, diagonal: Size = 0) -> Value:
-        e, rank, offset = c.e, x.dim(), c.index(diagonal)
-
-        def body(element: Val) -> Val:
-            above = counter(e, rank - 1) - counter(e, rank - 2)
-            return e.select(above >= offset if is_upper else above <= offset, element, 0)
-
-        return each(e, c[x], body)
-
-    return lowering
-
-
-lowers("triu")(_triangle(is_upper=True))
-lowers("tril")(_triangle(is_upper=False))
+lowers("triu")(lambda c, x, offset=0: gathers.triangle(c.e, c[x], c.index(offset), is_upper=True))
+lowers("tril")(lambda c, x, offset=0: gathers.triangle(c.e, c[x], c.index(offset), is_upper=False))
 
 
 def _diagonal_axes(x: Tensor, offset: Size, a: int, b: int) -> dict[int, Size]:
@@ -256,18 +235,6 @@ def _unfold(c: Call, x: Tensor, dim: int, size: Size, step: Size) -> Any:
 # Any strides
 
 
-def strided(
-    e: Emitter, memory: Value, sizes: Sequence[Index], strides: Sequence[Index], offset: Index
-) -> Value:
-    """A view of a vector."""
-    if isinstance(offset, int) and all(isinstance(stride, int) for stride in strides):
-        terms = (loop * stride for loop, stride in zip(loops(len(sizes)), strides))  # type: ignore[operator]
-        place = sum(terms, Const(offset))
-        if place not in loops(len(sizes)):  # which would tie the loop to the vector's size
-            return mapped(e, [(memory, [place])], sizes, Val.frozen)
-    return tabulate(e, sizes, lambda *at: element_at(e, memory, [dot(at, strides) + offset]))
-
-
 def _memory(c: Call, x: Tensor) -> tuple[Tensor, list[int]]:
     """The tensor that holds all of the memory that `x` is a view of, and its axes' order there."""
     while (view := c.tracer.view_of(x)) and view[1].dtype == x.dtype:
@@ -297,7 +264,7 @@ def _as_strided(
     stored = transpose(c.e, c[base], order)
     memory = regroup(c.e, stored, [c.index(base.numel())])
     first = c.index(_offset_in(base, sizes, strides, offset))
-    return strided(c.e, memory, c.sizes(), [c.index(stride) for stride in strides], first)
+    return gathers.strided(c.e, memory, c.sizes(), [c.index(stride) for stride in strides], first)
 
 
 @lowers("as_strided_scatter")
