@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.affine import Expr
-from tilewright.build.elementwise import Body, Read, each, loops
+from tilewright.build.elementwise import Body, Read, each, loops, tabulate
 from tilewright.build.emitter import Emitter
 from tilewright.build.indices import counter
 from tilewright.build.products import contract
@@ -184,15 +184,21 @@ def places_of_maxima(e: Emitter, tensor: Value, windows: Sequence[Window], maxim
     return each(e, keys, lambda found: e.select(found < 0, ~found, found))
 
 
-def elements_in_window(
-    e: Emitter, windows: Sequence[Window], image: Sequence[Index], with_padding: bool
-) -> Index:
-    """Inside a body whose loops are those of `windows`: how many elements the window holds.
+def elements_in_windows(
+    e: Emitter,
+    windows: Sequence[Window],
+    image: Sequence[Index],
+    margins: Sequence[Sequence[Index]],
+    element: Type,
+) -> Value:
+    """How many of each window's elements are in the image, or in its margins before and after."""
 
-    What reaches past the padding at the end is never counted.
-    """
-    counts = []
-    for loop, (w, size) in enumerate(zip(windows, image)):
-        start, margin = w.place(counter(e, loop), 0), w.padding if with_padding else 0
-        counts.append(minimum(start + w.size, size + margin) - maximum(start, 0 - margin))
-    return product(counts)
+    def along(position: Val, w: Window, size: Index, margin: Sequence[Index]) -> Index:
+        start = w.place(position, 0)
+        first = ceil_div(maximum(-start - margin[0], 0), w.dilation)
+        return minimum(ceil_div(maximum(size + margin[1] - start, 0), w.dilation), w.size) - first
+
+    def count(*at: Val) -> Val:
+        return e.like(product(map(along, at, windows, image, margins))).to(element)
+
+    return tabulate(e, [w.count for w in windows], count)

@@ -44,6 +44,15 @@ IMPORTERS = (
         model="torch.export.exported_program.ExportedProgram",
         convert="tilewright.importers.pytorch.exported:import_program",
     ),
+    Importer(
+        framework="ONNX",
+        extra="onnx",
+        suffix=".onnx",
+        magics=(b"\x08",),  # the tag of its first field
+        load="tilewright.importers.onnx.files:load",
+        model="onnx.onnx_ml_pb2.ModelProto",
+        convert="tilewright.importers.onnx.models:import_model",
+    ),
 )
 
 _NOT_YET_MODELS = {

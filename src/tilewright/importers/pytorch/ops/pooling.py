@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tilewright.build import resizing, windows
-from tilewright.build.elementwise import each, mapped
+from tilewright.build.elementwise import each, full
 from tilewright.build.reductions import SUM, extreme, working_type
 from tilewright.build.windows import Window
 from tilewright.importers.pytorch import numbers
@@ -67,11 +67,10 @@ def _divisors(
     c: Call, x: Tensor, found: Sequence[Window], with_padding: bool, given: int | None
 ) -> Value:
     e, image, wide = c.e, c.sizes(x)[-len(found) :], working_type(numbers.element(x.dtype))
-
-    def divisor() -> Any:
-        return e.like(given or windows.elements_in_window(e, found, image, with_padding)).to(wide)
-
-    return mapped(e, [], [w.count for w in found], divisor)
+    if given:
+        return full(e, [w.count for w in found], e.const(given, wide))
+    margins = [[w.padding if with_padding else 0] * 2 for w in found]
+    return windows.elements_in_windows(e, found, image, margins, wide)
 
 
 def _even_windows(c: Call, x: Tensor, counts: Sizes) -> list[Window] | None:

@@ -1,0 +1,25 @@
+"""The table of the ops that we lower ourselves. Any other is tried by its function body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+LOWERINGS: dict[str, Callable[..., Any]] = {}
+"""Each takes a `Node`, the inputs, of which an omitted one is None, and the attributes by name.
+
+It gives a tensor or a tuple of them. A function may stand for one that is not always needed.
+`NotImplemented` leaves the op to its function body.
+"""
+
+
+def lowers(names: str) -> Callable[[_F], _F]:
+    """An op of another domain than ONNX's own has that in front: `com.microsoft.QGemm`."""
+
+    def register(lowering: _F) -> _F:
+        LOWERINGS.update(dict.fromkeys(names.split(), lowering))
+        return lowering
+
+    return register
