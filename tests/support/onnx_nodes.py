@@ -33,7 +33,10 @@ def _is_numeric(type):
 
 def _data(case):
     return [
-        [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in side]
+        [
+            numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+            for x in side
+        ]
         for side in case.data_sets[0]
     ]
 
@@ -44,7 +47,9 @@ def _difference(case, found, expected):
             return f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}"
         rtol = max(case.rtol, 2**-6) if theirs.dtype.name == "bfloat16" else case.rtol
         a, b = (x if x.dtype.kind in "biu" else x.astype(np.float64) for x in (ours, theirs))
-        close = a == b if b.dtype.kind in "biu" else np.isclose(a, b, rtol, case.atol, equal_nan=True)
+        close = (
+            a == b if b.dtype.kind in "biu" else np.isclose(a, b, rtol, case.atol, equal_nan=True)
+        )
         if not close.all():
             return f"{a[~close][:4]} for {b[~close][:4]}, in {(~close).sum()} of {close.size}"
     return None

@@ -43,6 +43,10 @@ def import_model(given: Any) -> Imported:
 def _upgraded(model: Model) -> Model:
     """The converter copies all that it is given, so the weights stand in as inputs meanwhile."""
     old, graph = model.proto, model.proto.graph
+    if opsets_of(old)[""] < 9 and any(node.op_type == "Scan" for node in graph.node):
+        raise UnsupportedError(
+            "Scan needs operator set 9 or later"
+        )  # the converter drops its batch
     listed = {each.name for each in graph.input}
     is_weight = {
         each.name: each.ByteSize() > 16 * MOST_LISTED or bool(each.external_data)

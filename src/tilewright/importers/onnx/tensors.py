@@ -95,7 +95,7 @@ class Tensor:
 
     @property
     def count(self) -> Size:
-        return math.prod(self.shape)  # type: ignore[no-any-return, arg-type]
+        return math.prod(self.shape)
 
     def axis(self, number: int, added: int = 0) -> int:
         """A negative one counts from the end of the axes, of which there may be `added` more."""

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from tilewright import files
 from tilewright.errors import Place
 from tilewright.ir import Location
 
@@ -72,11 +73,9 @@ def _hint(size: Size) -> int:
     """A size that depends on the data has no example, and is taken to be large."""
     if isinstance(size, int):
         return size
-    return (
-        int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, 8)))
-        if size.node.hint is None
-        else int(size.node.hint)
-    )
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, 8)))
 
 
 def is_dense(sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
@@ -109,7 +108,11 @@ def location(node: Node) -> Location:
 def _location(path: str, stack: str) -> Location:
     frames = re.findall(r'File "([^"]+)", line (\d+)', stack)
     frames = [frame for frame in frames if not frame[0].startswith(_PYTORCH)] or frames
-    place = Place(frames[-1][0], int(frames[-1][1]), 1) if frames else None
+    place = None
+    if frames:
+        file, line = frames[-1][0], int(frames[-1][1])
+        text = "".join(files.python_lines(file)[line - 1 : line])
+        place = Place(file, line, 1 + len(text.rstrip()) - len(text.strip()))
     return Location.of_model(re.sub(r"^[LG]\['[^']*'\]\.?", "", _dotted(path)), place)
 
 

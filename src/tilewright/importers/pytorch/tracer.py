@@ -15,6 +15,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
     _disable_current_modes,
@@ -217,7 +218,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         _require_plain(out)
         self._open.append(op)
         try:
-            if _is_empty(out):
+            if _is_empty(out) and not free_unbacked_symbols(out):
                 self._deliver(out, None)
                 return
             with self._intercepting():
@@ -262,7 +263,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             self.symbols.learn(
                 out, lambda: found if isinstance(found, Val) else self.symbols.of(found)
             )
-        elif _is_empty(out):
+        elif _is_empty(out) and not isinstance(found, Value):
             self.bind(out, self._unknown(out))
         elif isinstance(out, torch.Tensor) and callable(found):
             self._values[id(out)] = out, self._postponed(out, found)

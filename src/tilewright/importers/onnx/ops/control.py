@@ -220,6 +220,8 @@ def _erase(_: Node, sequence: list[Tensor], at: Tensor | None) -> list[Tensor]:
     return replaced(sequence, range(len(sequence))[_position(at, -1)])
 
 
+lowers("Optional OptionalGetElement")(lambda _, x, **__: x)  # an empty one is None
+lowers("OptionalHasElement")(lambda n, x: Tensor.listing(n.scope, x is not None, BOOL))
 lowers("SequenceEmpty")(lambda _, **__: [])
 lowers("SequenceConstruct")(lambda _, *tensors: list(tensors))
 lowers("SequenceAt")(lambda _, sequence, at: sequence[_position(at, 0)])

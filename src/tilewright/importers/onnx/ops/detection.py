@@ -1,14 +1,16 @@
-"""The ops of object detectors: NonMaxSuppression and RoiAlign."""
+"""The ops of object detectors: NonMaxSuppression, RoiAlign and DeformConv."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.build import orderings, sampling, shapes
 from tilewright.build.scatters import nest, set_element
+from tilewright.build.strided import Strided
 from tilewright.build.tensors import element_at, empty
-from tilewright.build.values import Val, maximum, minimum
+from tilewright.build.values import Val, dot, maximum, minimum
 from tilewright.importers.onnx import numbers
 from tilewright.importers.onnx.nodes import Node
 from tilewright.importers.onnx.numbers import INT64
@@ -126,3 +128,53 @@ def _align(
         return e.select(points > 0.0, total / points if mode == "avg" else total.frozen(), 0.0)
 
     return n.tabulate([regions.shape[0], x.shape[1], *bins], x.dtype, body)
+
+
+@lowers("DeformConv")
+def _deformed(
+    n: Node,
+    x: Tensor,
+    w: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    offset_group: int = 1,
+    group: int = 1,
+    **attributes: Sequence[int],
+) -> Any:
+    """Each tap is sampled where its offset says. A convolution of 1 by 1 then sums the samples."""
+    e, rank, taps, pixels = n.e, x.rank - 2, math.prod(w.shape[2:]), offsets.shape[2:]
+    source, moves, scales = x.value, offsets.value, mask.value if mask else None
+    real, kernel, count = (
+        numbers.element(numbers.working(x.dtype)),
+        n.sizes(w.shape[2:]),
+        n.scope.index(taps),
+    )
+    strides, gaps = (attributes.get(name, [1] * rank) for name in ("strides", "dilations"))
+    share, pads = (
+        n.scope.index(n.scope.divide(x.shape[1], offset_group)),
+        attributes.get("pads", [0] * rank),
+    )
+
+    def body(image: Val, channel: Val, *rest: Val) -> Val:
+        tap, pixel = rest[:rank], rest[rank:]
+        own = channel // share * count + dot(tap, Strided.row_major(kernel))
+        places = [
+            (pixel[k] * strides[k] + tap[k] * gaps[k] - pads[k]).to(real)
+            + element_at(e, moves, [image, own * rank + k, *pixel]).to(real)
+            for k in range(rank)
+        ]
+        found = sampling.weighted_pixels(
+            e, source, [image, channel], list(map(sampling.linear_taps, places))
+        )
+        return found * element_at(e, scales, [image, own, *pixel]).to(real) if scales else found
+
+    samples = n.tabulate([*x.shape[:2], *w.shape[2:], *pixels], x.dtype, body)
+    filters = n.reshape(w, [w.shape[0], w.shape[1] * taps, *[1] * rank])
+    return n.op(
+        "Conv",
+        n.reshape(samples, [x.shape[0], x.shape[1] * taps, *pixels]),
+        filters,
+        bias,
+        group=group,
+    )

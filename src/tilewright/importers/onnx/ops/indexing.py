@@ -79,10 +79,22 @@ def _update(reduction: str, dtype: DType) -> scatters.Update:
     return {"add": SUM, "mul": PRODUCT}[reduction].combine
 
 
+def _mean(n: Node, name: str, x: Tensor, indices: Tensor, updates: Tensor, **axis: int) -> Tensor:
+    """Of each element and its updates."""
+    ones = [n.full(each.shape, 1, x.dtype) for each in (x, updates)]
+    totals = (
+        n.op(name, old, indices, new, reduction="add", **axis) for old, new in ((x, updates), ones)
+    )
+    found: Tensor = n.op("Div", *totals)
+    return found
+
+
 @lowers("ScatterElements Scatter")
 def _scatter_elements(
     n: Node, x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
+    if reduction == "mean":
+        return _mean(n, "ScatterElements", x, indices, updates, axis=axis)
     axis, source = x.axis(axis), updates.value
     places, update = _places(n, indices, x.shape[axis]), _update(reduction, x.dtype)
     return n.like(
@@ -99,6 +111,8 @@ def _scatter_nd(
 ) -> Tensor:
     if updates.count == 0:
         return x
+    if reduction == "mean":
+        return _mean(n, "ScatterND", x, indices, updates)
     places, batch = _coordinates(n, x, indices, 0), n.sizes(indices.shape[:-1])
     update = _update(reduction, x.dtype)
     return n.like(x, scatters.scatter_slices(n.e, x.value, places, batch, updates.value, 0, update))

@@ -48,10 +48,13 @@ def rescaled(n: Node, total: Tensor, pair: Pair, later_axes: int) -> Tensor:
 
 
 def transposed(n: Node, matrix: Tensor) -> Tensor:
-    turned: Tensor = n.op("Transpose", matrix)
+    """Swaps the last two axes, if it has two."""
+    order = [*range(matrix.rank - 2), *range(matrix.rank)[-2:][::-1]]
+    turned: Tensor = n.op("Transpose", matrix, perm=order)
     if not isinstance(origin := matrix.origin, Quantised):
         return turned
-    axis = None if origin.axis is None else 1 - origin.axis
+    axis = None if origin.axis is None else order[origin.axis]
     return replace(
-        turned, origin=replace(origin, stored=n.op("Transpose", origin.stored), axis=axis)
+        turned,
+        origin=replace(origin, stored=n.op("Transpose", origin.stored, perm=order), axis=axis),
     )

@@ -218,6 +218,8 @@ def piece(n: Node, x: Tensor, axis: int, start: Size, size: Size, step: int = 1)
     """`size` elements along an axis, which are known to be there."""
     if size == x.shape[axis] and step == 1:
         return x
+    if size == 0:
+        return n.full(replaced(x.shape, axis, 0), 0, x.dtype)
     if x.listed is not None and isinstance(start, int) and isinstance(size, int):
         return _listing(x, x.listed.take(range(start, start + size * step, step), axis))
     if step < 0:
@@ -296,15 +298,10 @@ def _pad(
     named = [x.axis(axis) for axis in axes.fixed("its axes")] if axes else range(x.rank)
     low: list[Size] = [0] * x.rank
     shape = list(x.shape)
-    for axis, before, after in zip(named, amounts, amounts[len(named) :], strict=False):
-        low[axis], shape[axis] = (
-            scope.maximum(before, 0),
-            scope.as_size(shape[axis] + before + after),
-        )
-        start = scope.maximum(-before, 0)
-        x = piece(
-            n, x, axis, start, scope.as_size(x.shape[axis] - start - scope.maximum(-after, 0))
-        )
+    for axis, before, after in zip(named, amounts, amounts[len(named) :]):
+        size, shape[axis] = shape[axis], scope.as_size(shape[axis] + before + after)
+        low[axis], start = scope.maximum(before, 0), scope.maximum(-before, 0)
+        x = piece(n, x, axis, start, scope.maximum(size - start - scope.maximum(-after, 0), 0))
     if tuple(shape) == x.shape:
         return x
     source, offsets, sizes = x.value, n.sizes(low), n.sizes(x.shape)

@@ -241,17 +241,9 @@ def _unpool(
     strides: Numbers = (),
     pads: Numbers = (),
 ) -> Any:
-    """The indices are into the smallest image, which is then padded to any larger one."""
-    rank = x.rank - 2
-    pads = pads or [0] * 2 * rank
+    rank, pads = x.rank - 2, pads or [0] * (2 * x.rank - 4)
     each_axis = zip(x.shape[2:], kernel_shape, strides or [1] * rank, pads, pads[rank:])
-    shape = [
-        *x.shape[:2],
-        *(n.scope.as_size((size - 1) * s + k - a - b) for size, k, s, a, b in each_axis),
-    ]
-    zeros = n.full([math.prod(shape)], 0, x.dtype)
-    flat = n.op(
-        "ScatterElements", zeros, n.reshape(places, [places.count]), n.reshape(x, [x.count])
-    )
-    more = [new - old for new, old in zip(sizes_in(n, wanted) if wanted else shape, shape)]
-    return n.op("Pad", n.reshape(flat, shape), [*[0] * x.rank, *more])
+    image = [(size - 1) * stride + k - low - high for size, k, stride, low, high in each_axis]
+    shape = sizes_in(n, wanted) if wanted else [*x.shape[:2], *map(n.scope.as_size, image)]
+    flat = (n.reshape(each, [each.count]) for each in (places, x))
+    return n.reshape(n.op("ScatterElements", n.full([math.prod(shape)], 0, x.dtype), *flat), shape)

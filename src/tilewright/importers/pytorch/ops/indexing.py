@@ -201,6 +201,15 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten()[ranks].view(mask.shape), x)
 
 
+@composes("embedding_renorm")
+def _renormalise(table: Tensor, indices: Tensor, most: float, power: float) -> Tensor:
+    """Scales down those of the named rows that are too long."""
+    rows = aten.index(table, [indices.flatten()])
+    lengths = torch.linalg.vector_norm(rows, power, 1, keepdim=True).double()
+    scaled = rows * torch.where(lengths > most, most / (lengths + 1e-7), 1).float()
+    return table.index_put([indices.flatten()], scaled.to(table.dtype))
+
+
 @composes("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     table: Tensor,

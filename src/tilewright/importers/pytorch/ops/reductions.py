@@ -29,7 +29,7 @@ from tilewright.importers.pytorch.ops.views import axis_of
 from tilewright.importers.pytorch.table import composes, lowers
 from tilewright.importers.pytorch.tracer import Call
 from tilewright.ir import Value
-from tilewright.ir.types import F64, I1
+from tilewright.ir.types import F64, I1, I64
 
 Dims = int | Sequence[int] | None
 
@@ -69,6 +69,20 @@ def _truth(combiner: Combiner, c: Call, x: Tensor, dim: Dims = None, *_: Any, **
 
 lowers("any")(partial(_truth, ANY))
 lowers("all")(partial(_truth, ALL))
+
+
+@lowers("hash_tensor")
+def _hash(c: Call, x: Tensor, dims: Dims = None, **_: Any) -> Value:
+    """The exclusive or of the elements' bits, at a width of 64."""
+
+    def bits(element: Val) -> Val:
+        return (
+            element.to(F64).bitcast(I64)
+            if element.is_float
+            else element.to(I64, numbers.is_unsigned(x.dtype))
+        )
+
+    return reduce(c.e, c[x], axes_of(x, dims), Combiner(0, Val.__xor__), I64, bits)
 
 
 def _extreme(largest: bool, c: Call, x: Tensor, dims: Dims = None, *_: Any) -> Value:
