@@ -1,6 +1,7 @@
 """The ops: a module or a package for each dialect, with its syntax, verifiers and structured views.
 
-Importing this package registers them all, but for those of GPUs, which `load_for` brings in.
+Importing this package registers them all, but for those of GPUs and of StableHLO, which
+`load_for` brings in.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ from tilewright.ir.collector import collector_paused
 from tilewright.text.blobs import Blobs
 from tilewright.text.parser import Parser
 
-_ON_DEMAND = ("gpu", "llvm", "nvvm", "rocdl")
+_ON_DEMAND = ("gpu", "llvm", "nvvm", "rocdl", "stablehlo", "chlo", "sdy")
 
 
 def load_for(text: str) -> None:
