@@ -1,11 +1,18 @@
-"""IREE's own end-to-end tests, which check themselves, on the interpreter and on the cpu target."""
+"""IREE's and StableHLO's own tests, which check themselves, on the interpreter and on the cpu."""
+
+from contextlib import nullcontext
 
 import pytest
 from support import outside
 
 import tilewright
+from tilewright.errors import CheckError
 
 FILES = sorted(outside.shared("corpus/iree").glob("*/*.mlir"))
+STABLEHLO = sorted(outside.shared("corpus/stablehlo").glob("*.mlir"))
+
+# Its terms cancel, so it expects the rounding errors of f32, and the interpreter sums in f64.
+TOO_EXACT = {("reduce_window_add_float32_12_12", "interpreter")}
 
 
 def test_the_corpus_is_whole():
@@ -20,3 +27,11 @@ def test_every_function_passes_its_checks(path, target):
     assert program
     for function in program.values():
         function()  # raises CheckError if one of its checks fails
+
+
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+@pytest.mark.parametrize("path", STABLEHLO, ids=lambda path: path.stem)
+def test_stablehlo_passes_its_checks(path, target):
+    main = tilewright.compile(path, target=target)["main"]
+    with pytest.raises(CheckError) if (path.stem, target) in TOO_EXACT else nullcontext():
+        main()

@@ -33,6 +33,7 @@ def _op_table(names: Iterable[str]) -> Iterator[str]:
 
 
 def ops_page() -> Iterator[str]:
+    dialects.load_for("stablehlo. chlo. sdy.")
     everywhere = set(REGISTRY)
     dialects.load_for("gpu. llvm. nvvm. rocdl.")
     own = {name for name in everywhere if name.startswith("tilewright.")}

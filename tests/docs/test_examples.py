@@ -28,6 +28,7 @@ NEEDS = {
     None: lambda: None,
     "a C compiler": provide("cc"),
     "a Hugging Face model": provide("cc"),
+    "JAX": lambda: outside.module("jax"),
     "mlir-opt": provide("mlir-opt", "mlir-opt-22"),
     "the mpi extra": lambda: outside.module("mpi4py"),
     "the cuda extra": lambda: outside.module("nvidia.cuda_nvcc"),

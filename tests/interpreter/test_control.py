@@ -23,6 +23,7 @@ def test_every_op_has_a_meaning():
     never_run |= {
         name for name in REGISTRY if name.startswith(("gpu.", "llvm.", "nvvm.", "rocdl."))
     }
+    respelt |= {name for name in REGISTRY if name.startswith(("stablehlo.", "chlo.", "sdy."))}
     assert set(REGISTRY) - respelt - never_run == set(MEANINGS)
 
 

@@ -69,9 +69,3 @@ def test_a_softmax_from_torch():
     x = np.float32([[1, 2, 3], [0, 0, 0]])
     for target in lowered(TORCH, tool):
         assert_same(target(x), np.exp(x) / np.exp(x).sum(1, keepdims=True))
-
-
-@pytest.mark.parametrize("op", ["stablehlo.abs", "chlo.erf"])
-def test_stablehlo_is_left_to_iree(op):
-    text = f"func.func @f(%x: tensor<f32>) {{\n\n  %0 = {op} %x : tensor<f32>\n}}"
-    assert advised(text) == ["iree-opt", "--iree-stablehlo-input-transformation-pipeline"]

@@ -12,7 +12,7 @@ from tilewright.backends.base import Backend, Compiler, Options
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.backends.loaded import Globals, LoadedModule
 from tilewright.dialects.parameters import STARTS_AS, NamedParameter
-from tilewright.errors import UnsupportedError
+from tilewright.errors import Error, UnsupportedError
 from tilewright.interpreter import Interpreter
 from tilewright.interpreter.memory import MemRef
 from tilewright.interpreter.shard_ranks import run_ranks
@@ -20,6 +20,7 @@ from tilewright.ir import Operation
 from tilewright.ir.attributes import DenseResource, Resource, element_attribute
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import TensorType
+from tilewright.passes.lowering import has_stablehlo
 from tilewright.runtime.executable import Destinations, Executable, Profile, Runner
 
 if TYPE_CHECKING:
@@ -34,7 +35,16 @@ class InterpreterBackend(Backend):
         _spell_parameters(module, compiler)
         if self.options.rank_count:
             store_globals_in_memrefs(module)  # a rank's share has only what its function names
-        return _Interpreted(module, self.options)
+        return _Interpreted(module, self.options, _without_stablehlo(module))
+
+
+def _without_stablehlo(module: Operation) -> dict[str, Error]:
+    """It has one meaning, which is its lowering. Gives the error of each function that has none."""
+    if not has_stablehlo(module):
+        return {}
+    from tilewright.passes.stablehlo import lower_each
+
+    return {op.attributes.get("sym_name", ""): error for op, error in lower_each(module).items()}
 
 
 def _spell_parameters(module: Operation, compiler: Compiler) -> None:
@@ -53,8 +63,8 @@ def _spell_parameters(module: Operation, compiler: Compiler) -> None:
 
 
 class _Interpreted(LoadedModule):
-    def __init__(self, module: Operation, options: Options):
-        self._interpreter = Interpreter(module)
+    def __init__(self, module: Operation, options: Options, refused: dict[str, Error]):
+        self._interpreter, self._refused = Interpreter(module), refused
         self._rank = options.comm.rank if options.comm else 0
         self._ranks_globals = [dict[str, MemRef]() for _ in range(options.rank_count or 0)]
 
@@ -63,6 +73,8 @@ class _Interpreted(LoadedModule):
         return self._interpreter.globals
 
     def executable(self, name: str) -> Executable:
+        if name in self._refused:
+            raise self._refused[name]
         return self._interpreter.executable(name)
 
     def on_ranks(self, split: SplitFunction) -> tuple[Executable, Executable]:

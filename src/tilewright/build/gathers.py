@@ -59,7 +59,7 @@ def flip(e: Emitter, tensor: Value, axes: Collection[int]) -> Value:
             e, tensor, [sizes[n] - 1 - i if n in axes else i for n, i in enumerate(at)]
         )
 
-    return tabulate(e, sizes, element)
+    return tabulate(e, sizes, element) if axes else tensor
 
 
 def strided(

@@ -20,12 +20,18 @@ def wrapped(e: Emitter, scalar: Value) -> Value:
     return e.value("tensor.from_elements", [scalar], TensorType((), scalar.type))
 
 
-def scalarise(e: Emitter, outside: Builder, block: Block, results: Sequence[Value]) -> list[Value]:
+def scalarise(
+    e: Emitter,
+    outside: Builder,
+    block: Block,
+    results: Sequence[Value],
+    given: Sequence[Value] = (),
+) -> list[Value]:
     """Emits with `e` the scalar code for `results`, which the scratch `block` computes as tensors.
 
-    What it makes of no `wrapped` scalar, such as a view of a table, moves to `outside`.
+    What it makes of no `wrapped` or `given` scalar, such as a view of a table, moves to `outside`.
     """
-    inner: dict[Value, Value] = {}  # the element of each tensor that varies, and each such scalar
+    inner = dict(zip(given, given))  # the element of each tensor that varies, and each such scalar
 
     def element(value: Value) -> Value:
         if value in inner or not isinstance(value.type, TensorType):

@@ -27,7 +27,7 @@ from tilewright.passes.decompose import decompose
 from tilewright.passes.extract import extract_function
 from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
-from tilewright.passes.lowering import lift_branches, lower_dialects
+from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
 from tilewright.passes.support import check_support
 from tilewright.passes.weights import hoist_weights
 from tilewright.sharding.drop import for_one_device
@@ -43,6 +43,7 @@ def passes_for(
     return [
         *generator.first_passes(),
         # On tensors.
+        ("lower-stablehlo", lower_stablehlo),
         *_sharding(ranks),
         ("lift-branches", lift_branches),
         ("inline", inline),

@@ -25,6 +25,7 @@ PASSES = {
     "inline": "compiler.registry:inline_and_clean",
     "linalg-generalize-named-ops": "passes.generalize:generalize_named_ops",
     "loop-invariant-code-motion": "passes.licm:hoist_invariants",
+    "lower-stablehlo": "passes.lowering:lower_stablehlo",
     "nvvm-attach-target": "gpu.binary.passes:attach_nvvm_target",
     "rocdl-attach-target": "gpu.binary.passes:attach_rocdl_target",
     "schedule": "passes.scheduling:schedule",

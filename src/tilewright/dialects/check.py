@@ -10,6 +10,12 @@ from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
 from tilewright.text.printer import Printer
 
+WRITTEN = "tilewright.written"
+"""On a check that stands for another: the name that its messages give."""
+
+ULPS = "tilewright.ulps"
+"""On an `expect_eq` of floats: how many numbers apart they may be. Zeros are equal, as are NaNs."""
+
 _TOLERANCES = {"atol": 1e-4, "rtol": 0.0}
 
 

@@ -133,7 +133,9 @@ _computation = partial(
     terminator="sdy.return",
     traits=Trait.RECURSIVE | Trait.ISOLATED,
 )
-_IN, _OUT, _MANUAL = (f"`{x}` `` `=` `` ${x}" for x in ("in_shardings", "out_shardings", "manual_axes"))
+_IN, _OUT, _MANUAL = (
+    f"`{x}` `` `=` `` ${x}" for x in ("in_shardings", "out_shardings", "manual_axes")
+)
 _computation(
     "sdy.manual_computation",
     attributes={

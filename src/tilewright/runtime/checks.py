@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.dialects.check import tolerances
+from tilewright.dialects.check import ULPS, WRITTEN, tolerances
 from tilewright.errors import Note, Place
 from tilewright.ir import Operation
-from tilewright.ir.dtypes import Array
+from tilewright.ir.attributes import IntegerAttr
+from tilewright.ir.dtypes import Array, as_bits
 from tilewright.ir.types import INDEX
 from tilewright.runtime.printing import write_value
 
@@ -25,13 +26,16 @@ class Check:
     rtol: float = 0.0
     text: str | None = None  # for a `vector.print`, which reaches the caller the same way
     is_unsigned: bool = False
+    ulps: int | None = None
 
     @staticmethod
     def of(op: Operation) -> Check:
         if op.name == "tilewright.print":
             is_index = any(value.shaped.element == INDEX for value in op.operands)
             return Check(op.name, op.location.place, 0.0, 0.0, op.attributes["text"], is_index)
-        name = op.attributes.get("tilewright.written", op.name)
+        name = op.attributes.get(WRITTEN, op.name)
+        if isinstance(ulps := op.attributes.get(ULPS), IntegerAttr):
+            return Check(name, op.location.place, ulps=ulps.value)
         return Check(name, op.location.place, *(tolerances(op) if "almost" in op.name else ()))
 
     def failure(self, operands: Sequence[Array]) -> Note | None:
@@ -40,7 +44,9 @@ class Check:
             write_value([x.view(np.uint64) if self.is_unsigned else x for x in operands], self.text)
             return None
         actual = operands[0]
-        if len(operands) == 2:
+        if self.ulps is not None and len(operands) == 2 and actual.shape == operands[1].shape:
+            fault = _first_fault(~_are_close(actual, operands[1], self.ulps), *operands)
+        elif len(operands) == 2:
             tolerance = (self.atol, self.rtol) if "almost" in self.name else None
             fault = mismatch(actual, operands[1], tolerance)
         else:
@@ -61,6 +67,17 @@ def mismatch(actual: Array, expected: Array, tolerance: tuple[float, float] | No
         a, e = (x.astype(np.result_type(_plain(x), np.float64)) for x in (actual, expected))
         near = np.isfinite(e) & (abs(a - e) <= tolerance[0] + tolerance[1] * abs(e))
         return _first_fault(~(near | (a == e) | (np.isnan(a) & np.isnan(e))), actual, expected)
+
+
+def _are_close(actual: Array, expected: Array, ulps: int) -> Array:
+    """The bits after the sign count the numbers from zero on."""
+    size = np.uint64(2 ** (8 * actual.itemsize - 1) - 1)
+    a, b = (as_bits(x).astype(np.uint64) & size for x in (actual, expected))
+    with np.errstate(all="ignore"):
+        x, y = actual.astype(np.float64), expected.astype(np.float64)
+    apart = np.where(np.signbit(x) == np.signbit(y), np.maximum(a, b) - np.minimum(a, b), a + b)
+    near = np.isfinite(x) & np.isfinite(y) & (apart <= ulps)
+    return np.asarray(near | (x == y) | (np.isnan(x) & np.isnan(y)))
 
 
 def _plain(array: Array) -> type:

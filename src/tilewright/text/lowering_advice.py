@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-_STABLEHLO = "iree-opt --iree-stablehlo-input-transformation-pipeline"
 _TOSA = (
     "tosa-optional-decompositions,tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,"
     "tosa-to-arith{include-apply-rescale},tosa-to-tensor,canonicalize"
@@ -12,8 +11,6 @@ _TORCH = (
     "--torch-backend-to-linalg-on-tensors-backend-pipeline"
 )
 LOWERINGS = {
-    "stablehlo": _STABLEHLO,
-    "chlo": _STABLEHLO,
     "tosa": f"mlir-opt --pass-pipeline='builtin.module(tosa-to-mlprogram,func.func({_TOSA}))'",
     "torch": _TORCH,
     "torch_c": _TORCH,

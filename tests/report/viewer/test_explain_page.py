@@ -92,7 +92,8 @@ def test_passes_show_their_changes_beside_the_source(page, timed, expect):
     expect(page.locator("#ir .removed")).to_have_count(0)
 
     page.keyboard.press("]")  # to the next pass that changed something
-    following = (p["name"] for p in report["passes"][2:] if p["added"] or p["removed"])
+    later = report["passes"][int(position(report, "for-one-device")) + 1 :]
+    following = (p["name"] for p in later if p["added"] or p["removed"])
     expect(page.locator("#ir h2")).to_have_text(f"After {next(following)}")
     page.go_back()
     expect(page.locator("#ir h2")).to_have_text("After for-one-device")

@@ -156,10 +156,14 @@ def _verify_convolution(op: Operation) -> None:
     for size, groups in (batch, by_batch), (features, by_feature), (outputs, by_feature * by_batch):
         require(op, not (size or 0) % groups, f"cannot split size {size} into {groups} groups")
     each = features and features // by_feature
-    require(op, agree(each, inputs), f"has {each} input features a group, but a kernel for {inputs}")
+    require(
+        op, agree(each, inputs), f"has {each} input features a group, but a kernel for {inputs}"
+    )
     per_axis(op, "window_reversal", rank)
     padding = per_axis(op, "padding", 2 * rank, default=0)
-    steps = (per_axis(op, _WINDOW[word], rank, 1) for word in ("stride", "lhs_dilate", "rhs_dilate"))
+    steps = (
+        per_axis(op, _WINDOW[word], rank, 1) for word in ("stride", "lhs_dilate", "rhs_dilate")
+    )
     shape: list[Size] = [None] * (rank + 2)
     shape[layouts[2].batch], shape[layouts[2].feature] = batch and batch // by_batch, outputs
     for n, (stride, spread, gap) in enumerate(zip(*steps) if len(op.operands) == 2 else ()):

@@ -88,7 +88,9 @@ def _shared_shape(op: Operation, values: Sequence[Value]) -> tuple[Size, ...]:
 def _reduced_shape(op: Operation) -> tuple[Size, ...]:
     """Checks the inputs, their initial values and the body."""
     count = len(op.results)
-    require(op, len(op.operands) == 2 * count, "expects an input and an initial value for each result")
+    require(
+        op, len(op.operands) == 2 * count, "expects an input and an initial value for each result"
+    )
     for input, start in zip(op.operands, op.operands[count:]):
         expect(op, start, ())
         rules.require_kind(op, input, rules.ALL)
@@ -120,7 +122,9 @@ WINDOW = ("window_dimensions", "window_strides", "base_dilations", "window_dilat
 
 def _window_counts(op: Operation, shape: Sequence[Size]) -> list[Size]:
     padding = per_axis(op, "padding", 2 * len(shape), default=0)
-    axes = zip(shape, padding[::2], padding[1::2], *(per_axis(op, x, len(shape), 1) for x in WINDOW))
+    axes = zip(
+        shape, padding[::2], padding[1::2], *(per_axis(op, x, len(shape), 1) for x in WINDOW)
+    )
     return [
         rules.window_count(dilated(size, spread), low + high, dilated(window, gap), stride)
         for size, low, high, window, stride, spread, gap in axes

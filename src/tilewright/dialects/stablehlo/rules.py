@@ -77,7 +77,9 @@ def expect(
         raise op.error(f"would have a negative size: {list(sizes)}")
     wanted = TensorType(sizes, element or value.shaped.element)
     if not types_agree(value.type, wanted):
-        role = f"result #{value.index}" if value.op is op else f"operand #{op.operands.index(value)}"
+        role = (
+            f"result #{value.index}" if value.op is op else f"operand #{op.operands.index(value)}"
+        )
         raise op.error(f"expects {role} to be '{wanted}', but it is '{value.type}'")
 
 

@@ -106,7 +106,10 @@ def declare(
     name, attributes = name if "." in name else f"stablehlo.{name}", attributes or {}
 
     def verify_all(op: Operation) -> None:
-        for side, values, wanted in ("operand", op.operands, count), ("result", op.results, results):
+        for side, values, wanted in (
+            ("operand", op.operands, count),
+            ("result", op.results, results),
+        ):
             if wanted not in (None, len(values)):
                 raise op.error(f"expected {wanted} {side}s, but found {len(values)}")
             for number, value in enumerate(values if on_tensors else ()):

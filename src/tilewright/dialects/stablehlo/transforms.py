@@ -80,7 +80,9 @@ def _verify_bits(op: Operation) -> None:
     require(op, op.results[1].shaped.count is not None, "needs an output with a static shape")
 
 
-_ALGORITHM = {"rng_algorithm": enumeration("rng_algorithm", "DEFAULT THREE_FRY PHILOX")}
+ALGORITHM = enumeration("rng_algorithm", "DEFAULT THREE_FRY PHILOX")
 _DISTRIBUTION = {"rng_distribution": enumeration("rng_distribution", "UNIFORM NORMAL")}
-declare("rng_bit_generator", 1, _verify_bits, _ALGORITHM, words="algorithm", results=2)
+declare(
+    "rng_bit_generator", 1, _verify_bits, {"rng_algorithm": ALGORITHM}, words="algorithm", results=2
+)
 declare("rng", 3, None, _DISTRIBUTION, words="distribution", traits=Trait.NONE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.build.emitter import Emitter
+from tilewright.dialects.check import WRITTEN
 from tilewright.ir import Operation, Value
 from tilewright.passes.decompose.table import on
 
@@ -19,6 +20,6 @@ def _assert(e: Emitter, op: Operation) -> Sequence[Value]:
 def _check_constant(e: Emitter, op: Operation) -> Sequence[Value]:
     attributes = dict(op.attributes)
     expected = e.value("arith.constant", [], op["lhs"].type, value=attributes.pop("value"))
-    attributes["tilewright.written"] = op.name
+    attributes[WRITTEN] = op.name
     e.op(op.name.removesuffix("_const"), [op["lhs"], expected], (), attributes)
     return []

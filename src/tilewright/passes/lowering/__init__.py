@@ -16,6 +16,19 @@ _LOOPS = {
 _DIALECTS = ("index.", "ub.", "memref.", "bufferization.")
 
 
+def has_stablehlo(module: Operation) -> bool:
+    return any(op.name.startswith(("stablehlo.", "chlo.", "sdy.")) for op in module.walk())
+
+
+def lower_stablehlo(module: Operation) -> None:
+    """Rewrite stablehlo and chlo as structured ops, slices and loops, and drop sdy's hints."""
+    if has_stablehlo(module):
+        from tilewright.passes.stablehlo import lower_each
+
+        for error in lower_each(module).values():
+            raise error
+
+
 def lift_branches(module: Operation) -> None:
     """Turn branches into `scf.if` and `scf.while`, so that each region has one block."""
     ends = [op for op in module.walk() if op.successors or op.name == "ub.unreachable"]

@@ -1,0 +1,35 @@
+"""Random uses of JAX's primitives give what XLA gives, and their text reads back."""
+
+import os
+import zlib
+
+import pytest
+from support.jax_cases import CASES, WITHOUT_LAPACK, Draw, jax
+from support.stablehlo import assert_matches, assert_prints_back
+
+import tilewright
+
+SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "1"))
+ON_THE_EMULATOR = {
+    "gather",
+    "scatter_add",
+    "dot_general",
+    "reduce_window",
+    "cumsum",
+    "sort",
+    "loops",
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_it_gives_what_jax_gives(name, seed):
+    with jax.enable_x64():
+        f, arguments = CASES[name](Draw(seed, zlib.crc32(name.encode())))
+        traced, expected = jax.jit(f).trace(*arguments), jax.jit(f)(*arguments)
+        lowered = traced.lower(lowering_platforms=("tpu" if name in WITHOUT_LAPACK else "cpu",))
+    if not seed:
+        assert_prints_back(lowered.as_text())
+    emulated = ["cuda-emulator"] if seed or name in ON_THE_EMULATOR else []
+    for target in ("interpreter", "cpu", *emulated):
+        assert_matches(tilewright.compile(lowered, target)["main"](*arguments), expected)
