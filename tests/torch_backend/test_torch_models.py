@@ -4,22 +4,22 @@ MiniLM always runs. The others take minutes and a gigabyte of downloads, and run
 TILEWRIGHT_TEST_MODELS is set.
 """
 
-import os
 import subprocess
 import sys
 
 import pytest
 from support import outside
 
+import tilewright
+
 torch = outside.module("torch")
-transformers = outside.module("transformers")
+networks = outside.module("support.networks")
+load, batch = networks.load, networks.batch
 calls = outside.module("tilewright.torch_backend.calls")
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-DECODERS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-TEXTS = ["A tile is a block of a tensor that fits in the cache, or in the registers.", "Why not?"]
-ALL_MODELS = bool(os.environ.get("TILEWRIGHT_TEST_MODELS"))
-large = pytest.mark.skipif(not ALL_MODELS, reason="TILEWRIGHT_TEST_MODELS is not set")
+MINILM, TEXTS = networks.MINILM, networks.TEXTS
+DECODERS = [networks.DISTILGPT2, networks.SMOLLM2]
+ALL_MODELS, large = networks.ALL_MODELS, networks.large
 
 
 @pytest.fixture(autouse=True)
@@ -28,19 +28,6 @@ def inference(monkeypatch):
     torch.compiler.reset()
     with torch.no_grad():
         yield
-
-
-def load(kind, name, **options):
-    try:
-        return getattr(transformers, kind).from_pretrained(name, **options)
-    except OSError as error:
-        return outside.missing(f"cannot download {name}: {error}")
-
-
-def batch(name, texts, side="right"):
-    tokenizer = load("AutoTokenizer", name, padding_side=side)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return dict(tokenizer(texts, padding=True, return_tensors="pt"))
 
 
 def check(model, output, batches, attentions):
@@ -76,6 +63,24 @@ def test_resnet():
     model = load("AutoModelForImageClassification", "microsoft/resnet-50")
     batches = [{"pixel_values": torch.randn(count, 3, 224, 224)} for count in (1, 2)]
     check(model, "logits", batches, attentions=0)
+
+
+@pytest.mark.parametrize("name", ["mixtral", *networks.marked_large("t5-small", "whisper-tiny")])
+def test_a_network(name):
+    network = networks.NETWORKS[name]()
+    fast = torch.compile(network.model, backend="tilewright", fullgraph=True)
+    for inputs in network.batches:
+        networks.assert_near(fast(*inputs), network.model(*inputs))
+
+
+@pytest.mark.parametrize("name", ["mixtral", *networks.marked_large(*networks.PRETRAINED)])
+def test_a_network_from_its_saved_files(name, tmp_path):
+    network = networks.NETWORKS[name]()
+    torch.export.save(network.exported(), tmp_path / "model.pt2")
+    tilewright.compile(tmp_path / "model.pt2").save(tmp_path / "model.mlir")
+    function = tilewright.compile(tmp_path / "model.mlir")["main"]
+    for inputs in network.batches:
+        networks.assert_near(function(*inputs), network.model(*inputs))
 
 
 @large

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.build.elementwise import convert, full, tabulate
@@ -85,8 +85,34 @@ class Node:
         return Tensor(self.scope, x.dtype, tuple(shape), make, origin=Reshaped(source))
 
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
-        found: Tensor = self.op("Cast", x, to=dtype)
+        found: Tensor = self.op("Cast", x, to=dtype, saturate=0)
         return found
+
+    def rounded(self, wide: Tensor, dtype: DType, is_softmax: bool = False) -> Tensor:
+        """An op's result, from that in the working type."""
+        narrow = self.cast(wide, dtype)
+        return (
+            narrow
+            if wide.dtype != numbers.FLOAT or narrow is wide
+            else replace(narrow, origin=Unrounded(wide, is_softmax=is_softmax))
+        )
+
+    def widened(self, x: Tensor) -> Tensor:
+        """In the working type. As in ONNX Runtime, a chain of arithmetic is not rounded midway."""
+        if isinstance(x.origin, Unrounded) and numbers.is_float(x.dtype):
+            return x.origin.wide
+        return self.cast(x, numbers.working(x.dtype))
+
+
+@dataclass(frozen=True)
+class Unrounded:
+    wide: Tensor
+    multiple_of: tuple[Tensor, Tensor] | None = None  # a narrow tensor, and the number
+    is_softmax: bool = False  # whose rounding is left to the attention that it is likely part of
+
+
+def is_softmax(x: Tensor) -> bool:
+    return isinstance(x.origin, Unrounded) and x.origin.is_softmax
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,10 @@ def _mean(n: Node, name: str, x: Tensor, indices: Tensor, updates: Tensor, **axi
     totals = (
         n.op(name, old, indices, new, reduction="add", **axis) for old, new in ((x, updates), ones)
     )
-    found: Tensor = n.op("Div", *totals)
+    total, count = totals
+    if not numbers.is_float(x.dtype):  # it is rounded down
+        total = n.op("Sub", total, n.op("Mod", total, count))
+    found: Tensor = n.op("Div", total, count)
     return found
 
 

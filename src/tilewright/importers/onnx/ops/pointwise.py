@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from tilewright.build.reductions import extreme
 from tilewright.build.values import Val, reinterpret
 from tilewright.importers.onnx import numbers
 from tilewright.importers.onnx.applying import OnSizes, apply
-from tilewright.importers.onnx.nodes import Node
+from tilewright.importers.onnx.nodes import Node, Unrounded, is_softmax
 from tilewright.importers.onnx.numbers import (
     BOOL,
     DOUBLE,
@@ -26,9 +27,11 @@ from tilewright.importers.onnx.numbers import (
     is_unsigned,
 )
 from tilewright.importers.onnx.sizes import Scope, Size, at_most
-from tilewright.importers.onnx.table import lowers
+from tilewright.importers.onnx.table import LOWERINGS, lowers
 from tilewright.importers.onnx.tensors import Tensor
 from tilewright.ir.types import I1
+
+_STEPS = ("Ceil", "Floor", "Round", "Sign", "Mod")  # like comparisons, they see rounded operands
 
 
 def pointwise(
@@ -38,17 +41,13 @@ def pointwise(
 
     def lowering(n: Node, *operands: Tensor, **attributes: Any) -> Tensor:
         dtype = operands[0].dtype
-        working = numbers.working(dtype)
-
-        def element(*given: Val) -> Val:
-            found = body(
-                is_unsigned(dtype), *(converted(x, dtype, working) for x in given), **attributes
-            )
-            return found if gives else converted(found, working, dtype, saturates=False)
-
-        return apply(
-            n, operands, gives or dtype, element, on_sizes and partial(on_sizes, **attributes)
+        working, is_smooth = numbers.working(dtype), not gives and name not in _STEPS
+        wide = [n.widened(x) if is_smooth else n.cast(x, working) for x in operands]
+        element = partial(body, is_unsigned(dtype), **attributes)
+        found = apply(
+            n, wide, gives or working, element, on_sizes and partial(on_sizes, **attributes)
         )
+        return found if gives else n.rounded(found, dtype)
 
     lowers(name)(lowering)
 
@@ -76,6 +75,19 @@ for _name in ("Add", "Sub", "Mul", "Neg"):
     pointwise(_name, _operator, _operator)
 for _name, _method in {"Not": "invert", "And": "and_", "Or": "or_", "Xor": "xor"}.items():
     pointwise(f"{_name} Bitwise{_name}", _signless(getattr(operator, _method)))
+
+
+@lowers("Mul")
+def _multiply(n: Node, a: Tensor, b: Tensor, plain: Any = LOWERINGS["Mul"]) -> Tensor:
+    """Notes a number that scales narrow floats, so that a later product can apply it instead."""
+    found: Tensor = plain(n, a, b)
+    for x, factor in ((a, b), (b, a)):
+        is_number = factor.listed is not None and factor.count == 1 and x.shape == found.shape
+        if is_number and isinstance(found.origin, Unrounded):
+            return replace(found, origin=Unrounded(found.origin.wide, (x, factor)))
+    return found
+
+
 pointwise("Sum", lambda _, *terms: sum(terms[1:], terms[0]))
 pointwise("Mean", lambda _, *terms: sum(terms[1:], terms[0]) / float(len(terms)))
 
@@ -158,6 +170,8 @@ pointwise("GreaterOrEqual", partial(_compare, "ge"), lambda _, a, b: _is_less(b,
 
 @lowers("Where")
 def _where(n: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if is_softmax(a) or is_softmax(b):
+        return n.rounded(_where(n, condition, n.widened(a), n.widened(b)), a.dtype, is_softmax=True)
     return apply(
         n, [condition, a, b], a.dtype, n.e.select, lambda _, holds, x, y: x if holds else y
     )

@@ -9,10 +9,11 @@ from tilewright.affine import Const, Dim
 from tilewright.build import products
 from tilewright.build.elementwise import Read
 from tilewright.build.reductions import accumulate
+from tilewright.build.shapes import replaced
 from tilewright.build.values import Val
 from tilewright.importers.onnx import numbers
 from tilewright.importers.onnx.broadcasting import common_shape, fitted
-from tilewright.importers.onnx.nodes import Node
+from tilewright.importers.onnx.nodes import Node, Unrounded, is_softmax
 from tilewright.importers.onnx.numbers import DType
 from tilewright.importers.onnx.ops import integers
 from tilewright.importers.onnx.sizes import Size
@@ -36,10 +37,15 @@ def _product(n: Node, a: Tensor, b: Tensor) -> Tensor:
     """In the working type."""
     if pair := integers.factors(a, b, b.rank - 1, a.shape[-1]):
         return integers.rescaled(n, n.op("MatMulInteger", *integers.operands(pair)), pair, 0)
-    return matmul(n, a, b, numbers.working(a.dtype))
+    for k, x in enumerate((a, b)):
+        if isinstance(x.origin, Unrounded) and x.origin.multiple_of:
+            source, factor = x.origin.multiple_of
+            total = _product(n, *replaced((a, b), k, source))
+            return n.op("Mul", total, n.widened(n.reshape(factor, [])))  # type: ignore[no-any-return]
+    return matmul(n, n.widened(a) if is_softmax(a) else a, b, numbers.working(a.dtype))
 
 
-lowers("MatMul")(lambda n, a, b: n.cast(_product(n, a, b), a.dtype))
+lowers("MatMul")(lambda n, a, b: n.rounded(_product(n, a, b), a.dtype))
 
 
 @lowers("Gemm")
@@ -61,7 +67,7 @@ def _gemm(
     if c is not None and beta:
         added = n.cast(fitted(c, total.shape), total.dtype)
         total = n.op("Add", total, added if beta == 1 else n.op("Mul", added, beta))
-    return n.cast(total, a.dtype)
+    return n.rounded(total, a.dtype)
 
 
 @lowers("Einsum")

@@ -85,8 +85,8 @@ def _reduce(
     """The axes are an attribute in older operator sets."""
     named = sorted({x.axis(axis) for axis in (given.fixed("its axes") if given else axes)})
     named = named or ([] if noop_with_empty_axes else list(range(x.rank)))
-    found = how(n, n.cast(x, numbers.working(x.dtype)), named)
-    return n.reshape(n.cast(found, x.dtype), _reduced(x, named, keepdims))
+    found = how(n, n.widened(x), named)
+    return n.rounded(n.reshape(found, _reduced(x, named, keepdims)), x.dtype)
 
 
 for _name, _how in _REDUCTIONS.items():
@@ -198,9 +198,9 @@ def _unique(n: Node, x: Tensor, axis: int | None = None, sorted: int = 1) -> tup
 
 
 def _softmax(log: bool, n: Node, x: Tensor, axis: int = -1) -> Tensor:
-    return n.like(
-        x, normalising.softmax(n.e, x.value, [x.axis(axis)], numbers.element(x.dtype), log)
-    )
+    wide = n.widened(x)
+    found = normalising.softmax(n.e, wide.value, [x.axis(axis)], numbers.element(wide.dtype), log)
+    return n.rounded(n.like(wide, found), x.dtype, is_softmax=not log)
 
 
 lowers("Softmax")(partial(_softmax, False))

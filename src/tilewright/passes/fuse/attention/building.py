@@ -119,11 +119,17 @@ class Replacement:
         if op is None or (keys := self._size(m.keys)) is None:
             return None
         identity, is_empty = AffineMap.identity(type.rank), not m.divides_last and equal(keys, 0)
+
+        def divided(x: Val, total: Val, _: Val) -> Val:
+            if m.zeroes_nan_rows:  # one weight of a row is NaN only if all are
+                return e.select(total > 0.0, x / total, 0.0).to(type.element)
+            return e.select(is_empty, x, x / total).to(type.element)
+
         return compute(
             e,
             [op.results[0], op.results[2]],
             empty(e, type.element, sizes),
-            lambda x, total, _: e.select(is_empty, x, x / total).to(type.element),
+            divided,
             [identity, AffineMap.of_dims(type.rank, axes), identity],
         )
 

@@ -35,6 +35,7 @@ class Match:
     wide: FloatType  # what the softmax is computed in
     sources: tuple[Operation, ...]
     zeroes_hidden_rows: bool = False
+    zeroes_nan_rows: bool = False  # as PyTorch's exports to ONNX do, to the same end
     divides_last: bool = False  # if so, no keys give 0 / 0, and not an empty sum
 
 
@@ -95,6 +96,8 @@ class Matcher:
             if (choice := parts(probability, "arith.select")) and number(choice[1]) == 0:
                 hidden, _, probability = choice
             softmax = self._softmax(division(probability))
+        tests_nan = hidden is not None and _tests_for_nan(hidden, probability)
+        hidden = None if tests_nan else hidden
         if softmax is None or (hidden and not self._hides_all(hidden, softmax.score)):
             return None
         values = unwidened(self.operands.value(view, value, self.loops))
@@ -103,7 +106,10 @@ class Matcher:
             return None
         found = self._product(softmax.score, values, softmax.type)
         return found and replace(
-            found, zeroes_hidden_rows=hidden is not None, divides_last=quotient is not None
+            found,
+            zeroes_hidden_rows=hidden is not None,
+            zeroes_nan_rows=tests_nan,
+            divides_last=quotient is not None,
         )
 
     def _softmax(self, quotient: tuple[Term, ...]) -> _Softmax | None:
@@ -179,6 +185,12 @@ class Matcher:
             or (isinstance(part, terms.Scalar) and part.value in derived)
             for part in terms.walk(score, but=dot)
         )
+
+
+def _tests_for_nan(test: Term, weight: Term) -> bool:
+    if not is_op(test, "arith.cmpf") or predicate(test.op) not in ("une", "uno"):
+        return False
+    return all(uncast(side) == uncast(weight) for side in test.operands)
 
 
 def _rounds_as_values_do(term: Term, score: Term, value: Term) -> bool:
