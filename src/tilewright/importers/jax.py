@@ -38,11 +38,12 @@ _ELEMENTS: dict[str, Type] = {
 def import_lowered(lowered: Any) -> Imported:
     """`jit` drops the arguments that are unused, and may turn closed-over arrays into arguments."""
     module, inner = _read(lowered.as_text(debug_info=True), "<Lowered>"), lowered._lowering
-    constants = [np.asarray(array) for array in getattr(inner, "const_args", ())]
-    given = lowered.in_tree.flatten_up_to(lowered.in_avals)
-    kept = sorted(n - len(constants) for n in inner.compile_args["kept_var_idx"])
-    constants = [constants[n] for n in kept if n < 0]
-    return _taking(module, given, [n for n in kept if n >= 0], constants)
+    facts, arrays = inner.compile_args, getattr(inner, "const_args", ())
+    if facts.get("mut"):
+        raise UnsupportedError("the function changes a jax.Ref; return the new array instead")
+    given, kept = facts["all_args_info"].in_avals[len(arrays) :], sorted(facts["kept_var_idx"])
+    constants = [arrays[n] for n in kept if n < len(arrays)]
+    return _taking(module, given, [n - len(arrays) for n in kept[len(constants) :]], constants)
 
 
 def import_exported(exported: Any) -> Imported:
@@ -82,10 +83,7 @@ def _taking(
     main = func.functions(module)["main"]
     body, count = main.body, len(constants)
     if len(body.arguments) != count + len(kept):
-        raise UnsupportedError(
-            "the function has effects, such as printing, callbacks or mutable arrays, "
-            "which only JAX can run"
-        )
+        raise UnsupportedError("the function has effects, such as printing, that only JAX can run")
     b = Builder(body, body.first, main.location)
     for argument, array in zip(body.arguments, constants):
         type = argument.shaped

@@ -15,6 +15,7 @@ from tilewright.passes.stablehlo import (
     orderings,  # noqa: F401
     pointwise,  # noqa: F401
     products,  # noqa: F401
+    quantized,  # noqa: F401
     random_bits,  # noqa: F401
     reductions,  # noqa: F401
     shapes,  # noqa: F401

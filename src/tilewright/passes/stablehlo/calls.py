@@ -21,7 +21,8 @@ from tilewright.passes.stablehlo.scalars import FUNCTIONS
 from tilewright.passes.stablehlo.shapes import result_sizes
 
 # As StableHLO's own interpreter judges these calls.
-_CLOSE_ULPS, _ALMOST_EQUAL = 3, 1e-3
+_ULPS = {"check.expect_eq": 0, "check.expect_close": 3}
+_TOLERANCES = {"check.expect_almost_eq": 1e-3, "check.eq": 1e-4}
 
 _TARGETS: dict[str, Rule] = {}
 
@@ -71,7 +72,7 @@ def _annotation(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
     return tensors
 
 
-@_target("check.expect_eq check.expect_close check.expect_almost_eq check.eq")
+@_target(" ".join([*_ULPS, *_TOLERANCES]))
 def _check(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
     """Floats are compared by value, so -0 equals 0. `check.eq` always gives true."""
     name = op.attributes["call_target_name"]
@@ -88,11 +89,10 @@ def _check(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
             [pointwise(e, [x], FUNCTIONS["c"][part]) for x in pairs[0]] for part in ("real", "imag")
         ]
     for pair in pairs:
-        if name in ("check.expect_eq", "check.expect_close"):
-            ulps = IntegerAttr(_CLOSE_ULPS if name.endswith("close") else 0)
-            e.op("check.expect_eq", pair, (), {**written, check.ULPS: ulps})
+        if name in _ULPS:
+            e.op("check.expect_eq", pair, (), {**written, check.ULPS: IntegerAttr(_ULPS[name])})
         else:
-            atol = FloatAttr.of(_ALMOST_EQUAL, F32)
+            atol = FloatAttr.of(_TOLERANCES[name], F32)
             e.op("check.expect_almost_eq", pair, (), {"atol": atol})
     return [listing(e, [e.const(1, I1)]) for _ in op.results]
 

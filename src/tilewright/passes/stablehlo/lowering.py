@@ -17,7 +17,7 @@ from tilewright.dialects.stablehlo.control import TOKEN
 from tilewright.dialects.stablehlo.rules import is_quantized, types_agree
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Trait, Value
-from tilewright.ir.types import I1, IntegerType, TensorType, TupleType, Type
+from tilewright.ir.types import I1, IntegerType, TensorType, TupleType, Type, element_of
 from tilewright.passes.stablehlo.quantized_types import quantization
 
 Rule = Callable[..., Value | Sequence[Value]]
@@ -27,6 +27,7 @@ Scalars = Callable[..., list[Val]]
 """Emits a region on elements, wherever it is called."""
 
 RULES: dict[str, Rule] = {}
+ON_QUANTIZED = "any op on quantized tensors"
 
 _CAST = "builtin.unrealized_conversion_cast"
 
@@ -139,7 +140,10 @@ class Lowering(Emitter):
         types = result_types(op)
         if op.has(Trait.PURE) and all(type.count == 0 for type in types):
             return [empty(self, type.element, type.static_shape or ()) for type in types]
-        found = RULES[op.name](self, op, *self.tensors(op.operands))
+        has_quantized = any(is_quantized(element_of(v.type)) for v in (*op.operands, *op.results))
+        found = RULES[ON_QUANTIZED if has_quantized else op.name](
+            self, op, *self.tensors(op.operands)
+        )
         return [found] if isinstance(found, Value) else found
 
     def call(self, block: Block, arguments: Sequence[Value]) -> list[Value]:

@@ -26,7 +26,9 @@ from tilewright.build.values import (
     times,
 )
 from tilewright.dialects.stablehlo.attributes import integer, integers
+from tilewright.dialects.stablehlo.rules import is_quantized
 from tilewright.dialects.stablehlo.shapes import PADDINGS, RANGES
+from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT
 from tilewright.ir.dtypes import Array
@@ -249,7 +251,9 @@ def _pad(e: Lowering, op: Operation, x: Value, filler: Value, *given: Value) -> 
 
 def widened(e: Emitter, x: Value, given: Value, result: Value) -> Value:
     """`x` stands for the operand `given`, whose elements a region takes in the result's type."""
-    to = signless(result.shaped.element)
+    to, elements = signless(result.shaped.element), {v.shaped.element for v in (given, result)}
+    if len(elements) > 1 and any(map(is_quantized, elements)):
+        raise UnsupportedError("its region has another quantized type than its operands")
     if x.shaped.element == to:
         return x
     return listed.pointwise(e, [x], lambda x: converted(x, to, is_unsigned(given.shaped.element)))
