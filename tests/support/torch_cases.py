@@ -6,7 +6,8 @@ import inspect
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import nn, special
+from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 
 
 def tensors(rows=4, columns=6):
@@ -67,7 +68,7 @@ def _shrunk(x, limit):
 
 
 torch.manual_seed(0)
-sdpa = F.scaled_dot_product_attention
+sdpa, aten = F.scaled_dot_product_attention, torch.ops.aten
 
 POINTWISE = {
     "activations": lambda x: (F.relu(x), F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x)),
@@ -145,6 +146,26 @@ POINTWISE = {
     "halves": lambda h: (F.gelu(h), h * 0.3, h.softmax(-1), h.mean(-1), F.silu(h), h + h),
     "choices": lambda x, y, b: (x.where(b, y), torch.where(b, 1, 0), x.masked_fill(b, -1e9)),
     "blends": lambda x, y, p: (x.lerp(y, p), x.addcmul(y, p, value=2), x.add(y, alpha=3)),
+    "scaled halves": lambda h: (
+        h * 0.3137,
+        h + 0.3137,
+        h / 0.3137,
+        0.3137 - h,
+        h.add(h, alpha=0.3),
+    ),
+    "gammas": lambda x, p: (x.lgamma(), (p * 9).digamma(), p.polygamma(1), p.igamma(p * 3)),
+    "special": lambda x, p: (
+        p.erfinv(),
+        x.i0(),
+        special.ndtri(p),
+        special.erfcx(x),
+        special.i1e(x * 30),
+    ),
+    "other types": lambda x, i, u: (
+        x.view(torch.uint8),
+        i.view(torch.int16),
+        u[:, :4].contiguous().view(torch.int32),
+    ),
     "hypot": lambda x, y: (x.hypot(y), x.logaddexp(y), x.isclose(y), x.heaviside(y), x.deg2rad()),
     "complex": lambda x, y: torch.view_as_real(
         torch.view_as_complex(x[:, :2].contiguous()) * torch.polar(y, y)[:, 0]
@@ -185,6 +206,12 @@ REDUCTIONS = {
     ),
     "searches": lambda x: torch.bucketize(x, torch.tensor([-1.0, 0.0, 0.5])),
     "searchsorted": lambda x, p: torch.searchsorted(p.cumsum(1), x, right=True),
+    "histograms": lambda x, j: (x.histc(5), x.histc(3, -1, 1), j.flatten().bincount()),
+    "distinct": lambda i, b: (
+        *i.unique(return_inverse=True, return_counts=True),
+        i[b],
+        b.nonzero(),
+    ),
     "isin": lambda i, k: torch.isin(i, k),
 }
 
@@ -220,6 +247,9 @@ MOVES = {
     "as_strided": lambda x: (x + 1).as_strided((2, 3), (2, 3), 1) * 2,
     "grids": lambda x: [grid + 1 for grid in torch.meshgrid(x[0], x[:, 0], indexing="ij")],
     "far indices": lambda img, k, j: (img[:, k, :, k], img[:, :, j, j], img[1, k.int()]),
+    "diagonals": lambda x, y: x.diagonal_scatter(y.diagonal(1), 1),
+    "cond": lambda x, y: [torch.cond(z.sum() > 0, torch.sub, torch.mul, (x, y)) for z in (x, -x)],
+    "while": lambda x: torch.while_loop(lambda y: y.abs().sum() > 1, lambda y: (y / 2,), (x,)),
     "item": lambda x, j: x * j[0, 0].item(),
 }
 
@@ -235,6 +265,11 @@ PRODUCTS = {
     "bf16": lambda h: (h @ h.t(), F.linear(h, h, h[:, 0])),
     "linear": on_seq(nn.Linear(8, 5)),
     "bilinear": lambda seq, m=nn.Bilinear(8, 8, 3): m(seq, seq),
+    "experts": lambda seq: F.grouped_mm(
+        seq.flatten(0, 1).bfloat16(),
+        seq[:, :1].expand(2, 8, 8).contiguous().bfloat16(),
+        offs=torch.tensor([3, 2 * seq.shape[1]]).int(),
+    ),
     "cross": lambda x, y: (torch.linalg.cross(x[:, :3], y[:, :3]), torch.kron(x, y)),
 }
 
@@ -249,6 +284,19 @@ ATTENTION = {
     "f64": lambda q: sdpa(*[q.double()] * 3, is_causal=True),
     "rank 3": lambda seq: sdpa(seq, seq, seq, is_causal=True),
     "narrow values": lambda q: sdpa(q, q, q[..., :4]),
+    "repeated keys": lambda q: sdpa(q, *[q[:, :2, None].expand(2, 2, 2, -1, 8).flatten(1, 2)] * 2),
+    "flex": lambda q, x: flex_attention(
+        q,
+        q[:, :2],
+        q[:, 2:],
+        lambda s, b, h, i, j: torch.where(i >= j, s.tanh() + x[h, j] * b, -9),
+        enable_gqa=True,
+    ),
+    "flex totals": lambda q: (
+        flex_attention(q, q, q, lambda s, b, h, i, j: s + (i - j), return_aux=AuxRequest(lse=True))[
+            1
+        ].lse
+    ),
     "by hand": lambda q: (q @ q.mT / 3).softmax(-1) @ q,
     "module": lambda seq, m=nn.MultiheadAttention(8, 2, batch_first=True).eval(): m(seq, seq, seq),
     "encoder": on_seq(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)),
@@ -299,6 +347,27 @@ IMAGES = {
     "bicubic": lambda img: F.interpolate(img, (12, 7), mode="bicubic"),
     "linear": lambda img: F.interpolate(img[0], 13, mode="linear"),
     "trilinear": lambda vol: F.interpolate(vol, scale_factor=2, mode="trilinear"),
+    "fractional scales": lambda img: [
+        F.interpolate(y, scale_factor=scale, mode=mode)
+        for y in (img, img.repeat(1, 1, 8, 8))
+        for mode, scale in [
+            ("nearest", (1.01, 2.01)),
+            ("nearest-exact", 1.3),
+            ("bilinear", (1.01, 1.7)),
+        ]
+    ],
+    "antialiased": lambda img: [
+        F.interpolate(img, (4, 13), mode=m, antialias=True) for m in ("bilinear", "bicubic")
+    ],
+    "no batch": lambda img, vol: (F.avg_pool2d(img[0], 3, 2, 1, True), F.max_pool3d(vol[0], 2)),
+    "sampled volume": lambda vol: F.grid_sample(vol, vol[..., :3], "bilinear", "reflection", True),
+    "gradients": lambda img, w=torch.randn(4, 2, 3, 3): (
+        *aten.convolution_backward(
+            img[..., :5, :5], img, w, [4], [2, 2], [1, 1], [1, 1], False, [0, 0], 2, [True] * 3
+        ),
+        aten.avg_pool2d_backward(img[..., :5, :5], img, [3, 3], [2, 2], [1, 1], False, False, None),
+        aten._adaptive_avg_pool2d_backward(img[..., :4, :3], img),
+    ),
     "shuffles": lambda img: (F.pixel_shuffle(img, 2), F.channel_shuffle(img, 2)),
     "patches": lambda img: (F.unfold(img, 3, padding=1), F.pixel_unshuffle(img[:, :, 1:], 2)),
     "fold": lambda img: F.fold(img.flatten(2), (10, 11), 2),
@@ -313,16 +382,4 @@ GROUPS = {
     "attention": ATTENTION,
     "layers": LAYERS,
     "images": IMAGES,
-}
-
-# The cases that meet a decomposition, a routine or a correction of ours.
-OURS = {
-    *("activations", "hyperbolic", "integer powers", "tests", "signbit", "relu of nan", "extremes"),
-    *("fmax", "comparing nan", "bits", "shifts", "mixed types", "bytes", "byte extremes"),
-    *("to bytes", "halves", "hypot", "extremes of nan", "cummax", "sort of nan", "topk", "median"),
-    *("distances", "searchsorted", "splits", "repeats", "turns", "pads", "indexing", "far indices"),
-    *("embedding bag", "assigning", "assigning by mask", "masked_scatter", "constants"),
-    *("as_strided", "added", "causal", "masked", "wholly masked", "bf16", "f64", "batch norm"),
-    *("group norm", "adaptive max", "conv2d", "byte fills", "rank 0", "nothing"),
-    *("exact divisions", "comparing with numbers", "area 3d", "long sums"),
 }

@@ -315,3 +315,49 @@ def test_a_second_process_finds_the_code_in_the_cache(tmp_path, capsys):
     assert capsys.readouterr().out.split() == ["36.0", "True"]
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["36.0", "False"]
+
+
+def test_inputs_that_come_to_overlap_are_refused():
+    def function(a, b):
+        a.add_(1)
+        return b * 1
+
+    fast, x = compiled(function), torch.zeros(12)
+    fast(torch.zeros(6), torch.zeros(6))
+    assert fast(x[:6], x[6:]).sum() == 0
+    with pytest.raises(tilewright.errors.ArgumentError, match="overlaps"):
+        fast(x[:6], x[2:8])
+    assert x.tolist() == [1] * 6 + [0] * 6
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("options", [{}, {"dynamic": True}, {"dynamic": True, "specialize": True}])
+def test_frozen_weights_are_a_snapshot_of_each_module(options, programs):
+    def make():
+        return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3)).eval()
+
+    first, second, x = make(), make(), torch.randn(2, 4)
+    fast, expected = compiled(first, freeze=True, **options), first(x)
+    assert_close(fast(x), expected)
+    assert "parameter.named" in programs[0] and "running_mean" in programs[0]
+    assert_close(compiled(second, freeze=True, **options)(x), second(x))
+    first[0].weight.mul_(2)
+    assert_close(fast(x), expected)
+
+
+@torch.no_grad()
+def test_a_buffer_that_the_model_changes_is_never_stale():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.zeros(2))
+
+        def forward(self, x):
+            x = x + self.count
+            torch._dynamo.graph_break()
+            self.count.add_(1)
+            return x * self.count
+
+    ours, theirs = compiled(Counter(), fullgraph=False, freeze=True), Counter()
+    for _ in range(3):
+        assert_close(ours(torch.ones(2)), theirs(torch.ones(2)))

@@ -12,7 +12,6 @@ torch = outside.module("torch")
 cases = outside.module("support.torch_cases")
 calls = outside.module("tilewright.torch_backend.calls")
 
-# Tracing them all takes a minute, so by default only the cases run that our own code handles.
 THOROUGH = bool(os.environ.get("TILEWRIGHT_TEST_SEEDS"))
 EVERY_CASE = [(group, name) for group, named in cases.GROUPS.items() for name in named]
 
@@ -31,7 +30,7 @@ def compare(named, dynamic, *sizes):
         with torch.no_grad():
             results, expected = fast(given), function(given)
         for name, ours, theirs in zip(named, results, expected):
-            loose = {"atol": 2e-2, "rtol": 2e-2} if "bf16" in name else {}
+            loose = {"atol": 2e-2, "rtol": 2e-2} if name in ("bf16", "bf16 conv", "experts") else {}
             torch.testing.assert_close(
                 ours, theirs, equal_nan=True, msg=lambda text, n=name: f"{n}: {text}", **loose
             )
@@ -39,8 +38,7 @@ def compare(named, dynamic, *sizes):
 
 @pytest.mark.parametrize("group", cases.GROUPS)
 def test_a_group_matches_eager(group):
-    named = cases.GROUPS[group].items()
-    compare({name: case for name, case in named if THOROUGH or name in cases.OURS}, False, (4, 6))
+    compare(cases.GROUPS[group], False, (4, 6))
 
 
 @pytest.mark.parametrize(("group", "name"), EVERY_CASE if THOROUGH else [("attention", "biased")])
@@ -48,9 +46,21 @@ def test_a_case_matches_eager_at_any_size(group, name):
     compare({name: cases.GROUPS[group][name]}, True, (5, 6), (7, 12))
 
 
-def test_attention_runs_in_the_fused_kernel():
-    q = cases.tensors()["q"]
+@pytest.mark.parametrize("name", ["grouped", "rank 3", "flex"])
+def test_attention_runs_in_the_fused_kernel(name):
+    case, given = cases.ATTENTION[name], cases.tensors()
     torch.compiler.reset()
     with calls.profile() as kernels:
-        torch.compile(cases.ATTENTION["grouped"], backend="tilewright")(q)
+        torch.compile(case, backend="tilewright")(*map(given.get, cases.names(case)))
     assert sum("attention" in kernel.name for kernel in kernels) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_a_sequence_is_a_loop(dynamic):
+    torch.compiler.reset()
+    layer, x = torch.nn.LSTM(3, 5, proj_size=2, bidirectional=True), torch.randn(40, 2, 3)
+    with torch.no_grad(), calls.profile() as kernels:
+        found = torch.compile(layer, backend="tilewright", fullgraph=True, dynamic=dynamic)(x)
+        torch.testing.assert_close(found, layer(x))
+    assert len(kernels) < len(x)

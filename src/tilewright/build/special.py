@@ -81,7 +81,8 @@ def zeta(s: Val, q: Val) -> Val:
         total.set(total + base.math("powf", -s))
         base.set(base + 1.0)
     power = base.math("powf", -s)
-    result, factor = total + power * (base / (s - 1.0) + 0.5), power * s / base
+    result = total + base.math("powf", 1.0 - s) / (s - 1.0) + power * 0.5
+    factor = power * s / base
     for n, b in enumerate(_BERNOULLI, 1):
         result += factor * (b / math.factorial(2 * n))
         factor *= (s + float(2 * n - 1)) * (s + float(2 * n)) / (base * base)

@@ -16,6 +16,7 @@ from tilewright.importers.main import Main
 from tilewright.importers.onnx import numbers, ops  # noqa: F401  # which fills the table
 from tilewright.importers.onnx.files import Model
 from tilewright.importers.onnx.nodes import Node
+from tilewright.importers.onnx.refusals import REFUSED
 from tilewright.importers.onnx.sizes import Scope
 from tilewright.importers.onnx.table import LOWERINGS
 from tilewright.importers.onnx.tensors import MOST_LISTED, Tensor, type_of
@@ -123,6 +124,8 @@ class Walker:
             found = lowering(Node(self.scope, node.output, users, run), *inputs, **attributes)
             if found is not NotImplemented:
                 return found if isinstance(found, tuple) else [found]
+        if not domain and node.op_type in REFUSED:
+            raise UnsupportedError(REFUSED[node.op_type])
         if schema and (body := _body(schema, self._opsets[domain], node, types)):
             return self._call(body, node, inputs, defaults)
         if schema:

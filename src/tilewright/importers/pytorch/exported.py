@@ -74,9 +74,8 @@ class _Importer:
                 x = held[spec.target]
                 place = x.untyped_storage()._cdata, x.storage_offset(), x.shape, x.stride(), x.dtype
                 tied.setdefault(place, []).append((spec.target, node))
-            elif spec.kind != InputKind.USER_INPUT:
-                kind = "ops with side effects" if spec.kind == InputKind.TOKEN else "custom objects"
-                raise UnsupportedError(f"the model has {kind}, which cannot be compiled")
+            elif spec.kind == InputKind.CUSTOM_OBJ:
+                raise UnsupportedError(f"the custom object {spec.target} cannot be compiled")
         for uses in tied.values():
             (name, first), is_changed = uses[0], any(name in self._changed for name, _ in uses)
             if not is_changed and not any(node.users for _, node in uses):

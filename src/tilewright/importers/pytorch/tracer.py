@@ -362,7 +362,10 @@ def _refusal(node: Node, cause: Exception) -> UnsupportedError:
     """PyTorch's decompositions raise all kinds of errors for what they do not handle."""
     if isinstance(cause, UnsupportedError) and cause.place:
         return cause  # from a subgraph, and about its own op
-    name = node.args[1] if str(node.target) == "with_effects" else node.target
+    wrapped = (
+        x for x in node.args if isinstance(x, torch._ops.OperatorBase)
+    )  # to order its effects
+    name = next(wrapped, node.target)
     reason = (
         cause.message if isinstance(cause, UnsupportedError) else f"{type(cause).__name__}: {cause}"
     )
