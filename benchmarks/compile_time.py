@@ -40,7 +40,7 @@ print(time.perf_counter() - start)
 """
 
 
-def saved_mlir(name: str, folder: Path) -> Path:
+def model_and_inputs(name: str) -> tuple:
     """The weights are arguments, so random ones give the same program as trained ones."""
     import torch
     import transformers
@@ -49,7 +49,13 @@ def saved_mlir(name: str, folder: Path) -> Path:
     model = getattr(transformers, kind)(getattr(transformers, configuration)(**settings)).eval()
     tokens = torch.randint(1000, 20000, (1, 128))
     text = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    inputs = text if "Bert" in kind else {"pixel_values": torch.randn(1, 3, 224, 224)}
+    return model, text if "Bert" in kind else {"pixel_values": torch.randn(1, 3, 224, 224)}
+
+
+def saved_mlir(name: str, folder: Path) -> Path:
+    import torch
+
+    model, inputs = model_and_inputs(name)
     options = {"save_mlir": folder / name, "threads": 1}
     with torch.no_grad():
         torch.compile(model, backend="tilewright", fullgraph=True, options=options)(**inputs)

@@ -1,4 +1,4 @@
-"""Write docs/ops.md from the registry of ops, and docs/python-reference.md from the public names.
+"""Write docs/ops.md from the tables of ops, and docs/python-reference.md from the public names.
 
 python tools/write_reference.py [--check]
 """
@@ -14,6 +14,8 @@ from typing import Any
 
 from tilewright import dialects, files
 from tilewright.dialects.linalg.retired import RETIRED
+from tilewright.importers.onnx import refusals as onnx_refusals
+from tilewright.importers.pytorch import refusals as pytorch_refusals
 from tilewright.ir.definition import REGISTRY
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -32,6 +34,13 @@ def _op_table(names: Iterable[str]) -> Iterator[str]:
         yield f"| `{dialect}` | {' '.join(f'`{name[len(dialect) + 1 :]}`' for name in group)} |"
 
 
+def _refusals(reasons: dict[str, str]) -> Iterator[str]:
+    yield "| Why | Ops |\n| --- | --- |"
+    for reason, names in groupby(reasons, reasons.get):
+        why = reason.partition(";")[0]
+        yield f"| {why[0].upper()}{why[1:]}. | {' '.join(f'`{name}`' for name in names)} |"
+
+
 def ops_page() -> Iterator[str]:
     dialects.load_for("stablehlo. chlo. sdy.")
     everywhere = set(REGISTRY)
@@ -45,6 +54,16 @@ def ops_page() -> Iterator[str]:
     )
     yield "## For every target\n"
     yield from _op_table(everywhere - own - RETIRED)
+    yield "\n## PyTorch\n"
+    yield (
+        "An op of ATen is compiled if we lower it, or if PyTorch can decompose it into such ops. Of\n"
+        "the core set and of PyTorch's own test data, these are refused, with what is built on them.\n"
+        "[PyTorch](pytorch.md#ops) has the limits of the others.\n"
+    )
+    yield from _refusals(pytorch_refusals.REFUSED)
+    yield "\n## ONNX\n"
+    yield "Every op of the default domain is compiled, [within limits](onnx.md#limits), but these.\n"
+    yield from _refusals(onnx_refusals.REFUSED)
     yield "\n## For GPUs\n"
     yield "See [what a module may hold](gpu-binaries.md#what-a-module-may-hold).\n"
     yield from _op_table(set(REGISTRY) - everywhere)

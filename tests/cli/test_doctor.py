@@ -15,7 +15,7 @@ tools._cuda_roots = tools._rocm_roots = lambda toolkit: []
 from tilewright.cli.main import main
 main(["doctor", "--json"])
 """
-EXTRAS = "mpi4py cuda torch"
+EXTRAS = "mpi4py cuda torch onnx"
 
 
 def by_name(text):

@@ -29,6 +29,7 @@ NEEDS = {
     "a C compiler": provide("cc"),
     "a Hugging Face model": provide("cc"),
     "JAX": lambda: outside.module("jax"),
+    "the onnx extra": lambda: outside.module("onnx"),
     "mlir-opt": provide("mlir-opt", "mlir-opt-22"),
     "the mpi extra": lambda: outside.module("mpi4py"),
     "the cuda extra": lambda: outside.module("nvidia.cuda_nvcc"),

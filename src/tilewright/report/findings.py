@@ -186,10 +186,6 @@ def _lld() -> str:
     return _tool(tools.find_lld(), "LLVM's linker")
 
 
-def _torch() -> str:
-    return _package("torch", "torch")
-
-
 _REINSTALL = "run `pip install --force-reinstall .` in Tilewright's source folder"
 _DRIVER = f"{_CUDA}, and install NVIDIA's driver; or use --target cuda-emulator"
 _CACHE = "set TILEWRIGHT_CACHE_DIR to a writable folder, and TILEWRIGHT_CACHE_SIZE to a size"
@@ -210,7 +206,8 @@ _PIECES: tuple[tuple[str, Callable[[], str], str, str | None], ...] = (
     ("libdevice", _libdevice, "some math functions on a GPU", _CUDA),
     ("nvfatbin", _nvfatbin, "fatbins", _CUDA),
     ("lld", _lld, "AMD code objects", _LLD),
-    ("torch", _torch, "the torch.compile backend", _TORCH),
+    ("torch", lambda: _package("torch", "torch"), "torch.compile, and .pt2 files", _TORCH),
+    ("onnx", lambda: _package("onnx", "onnx"), ".onnx files", install_advice("onnx")),
 )
 
 
