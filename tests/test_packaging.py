@@ -57,8 +57,8 @@ def test_every_library_that_the_package_imports_is_declared():
     declared = {re.match(r"\w+", each)[0] for each in project["dependencies"]}
     sources = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
     imported = set(re.findall(r"^ *(?:import|from(?= [\w.]+ import )) (\w+)", sources, re.M))
-    extras = {"cuda", "mpi4py", "nvidia", "torch"}
-    extras |= {"sympy"}  # which PyTorch brings
+    extras = {"cuda", "mpi4py", "nvidia", "onnx", "torch"}
+    extras |= {"sympy", "google"}  # which PyTorch and onnx bring
     assert imported - sys.stdlib_module_names - extras == {"tilewright", *declared}
 
 
