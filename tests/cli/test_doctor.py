@@ -47,6 +47,7 @@ def test_a_bare_install_is_told_how_to_get_each_piece():
     assert {name: fix.split('"')[1] for name, fix in fixes.items()} == {
         "mpi": ".[mpi]",
         "torch": ".[torch]",
+        "onnx": ".[onnx]",
         **dict.fromkeys(["cuda-bindings", "gpu", "ptxas", "libdevice", "nvfatbin"], ".[cuda]"),
     }
 

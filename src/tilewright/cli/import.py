@@ -19,7 +19,7 @@ from tilewright.report import progress
 def command(model: str, output: str, weights: Sequence[str] | None) -> None:
     """Save a model as MLIR, with its weights in a .safetensors file beside that.
 
-    Those files need no PyTorch to run. MODEL is a .pt2 file, or any other program.
+    Those files need neither PyTorch nor ONNX to run. MODEL is a .pt2 or .onnx file, or any program.
     """
     if output == "-":
         raise click.UsageError("the output must be a file, since the weights go beside it")
