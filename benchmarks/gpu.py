@@ -1,4 +1,4 @@
-"""Measure Tilewright on an NVIDIA GPU beside cuBLAS, PyTorch's SDPA and Triton.
+"""Measure Tilewright on an NVIDIA GPU beside cuBLAS, PyTorch and Triton.
 
 All engines get the same tensors on the device. A result is checked against float64 before it is
 timed. The engines then take turns, each calling back to back for about 50 ms between two CUDA
@@ -76,32 +76,39 @@ def measure(row, setting, rounds: int) -> dict:
         for name in order:
             engines[name]["seconds"].append(seconds_per_call(*calls[name], setting.rehearsal))
         order = order[1:] + order[:1]  # so that none always meets the hottest GPU
-    return {"name": row.name, "operations": row.operations, "engines": engines}
+    for name in order:
+        engines[name]["figure"] = row.figure(statistics.median(engines[name]["seconds"]))
+    return {"name": row.name, "unit": row.unit, "engines": engines}
 
 
 def cell(result: dict, name: str) -> str:
     engine, ours = result["engines"].get(name), result["engines"][OURS].get("seconds")
     if engine is None or "failure" in engine:
         return "failed" if engine else ""
-    speed = f"{result['operations'] / statistics.median(engine['seconds']) / 1e12:.3g}"
+    speed = f"{float(format(engine['figure'], '.3g')):g}"
     if name == OURS or not ours:
         return speed
     return f"{speed} ({statistics.median(t / o for t, o in zip(engine['seconds'], ours)):.2f})"
 
 
+def table(unit: str, rows: list[dict]) -> str:
+    names = list(dict.fromkeys(name for row in rows for name in row["engines"]))
+    lines = [[unit, *names], ["---"] * (1 + len(names))]
+    lines += [[row["name"], *(cell(row, name) for name in names)] for row in rows]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
 def markdown(summary: dict) -> str:
-    names = list(dict.fromkeys(name for row in summary["rows"] for name in row["engines"]))
-    table = [["row", *names], ["---"] * (1 + len(names))]
-    table += [[row["name"], *(cell(row, name) for name in names)] for row in summary["rows"]]
+    units = dict.fromkeys(row["unit"] for row in summary["rows"])
+    tables = [table(unit, [r for r in summary["rows"] if r["unit"] == unit]) for unit in units]
     failures = [
         f"- {name} on {row['name']}: {engine['failure'].splitlines()[0]}"
         for row in summary["rows"]
         for name, engine in row["engines"].items()
         if "failure" in engine
     ]
-    head = "TFLOP/s, and in brackets Tilewright's speed as a multiple of that engine's."
-    lines = ("| " + " | ".join(cells) + " |" for cells in table)
-    return "\n".join([summary["machine"], head, "", *lines, "", *failures]).rstrip()
+    head = "In brackets is Tilewright's speed as a multiple of that engine's."
+    return "\n".join([summary["machine"], head, "", *tables, *failures]).rstrip()
 
 
 def machine(rehearsal: bool) -> str:
@@ -142,7 +149,8 @@ def main() -> int:
     for name in dict.fromkeys(name for names in matches.values() for name in names):
         row = gpu_rows.ROWS[name].shrunk() if arguments.rehearse else gpu_rows.ROWS[name]
         summary["rows"].append(result := measure(row, setting, arguments.rounds))
-        print(f"{row.name}: {cell(result, OURS)}", file=sys.stderr)
+        cells = (f"{engine} {cell(result, engine)}" for engine in result["engines"])
+        print(f"{row.name}: {', '.join(cells)}", file=sys.stderr)
     print(json.dumps(summary, indent=2) if arguments.json else markdown(summary))
     return int(any("failure" in row["engines"][OURS] for row in summary["rows"]))
 

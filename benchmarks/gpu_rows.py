@@ -4,14 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from string import Template
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 import tilewright
 
 WORKLOADS = Path(__file__).parent / "workloads"
+STREAMING = Template((Path(__file__).parent / "gpu_streaming.mlir").read_text())
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 Call = Callable[[], torch.Tensor]
 
 
@@ -43,21 +46,20 @@ class Matmul:
     k: int
     type: str
 
-    tolerance = 1e-4
+    tolerance, unit = 1e-4, "TFLOP/s"
 
     @property
     def name(self) -> str:
         return f"matmul_{self.type}_{self.m}x{self.n}x{self.k}"
 
-    @property
-    def operations(self) -> int:
-        return 2 * self.m * self.n * self.k
+    def figure(self, seconds: float) -> float:
+        return 2e-12 * self.m * self.n * self.k / seconds
 
     def shrunk(self) -> "Matmul":
         return replace(self, m=self.m // 64, n=self.n // 64, k=self.k // 64)
 
     def inputs(self, setting: Setting) -> list[torch.Tensor]:
-        dtype = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}[self.type]
+        dtype = DTYPES[self.type]
         return [setting.random(shape, dtype) for shape in ((self.m, self.k), (self.k, self.n))]
 
     def expected(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -98,16 +100,15 @@ class Attention:
     size: int
     causal: bool
 
-    tolerance = 2e-3
+    tolerance, unit = 2e-3, "TFLOP/s"
 
     @property
     def name(self) -> str:
         return f"{'causal_' * self.causal}attention_f16_{self.heads}x{self.length}x{self.size}"
 
-    @property
-    def operations(self) -> int:
-        """As FlashAttention counts them: a causal mask halves the work."""
-        return 4 * self.heads * self.length**2 * self.size // (1 + self.causal)
+    def figure(self, seconds: float) -> float:
+        """As FlashAttention counts operations: a causal mask halves the work."""
+        return 4e-12 * self.heads * self.length**2 * self.size / (1 + self.causal) / seconds
 
     def shrunk(self) -> "Attention":
         return replace(self, heads=2, length=self.length // 32)
@@ -164,6 +165,80 @@ class Attention:
         }
 
 
+# PyTorch's form of each function of gpu_streaming.mlir, and the matrices that it reads or writes.
+EAGER = {
+    "add": (torch.add, 3),
+    "transpose": (lambda x: x.T.contiguous(), 2),
+    "row_sums": (partial(torch.sum, dim=1), 1),
+    "column_sums": (partial(torch.sum, dim=0), 1),
+    "sum": (torch.sum, 1),
+    "softmax": (partial(torch.softmax, dim=1), 2),
+    "layernorm": (lambda x, gain, bias: layer_norm(x, gain.shape, gain, bias), 2),
+}
+
+
+@dataclass(frozen=True)
+class Streaming:
+    function: str
+    rows: int
+    width: int
+    type: str
+
+    unit = "GB/s"
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-4 if self.type == "f32" else 1e-2
+
+    @property
+    def name(self) -> str:
+        return f"{self.function}_{self.type}_{self.rows}x{self.width}"
+
+    def figure(self, seconds: float) -> float:
+        """Each matrix counts once."""
+        matrix = self.rows * self.width * DTYPES[self.type].itemsize
+        return 1e-9 * EAGER[self.function][1] * matrix / seconds
+
+    def shrunk(self) -> "Streaming":
+        return replace(self, rows=min(self.rows, 9), width=min(self.width, 136))
+
+    def inputs(self, setting: Setting) -> list[torch.Tensor]:
+        matrix, row = (self.rows, self.width), (self.width,)
+        more = {"add": [matrix], "layernorm": [row, row]}.get(self.function, [])
+        return [setting.random(shape, DTYPES[self.type]) for shape in (matrix, *more)]
+
+    def expected(self, *operands: torch.Tensor) -> torch.Tensor:
+        return EAGER[self.function][0](*(x.double() for x in operands))
+
+    def text(self) -> str:
+        casts = ["arith.bitcast"] * 2 if self.type == "f32" else ["arith.extf", "arith.truncf"]
+        return STREAMING.substitute(
+            type=self.type, width=self.width, widen=casts[0], narrow=casts[1]
+        )
+
+    def engines(self, setting: Setting, *operands: torch.Tensor) -> dict[str, Callable[[], Call]]:
+        eager = partial(EAGER[self.function][0], *operands)
+
+        def ours() -> Call:
+            out = torch.full_like(eager(), torch.nan)
+            return setting.ours(self.text(), self.function, list(operands), out)
+
+        return {"Tilewright": ours, "PyTorch": lambda: eager}
+
+
+class TinyCall(Streaming):
+    """So little work that the host's share is all there is."""
+
+    unit = "microseconds"
+
+    @property
+    def name(self) -> str:
+        return f"tiny_{self.function}"
+
+    def figure(self, seconds: float) -> float:
+        return 1e6 * seconds
+
+
 ROWS = {
     row.name: row
     for row in (
@@ -177,5 +252,10 @@ ROWS = {
             for causal in (False, True)
         ),
         Attention(64, 3001, 64, True),
+        *(Streaming(function, 32768, 4096, "f32") for function in EAGER),
+        *(Streaming(name, 65536, 4096, "bf16") for name in ("transpose", "softmax", "layernorm")),
+        *(Streaming(name, 131072, 768, "f32") for name in ("softmax", "layernorm")),
+        Streaming("softmax", 2048, 50257, "f32"),
+        TinyCall("add", 4, 64, "f32"),
     )
 }
