@@ -44,10 +44,10 @@ def compile(
 ) -> Program:
     """Read and verify a program. Each function is compiled when it is first asked for.
 
-    `source` is a path, MLIR text, a `torch.export.ExportedProgram`, or JAX's `Lowered` or
-    `Exported`; a one-line string that ends in `.mlir` or `.pt2` is a path. `target` is "cpu",
-    "interpreter", "cuda" or "cuda-emulator". `chip` is an LLVM CPU name or an `sm_` name, by
-    default this machine's. `threads` is by default the number of cores that this process may use.
+    `source` is a path, MLIR text, an `onnx.ModelProto`, a `torch.export.ExportedProgram`, or JAX's
+    `Lowered` or `Exported`; a one-line string that ends in `.mlir`, `.onnx` or `.pt2` is a path.
+    `target` is "cpu", "interpreter", "cuda" or "cuda-emulator". `chip` is an LLVM CPU name or an
+    `sm_` name, by default this machine's. `threads` is by default the number of usable cores.
 
     With `comm`, an mpi4py communicator, the program runs split among its ranks as its `shard`
     annotations say, and ranks on one machine share its cores. Every rank must compile the program,

@@ -14,7 +14,10 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Compile one of Dynamo's graphs. A `mode` names settings of Inductor, and has no effect."""
-    from tilewright.torch_backend.capture import compile_captured
-    from tilewright.torch_backend.settings import Settings
+    from tilewright.ir.collector import collector_paused
 
-    return compile_captured(module, inputs, Settings.of(options or {}))
+    with collector_paused():  # one full collection of PyTorch's objects takes as long as our passes
+        from tilewright.torch_backend.capture import compile_captured
+        from tilewright.torch_backend.settings import Settings
+
+        return compile_captured(module, inputs, Settings.of(options or {}))
