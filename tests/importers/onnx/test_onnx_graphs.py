@@ -134,6 +134,98 @@ def test_a_model_may_define_functions_and_be_older_than_operator_set_13():
     check(model(old, 9, w=floats(2, 300)), [floats(2, 2, 300)])
 
 
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (7, 'y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 1.5]>(x)'),
+        (7, "y = BatchNormalization(x, two, two, two, two)"),
+        (9, "y = Upsample(x, larger)"),
+        (9, "y = Slice<starts = [1], ends = [-1], axes = [2]>(x)"),
+        (9, "y, places = TopK<k = 2>(x)"),
+        (10, "y = Resize(x, scales)"),
+        (10, 'y = Resize<mode = "linear">(x, scales)'),
+        (10, 'y = Pad<mode = "reflect", pads = [0, 0, 1, 2, 0, 0, 2, 1], value = 0.0>(x)'),
+        (10, "y = Pad<pads = [0, 0, 1, 2, 0, 0, 2, 1], value = 2.5>(x)"),
+        (10, "d = Dropout(x) y = Clip<max = 0.5>(d)"),
+        (11, "a, b = Split<axis = 1, split = [1, 1]>(x) y = Sub(a, b)"),
+        (12, "y = LogSoftmax<axis = 2>(x)"),
+        (13, "y = LayerNormalization(x, slope)"),
+        (13, "y = PRelu(x, slope)"),
+    ],
+)
+def test_older_forms_of_ops(opset, node):
+    graph = model(
+        f"g (float[1, 2, n, 7] x) => (float[?, ?, ?, ?] y) {{ {node} }}",
+        opset,
+        scales=np.float32([1, 1, 2.5, 0.6]),
+        larger=np.float32([1, 1, 2.5, 3]),
+        two=np.float32([0.5, 2]),
+        slope=floats(7),
+    )
+    check(graph, [floats(1, 2, 5, 7)])
+
+
+def test_a_tie_between_nearest_pixels_survives_rounding():
+    text = """g (float[n] x) => (float[4] y) { y = Resize<nearest_mode = "round_prefer_ceil",
+        coordinate_transformation_mode = "asymmetric">(x, "", "", size) }"""
+    check(model(text, size=[4]), [floats(7)])
+
+
+@pytest.mark.parametrize(("end", "step"), [(-(2**63), -(2**63)), (2**63 - 1, 2**63 - 1)])
+def test_a_slice_with_an_endless_step(end, step):
+    text = "g (float[n] x) => (float[?] y) { y = Slice(x, one, end, axes, step) }"
+    function = tilewright.compile(model(text, one=[1], end=[end], axes=[0], step=[step]))["main"]
+    x = floats(5)
+    np.testing.assert_array_equal(function(x), x[1:end:step])
+
+
+def test_an_empty_sequence_ends_in_zeros():
+    text = """g (float[t, 2, 3] x, int32[2] lengths, float[1, 2, 2] first) => (float[1, 2, 2] last)
+        { y, last = RNN<hidden_size = 2>(x, w, r, "", lengths, first) }"""
+    graph = model(text, w=floats(1, 2, 3), r=floats(1, 2, 2))
+    check(graph, [floats(3, 2, 3), np.int32([0, 2]), floats(1, 2, 2)])
+
+
+def test_pytorchs_squeeze_of_a_dynamic_size():
+    graph = model(
+        """g (float[n, 3] x) => (float[3] y) {
+          size = Shape<end = 1>(x)
+          is_one = Equal(size, one)
+          y = If(is_one) <then_branch = a () => (float[3] row) { row = Squeeze(x, axes) },
+                          else_branch = b () => (float[n, 3] same) { same = Identity(x) }>
+        }""",
+        one=[1],
+        axes=[0],
+    )
+    check(graph, [floats(1, 3)])
+    with pytest.raises(RunError, match="whose size must be 1"):
+        tilewright.compile(graph)["main"](floats(2, 3))
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_random_numbers_differ_by_node_trip_and_call(target):
+    stats = outside.module("scipy.stats")
+    graph = model(
+        """g (float[n] x) => (float[n] a, float[n] b, float[2, n] rows, float[n] hits) {
+          a = RandomNormalLike<mean = 1.0, scale = 2.0>(x)
+          b = RandomNormalLike<mean = 1.0, scale = 2.0>(x)
+          rows = Loop(two, "") <body = step (int64 i, bool c) => (bool on, float[n] row) {
+            on = Identity(c)
+            row = RandomUniformLike<low = -1.0, high = 3.0>(x)
+          }>
+          hits = Bernoulli(x)
+        }""",
+        two=2,
+    )
+    function, x = tilewright.compile(graph, target=target)["main"], np.full(2000, 0.2, np.float32)
+    (a, b, rows, hits), (later, *_) = function(x), function(x)
+    assert stats.kstest(a, "norm", (1, 2)).pvalue > 0.001
+    assert stats.kstest(rows.ravel(), "uniform", (-1, 4)).pvalue > 0.001
+    assert hits.mean() == pytest.approx(0.2, abs=0.04)
+    assert abs(np.corrcoef([a, b, later, *rows, np.roll(a, 1)]) - np.eye(6)).max() < 0.1
+    np.testing.assert_array_equal(tilewright.compile(graph, target=target)["main"](x)[0], a)
+
+
 SPELT_OUT = """g (float[b, 2, n, 8] q, float[b, 2, m, 8] k, float[b, 2, m, 8] v,
     float[c, 1, i, j] mask) =>
     (float[b, 2, n, 8] y) {
@@ -259,7 +351,7 @@ def test_what_onnx_runtimes_quantiser_writes(format, tmp_path):
         ("y = Nonsense(x)", r"node 'y' \(Nonsense\): operator set 21 of ONNX has no such op"),
         ("[mine] y = com.microsoft.Other(x)", r"node 'mine' \(com.microsoft.Other\): the domain"),
         ("y = elsewhere.Relu(x)", "no operator set for the domain 'elsewhere'"),
-        ("y = RandomUniformLike(x)", "random numbers"),
+        ("y = Det(x)", "not supported"),
         ("y = Add(x, missing)", "its input 'missing'"),
         ("y = Transpose<perm = [0, 5]>(x)", r"\(Transpose\): .*perm"),
         ("y = Unsqueeze(x, axes)", "its axes must be constant"),

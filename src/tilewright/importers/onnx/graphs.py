@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, defs, helper, shape_inference
 
+from tilewright.build.elementwise import full
+from tilewright.build.tensors import element_at
+from tilewright.build.values import Val
 from tilewright.errors import Error, UnsupportedError
 from tilewright.importers.main import Main
 from tilewright.importers.onnx import numbers, ops  # noqa: F401  # which fills the table
@@ -18,9 +21,9 @@ from tilewright.importers.onnx.files import Model
 from tilewright.importers.onnx.nodes import Node
 from tilewright.importers.onnx.refusals import REFUSED
 from tilewright.importers.onnx.sizes import Scope
-from tilewright.importers.onnx.table import LOWERINGS
+from tilewright.importers.onnx.table import lowering_of
 from tilewright.importers.onnx.tensors import MOST_LISTED, Tensor, type_of
-from tilewright.ir import Location
+from tilewright.ir import Location, Value
 from tilewright.ir.dtypes import Array, dtype_of
 
 Names = MutableMapping[str, Any]
@@ -62,21 +65,35 @@ class Walker:
 
     def _initializer(self, name: str, data: Array) -> Tensor:
         """Single numbers and short lists of integers are a part of the program, and no weights."""
-        is_list = data.dtype in (numbers.INT64, numbers.BOOL) or (
+        is_list = data.dtype in (numbers.INT32, numbers.INT64, numbers.BOOL) or (
             data.size == 1 and not numbers.is_float(data.dtype)
         )
         if data.ndim == 0 or data.size == 0 or (is_list and data.size <= MOST_LISTED):
             return Tensor.constant(self.scope, data)
         type = type_of(data.shape, data.dtype)
 
-        def load() -> Any:
-            own = name
-            while self.parameters.setdefault(own, stored) is not stored:  # subgraphs reuse names
-                own += "'"
-            return self._main.parameter(own, type)
-
         stored = data.view(dtype_of(type.element))
+
+        def load() -> Value:
+            return self._main.parameter(self._parameter(name, stored), type)
+
         return Tensor(self.scope, data.dtype, data.shape, load, initial=data)
+
+    def _parameter(self, name: str, data: Array) -> str:
+        """The name that it gets. Subgraphs may use one name for different weights."""
+        while self.parameters.setdefault(name, data) is not data:
+            name += "'"
+        return name
+
+    @cached_property
+    def _calls(self) -> Val:
+        """A mutable global counts them, in a model that asks."""
+        e, type = self.scope.e, type_of([1], numbers.INT64)
+        name = self._parameter("random.calls", np.zeros(1, numbers.INT64))
+        with e.inside(self._main.body):
+            count = element_at(e, self._main.parameter(name, type, is_mutable=True), [0])
+            self._main.store(name, full(e, [1], count + 1))
+        return count
 
     def _nodes(
         self, nodes: Sequence[Any], names: Names, outputs: Sequence[str], given: Mapping[str, Any]
@@ -108,31 +125,33 @@ class Walker:
             return self._call(function, node, inputs, function.attribute_proto)
         if domain not in self._opsets:
             raise UnsupportedError(f"the model imports no operator set for the domain '{domain}'")
-        schema = _schema(node.op_type, self._opsets[domain], domain)
+        opset = self._opsets[domain]
+        schema = _schema(node.op_type, opset, domain)
         if schema and schema.name == "Constant":
             return [self._constant(node)]
+        if not schema and not domain:
+            raise UnsupportedError(f"operator set {opset} of ONNX has no such op")
         types = _check(schema, node, inputs) if schema else {}
         defaults = (
             [a.default_value for a in schema.attributes.values() if a.default_value.name]
             if schema
             else []
         )
-        if lowering := LOWERINGS.get(f"{domain}.{node.op_type}".lstrip(".")):
+        if lowering := lowering_of(f"{domain}.{node.op_type}".lstrip("."), opset):
             attributes = {a.name: self._attribute(a) for a in (*defaults, *node.attribute)}
             inputs += [None] * (len(schema.inputs) - len(inputs) if schema else 0)
             run = partial(self._subgraph, names)
-            found = lowering(Node(self.scope, node.output, users, run), *inputs, **attributes)
+            n = Node(self.scope, node.output, users, run, lambda: self._calls)
+            found = lowering(n, *inputs, **attributes)
             if found is not NotImplemented:
                 return found if isinstance(found, tuple) else [found]
         if not domain and node.op_type in REFUSED:
             raise UnsupportedError(REFUSED[node.op_type])
-        if schema and (body := _body(schema, self._opsets[domain], node, types)):
+        if schema and (body := _body(schema, opset, node, types)):
             return self._call(body, node, inputs, defaults)
         if schema:
             raise UnsupportedError("this op is not supported")
-        if domain:
-            raise UnsupportedError(f"the domain '{domain}' is not supported, or not this op of it")
-        raise UnsupportedError(f"operator set {self._opsets[domain]} of ONNX has no such op")
+        raise UnsupportedError(f"the domain '{domain}' is not supported, or not this op of it")
 
     def _subgraph(self, names: Names, graph: Any, inputs: Sequence[Any]) -> list[Any]:
         return self.run(graph, inputs, names)
@@ -200,7 +219,7 @@ def _reads(node: Any) -> Iterator[str]:
 
 
 def _needed(nodes: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
-    """The nodes that the outputs come from, each after those that it re."""
+    """The nodes that the outputs come from, each after those that it reads."""
     makers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
     order: dict[int, None] = {}
     seen: set[int] = set()
@@ -236,6 +255,8 @@ def _resolved(node: Any, given: Mapping[str, Any]) -> Any:
 
 @cache
 def _schema(name: str, opset: int, domain: str) -> Any:
+    if name == "LayerNormalization":  # ONNX Runtime's optimiser wrote it before ONNX had it
+        opset = max(opset, 17)
     return defs.get_schema(name, opset, domain) if defs.has(name, opset, domain) else None
 
 

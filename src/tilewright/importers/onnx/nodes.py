@@ -25,6 +25,7 @@ class Node:
     outputs: Sequence[str]  # their names, which are empty for those that are left out
     users: Sequence[str]  # the types of the ops that read its first output
     run: Callable[[Any, Sequence[Any]], list[Any]]  # a graph among its attributes, on inputs
+    calls: Callable[[], Val]  # how often the model was called before
 
     @property
     def e(self) -> Emitter:

@@ -54,6 +54,11 @@ def working(dtype: DType) -> DType:
     return FLOAT if is_float(dtype) and dtype.itemsize < 4 else dtype
 
 
+def precision(dtype: DType) -> int:
+    """The bits of a float's significand."""
+    return int(_FLOAT(dtype).nmant) + 1
+
+
 def converted(x: Val, source: DType, target: DType, saturates: bool = True) -> Val:
     """As Cast does it. An 8-bit float that `saturates` takes its largest value for any larger."""
     e, type = x.e, element(target)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 _TABLE = {
-    "it draws random numbers": """Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform
-        RandomUniformLike""",
     "text and encoded images are not supported": """ImageDecoder RegexFullMatch StringConcat
         StringNormalizer StringSplit TfIdfVectorizer""",
-    "it is not supported": "DequantizePacked Det MaxRoiPool MelWeightMatrix",
+    "it is not supported": "DequantizePacked Det MaxRoiPool MelWeightMatrix Multinomial",
 }
 
 REFUSED = {name: reason for reason, names in _TABLE.items() for name in names.split()}

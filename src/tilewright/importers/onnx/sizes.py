@@ -113,16 +113,21 @@ class Scope:
     def __init__(self, e: Emitter):
         self.e, self._block, self._numbers = e, e.block, itertools.count()
         self._known: ChainMap[Hashable, Any] = ChainMap()
+        self.trips: tuple[Val, ...] = ()  # the counters of the loops around the code
+
+    def new_number(self) -> int:
+        return next(self._numbers)
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
+    def inside(self, block: Block, *trip: Val) -> Iterator[None]:
         """Build in a block whose op is yet to be made, and forget its values afterwards."""
-        outer, self._block, self._known = self._block, block, self._known.new_child()
+        outer = self._block, self._known, self.trips
+        self._block, self._known, self.trips = block, self._known.new_child(), self.trips + trip
         try:
             with self.e.inside(block):
                 yield
         finally:
-            self._block, self._known = outer, self._known.parents
+            self._block, self._known, self.trips = outer
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._known:
@@ -143,7 +148,7 @@ class Scope:
     def unknown(self, value: Index, is_size: bool = True, **facts: frozenset[Size]) -> Size:
         if isinstance(value, int):
             return value
-        return _size({(Atom(next(self._numbers), value.to(INDEX), is_size, **facts),): 1})
+        return _size({(Atom(self.new_number(), value.to(INDEX), is_size, **facts),): 1})
 
     def _apply(self, name: str, a: Size, b: Size, is_size: bool, **facts: frozenset[Size]) -> Size:
         def emit() -> Size:
@@ -191,5 +196,10 @@ class Scope:
         """A negative place counts from the end."""
         if is_size(place) or is_size(-place - 1):
             return place if is_size(place) else place + size
-        index = self.e.like(self.index(place))
-        return self.unknown(self.e.select(index < 0, index + self.index(size), index), False)
+
+        def emit() -> Size:
+            index = self.e.like(self.index(place))
+            return self.unknown(self.e.select(index < 0, index + self.index(size), index), False)
+
+        found: Size = self.once(("from start", place, size), emit)
+        return found

@@ -15,11 +15,25 @@ It gives a tensor or a tuple of them. A function may stand for one that is not a
 """
 
 
-def lowers(names: str) -> Callable[[_F], _F]:
-    """An op of another domain than ONNX's own has that in front: `com.microsoft.QGemm`."""
+_OLDER: dict[str, tuple[int, Callable[..., Any]]] = {}
+
+
+def lowers(names: str, before: int | None = None) -> Callable[[_F], _F]:
+    """An op of another domain than ONNX's own has that in front: `com.microsoft.QGemm`.
+
+    With `before`, it is for the form that the op had until that operator set.
+    """
 
     def register(lowering: _F) -> _F:
-        LOWERINGS.update(dict.fromkeys(names.split(), lowering))
+        if before is None:
+            LOWERINGS.update(dict.fromkeys(names.split(), lowering))
+        else:
+            _OLDER.update(dict.fromkeys(names.split(), (before, lowering)))
         return lowering
 
     return register
+
+
+def lowering_of(name: str, opset: int) -> Callable[..., Any] | None:
+    before, older = _OLDER.get(name, (0, None))
+    return older if opset < before else LOWERINGS.get(name)

@@ -5,9 +5,11 @@ from tilewright.importers.onnx.ops import (
     control,  # noqa: F401
     detection,  # noqa: F401
     indexing,  # noqa: F401
+    older,  # noqa: F401
     pointwise,  # noqa: F401
     products,  # noqa: F401
     quantised,  # noqa: F401
+    random,  # noqa: F401
     recurrent,  # noqa: F401
     reductions,  # noqa: F401
     resizing,  # noqa: F401

@@ -46,10 +46,18 @@ def _arrived(n: Node, value: Value, shape: Open, like: Tensor) -> Tensor:
     return n.result(value, sizes, like.dtype)
 
 
+def _is_only(kind: str, graph: Any) -> bool:
+    return [node.op_type for node in graph.node if node.op_type != "Constant"] == [kind]
+
+
 @lowers("If")
 def _if(n: Node, condition: Tensor, then_branch: Any, else_branch: Any) -> tuple[Any, ...]:
     if is_number(holds := condition.only()):
         return tuple(n.run(then_branch if holds else else_branch, []))
+    if _is_only("Squeeze", then_branch) and _is_only("Identity", else_branch):
+        # PyTorch's `squeeze(axis)` for a dynamic size, which would leave the rank open.
+        n.e.require(holds, "the model squeezes an axis, whose size must be 1")
+        return tuple(n.run(then_branch, []))
     blocks, found, values = [Block(), Block()], [], []
     for block, graph in zip(blocks, (then_branch, else_branch)):
         with n.scope.inside(block):
@@ -81,8 +89,8 @@ def loop(
     while True:
         types = list(map(_type, open_shapes, carried))
         body = Block([INDEX, I1, *types])
-        with scope.inside(body):
-            number = e.val(body.arguments[0])
+        number = e.val(body.arguments[0])
+        with scope.inside(body, number):
             given = (_arrived(n, *each) for each in zip(body.arguments[2:], open_shapes, carried))
             goes_on, new, rows = step(Tensor.listing(scope, scope.unknown(number), INT64), *given)
             agreed = [

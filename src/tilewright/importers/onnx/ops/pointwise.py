@@ -255,3 +255,4 @@ def _dropout(n: Node, x: Tensor, ratio: Tensor | None, training: Tensor | None, 
 
 
 pointwise("LeakyRelu", lambda _, x, alpha=0.01: x.e.select(x < 0, x * alpha, x))
+pointwise("PRelu", lambda unsigned, x, slope: x if unsigned else x.e.select(x < 0, x * slope, x))

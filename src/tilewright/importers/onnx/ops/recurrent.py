@@ -129,7 +129,11 @@ def _direction(
             n.op("Where", goes_on, after[0], 0),
         ]
 
-    return repeat(n, gates.shape[0], state, advance)
+    *last, outputs = repeat(n, gates.shape[0], state, advance)
+    if lengths is not None:  # as in ONNX Runtime, an empty sequence forgets its first state
+        has_steps = n.op("Greater", n.reshape(lengths, [lengths.count, 1]), 0)
+        last = [n.op("Where", has_steps, each, 0) for each in last]
+    return [*last, outputs]
 
 
 def _layer(

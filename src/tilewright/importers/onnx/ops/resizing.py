@@ -11,6 +11,7 @@ from tilewright.build import resizing, sampling
 from tilewright.build.elementwise import each
 from tilewright.build.indices import counter
 from tilewright.build.values import Val, every
+from tilewright.errors import UnsupportedError
 from tilewright.importers.onnx import numbers
 from tilewright.importers.onnx.nodes import Node
 from tilewright.importers.onnx.numbers import FLOAT, INT64
@@ -21,6 +22,9 @@ from tilewright.importers.onnx.tensors import Tensor
 from tilewright.ir.types import INDEX
 
 _CROPS = "tf_crop_and_resize"
+_HALF = 0.5 + 1e-6  # as in ONNX Runtime, so that a tie survives the rounding of the scale
+BY_SCALE = "by scale"
+"""The `nearest_mode` of older operator sets: down where an image grows, and up where it shrinks."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,12 @@ class _Axis:
             "tf_half_pixel_for_nn": centre + 0.5,
         }[mode]
 
-
-def _rounded(mode: str, at: Val) -> Val:
-    if mode == "round_prefer_floor":
-        return (at - 0.5).math("ceil").to(INDEX)
-    return ((at + 0.5).math("floor") if mode == "round_prefer_ceil" else at.math(mode)).to(INDEX)
+    def nearest(self, mode: str, at: Val) -> Val:
+        if mode == BY_SCALE:
+            return at.e.select(self.scale < 1.0, at.math("ceil"), at.math("floor"))
+        if mode == "round_prefer_floor":
+            return (at - _HALF).math("ceil")
+        return (at + _HALF).math("floor") if mode == "round_prefer_ceil" else at.math(mode)
 
 
 def _floats(n: Node, given: Tensor) -> list[Tensor]:
@@ -80,7 +85,8 @@ def _targets(
         return n.scope.as_size(n.cast(exact, INT64).only())
 
     if sizes is None or sizes.count == 0:
-        assert scales is not None
+        if scales is None or scales.count != len(old):
+            raise UnsupportedError(f"it needs {len(old)} scales or sizes")
         factors = _floats(n, scales)
         return list(map(scaled, old, factors)), factors
     new = sizes_in(n, sizes)
@@ -102,9 +108,9 @@ def _resize(
     mode: str,
     coordinate_transformation_mode: str,
     nearest_mode: str,
-    cubic_coeff_a: float,
-    exclude_outside: int,
-    extrapolation_value: float,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
     antialias: int = 0,
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: str = "stretch",
@@ -130,11 +136,9 @@ def _resize(
     if mode == "nearest":
 
         def place(axis: int, position: Val) -> Val:
-            return (
-                _rounded(nearest_mode, sources[axis].source(how, position))
-                if axis in sources
-                else position
-            )
+            if not (own := sources.get(axis)):
+                return position
+            return own.nearest(nearest_mode, own.source(how, position)).to(INDEX)
 
         places = [partial(place, axis) for axis in range(min(sources), x.rank)]
         images = resizing.nearest(e, x.value, n.sizes(shape), places)

@@ -258,6 +258,7 @@ def _slice(
 
         if not step:
             raise UnsupportedError("a step cannot be 0")
+        step = max(-_ENDLESS, min(step, _ENDLESS))  # so that sums with it fit an index
         first, stop = clamped(start, 0), clamped(end, 0 if step > 0 else -1)
         span = scope.maximum(stop - first if step > 0 else first - stop, 0)
         x = piece(n, x, axis, first, scope.ceil_divide(span, abs(step)), step)
