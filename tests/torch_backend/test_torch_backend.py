@@ -317,6 +317,30 @@ def test_a_second_process_finds_the_code_in_the_cache(tmp_path, capsys):
     assert done.stdout.split() == ["36.0", "False"]
 
 
+def test_a_graph_with_a_constant_and_no_input():
+    assert compiled(lambda: torch.tensor([1.0, 2.0]) * 2)().tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_overlapping_inputs_may_move_from_call_to_call(mode):
+    def function(a, b):
+        a.mul_(2)
+        return a + b
+
+    fast = compiled(function)
+    for length, first, second in [(20, 0, 2), (20, 1, 4), (10, 0, 2), (20, 0, 12), (20, 0, 2)]:
+        with mode():
+            ours, theirs = torch.arange(length * 1.0), torch.arange(length * 1.0)
+            found = fast(ours[first:][:8], ours[second:][:8])
+            expected = function(theirs[first:][:8], theirs[second:][:8])
+        torch.testing.assert_close((found, ours), (expected, theirs))
+
+
+def test_an_offset_counts_from_the_start_of_the_memory_at_each_call():
+    fast, x = compiled(lambda x: x.as_strided([2], [1], 3) + 1), torch.arange(12)
+    assert fast(x[:8]).tolist() == fast(x[2:10]).tolist() == [4, 5]
+
+
 def test_inputs_that_come_to_overlap_are_refused():
     def function(a, b):
         a.add_(1)

@@ -70,3 +70,31 @@ def test_the_result_is_eagers_with_one_warning(name, dynamic):
 def test_a_fake_with_the_wrong_shape_is_an_error():
     with pytest.raises(RunError, match=r"gave torch.float32 \[1\], but its fake"):
         torch.compile(lambda x: shorter(x) + 1, backend="tilewright")(torch.ones(900))
+
+
+def changed_after_a_view(x):
+    row, noise = x[0], torch.rand(6)
+    y = row + noise
+    x.add_(1)
+    return y
+
+
+def strided_after_a_cut(x):
+    rows, noise = (x * 2)[1:], torch.rand(2)
+    return rows.as_strided((2, 2), (1, 2), 0) + noise
+
+
+def constant_before_a_cut(x):
+    return torch.linalg.solve(x[:, :3], torch.tensor([1.0, 2.0, 3.0]))
+
+
+@pytest.mark.filterwarnings("ignore:.*eager PyTorch")
+@pytest.mark.parametrize(
+    "function", [changed_after_a_view, strided_after_a_cut, constant_before_a_cut]
+)
+def test_what_crosses_from_one_part_to_the_next(function):
+    results = []
+    for each in (function, torch.compile(function, backend="tilewright")):
+        torch.manual_seed(0)
+        results.append((each(x := torch.randn(3, 6)), x))
+    torch.testing.assert_close(*results)

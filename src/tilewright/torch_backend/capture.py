@@ -12,7 +12,7 @@ from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from tilewright.errors import UnsupportedError
 from tilewright.importers.pytorch.graphs import GraphModule, describe, placeholders
 from tilewright.importers.pytorch.whole import kept_whole
-from tilewright.torch_backend import gradients
+from tilewright.torch_backend import gradients, placement
 from tilewright.torch_backend.settings import Settings
 from tilewright.torch_backend.sizes import for_all_sizes
 from tilewright.torch_backend.weights import WEIGHT, weight_names
@@ -27,22 +27,29 @@ def compile_captured(
             _require_plain(name, value)
             gradients.refuse_request(name, value)
     weights = weight_names(module, inputs) if settings.freeze else {}
+    traced: list[GraphModule] = []
 
     def forward(graph: GraphModule, _: object) -> Any:
+        traced[:] = [graph]
         for node in placeholders(graph.graph):
             if isinstance(source := node.meta.get("desc"), PlainAOTInput) and source.idx in weights:
                 node.meta[WEIGHT] = weights[source.idx]
-        return make_boxed_func(for_all_sizes(graph, settings))
+        return make_boxed_func(placement.with_traced_lengths(graph, for_all_sizes(graph, settings)))
+
+    def trace(arguments: Sequence[Any]) -> Any:
+        with kept_whole():
+            return aot_module_simplified(
+                module,
+                arguments,
+                fw_compiler=forward,
+                bw_compiler=lambda graph, _: make_boxed_func(gradients.refuse_backward),
+                keep_inference_input_mutations=True,
+            )
 
     with_refusing_backward = gradients.cut_off(module)
-    with kept_whole():
-        compiled = aot_module_simplified(
-            module,
-            inputs,
-            fw_compiler=forward,
-            bw_compiler=lambda graph, _: make_boxed_func(gradients.refuse_backward),
-            keep_inference_input_mutations=True,
-        )
+    compiled = trace(inputs)
+    if any(map(placement.matters, traced)):
+        compiled = placement.for_each_placement(compiled, inputs, trace)
     return with_refusing_backward(compiled)
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from tilewright.errors import RunError
+from tilewright.errors import RunError, UnsupportedError
 from tilewright.importers.pytorch import graphs
 from tilewright.importers.pytorch.graphs import GraphModule, Node, Tensor, value
 from tilewright.importers.pytorch.symbols import NeedsSizes
 from tilewright.ir.types import shapes_agree
-from tilewright.torch_backend import layouts
+from tilewright.torch_backend import layouts, stores
 from tilewright.torch_backend.host import Refusals, compile_graph
 from tilewright.torch_backend.settings import Settings
 
@@ -26,20 +26,29 @@ def compile_or_split(
     module: GraphModule, settings: Settings, may_specialize: bool
 ) -> Callable[..., Any]:
     """If it `may_specialize`, an op that only needs fixed sizes raises `NeedsSizes`."""
-    try:
-        return compile_graph(module, settings)
-    except Refusals as refusals:
-        errors = refusals.errors
-    lacking = [e for e in errors.values() if not (may_specialize and isinstance(e, NeedsSizes))]
-    if lacking and not settings.falls_back:
-        raise lacking[0]
-    if len(lacking) < len(errors):
-        raise next(error for error in errors.values() if error not in lacking)
-    for message, error in {error.message: error for error in lacking[::-1]}.items():
+    lacking: dict[str, UnsupportedError] = {}
+    while True:  # a part may refuse an op that the whole did not, as it sees less of the graph
+        try:
+            program = (
+                _split(module, settings, set(lacking))
+                if lacking
+                else compile_graph(module, settings)
+            )
+            break
+        except Refusals as refusals:
+            errors = refusals.errors
+        fixable = [e for e in errors.values() if may_specialize and isinstance(e, NeedsSizes)]
+        others = [error for error in errors.values() if error not in fixable]
+        if others and not (settings.falls_back and errors.keys() - lacking.keys()):
+            raise others[0]
+        if fixable:
+            raise fixable[0]
+        lacking |= errors
+    for message, error in {error.message: error for error in reversed(lacking.values())}.items():
         file, line = (error.place.file, error.place.line) if error.place else ("<graph>", 0)
         text = f"tilewright {message}. It runs in eager PyTorch; fullgraph=True makes this an error"
         warnings.warn_explicit(text, UserWarning, file, line, "tilewright", _warned)
-    return _split(module, settings, set(errors))
+    return program
 
 
 def _split(module: GraphModule, settings: Settings, lacking: set[str]) -> Callable[..., Any]:
@@ -48,6 +57,7 @@ def _split(module: GraphModule, settings: Settings, lacking: set[str]) -> Callab
     for node in module.graph.nodes:
         if node.op in ("placeholder", "get_attr"):
             found[node] = host.node_copy(node)
+    stores.check_apart(module.graph, host, found)
     numbers = [
         n for n in graphs.placeholders(module.graph) if isinstance(value(n), graphs.SYMBOLIC)
     ]

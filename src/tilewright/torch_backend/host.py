@@ -112,10 +112,11 @@ class _Split:
 
     def _take_constants(self) -> None:
         """Constant tensors are passed as the inputs are, so that the code is the same for any."""
+        first_op = next(node for node in self.graph.nodes if node.op != "placeholder")
         for node in self.graph.find_nodes(op="get_attr"):
             constant = operator.attrgetter(node.target)(self.module)
             if isinstance(constant, torch.Tensor) and constant.numel() != 1:
-                with self.graph.inserting_after(self.inputs[-1] if self.inputs else None):
+                with self.graph.inserting_before(first_op):
                     given = self.graph.placeholder(f"{node.name}_given")
                 with self.main.tracer.active():
                     given.meta["val"] = torch.empty_strided(
@@ -163,7 +164,9 @@ class _Split:
             if store := stores.SliceStore.of(change):
                 self.stored[change.args[0]] = store
                 store.node.meta[OWN_LOWERING] = None
-        self._require_apart([change.args[0] for change in changes])
+        if self.is_whole:
+            with self.host.inserting_before(self.call):
+                stores.check_apart(self.graph, self.host, self.on_host)
         output, wanted = self.graph.output_node(), graphs.outputs(self.graph)
         tensors = {node for node in wanted if is_tensor(node)}
         shared = {base for base, count in Counter(map(base_of, tensors)).items() if count > 1}
@@ -198,13 +201,6 @@ class _Split:
             change.args[0].meta.pop(WEIGHT, None)
             change.replace_all_uses_with(change.args[1])
         output.args = (tuple(self.results),)
-
-    def _require_apart(self, changed: list[Node]) -> None:
-        others = [n for n in self.inputs if is_tensor(n) and n not in changed]
-        others = [n for n in others if not isinstance(value(n), torch.nn.Parameter)]
-        if changed and len(changed) + len(others) > 1:
-            lists = ([self.on_host[node] for node in each] for each in (changed, others))
-            self._before_call(stores.require_apart, *lists)
 
     def _number(self, number: Any) -> Any:
         """A constant, or the host's node for a symbolic number, if the inputs' numbers give it."""

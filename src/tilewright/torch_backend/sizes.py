@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,22 +41,32 @@ def for_all_sizes(module: GraphModule, settings: Settings) -> Callable[..., Any]
     return _Specializer(module, varying, settings)
 
 
+class Programs:
+    """The most recently used programs of one graph."""
+
+    def __init__(self) -> None:
+        self._programs: dict[Hashable, Callable[..., Any]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, compile: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+        with self._lock:
+            program = self._programs.pop(key) if key in self._programs else compile()
+            self._programs[key] = program
+            if len(self._programs) > _KEPT:
+                del self._programs[next(iter(self._programs))]
+        return program
+
+
 class _Specializer:
     """Dynamo sees one graph with symbolic sizes, so its limit on recompiling is never met."""
 
     def __init__(self, module: GraphModule, varying: list[int], settings: Settings):
         self._module, self._varying, self._settings = module, varying, settings
-        self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
-        self._lock = threading.Lock()
+        self._programs = Programs()
 
     def __call__(self, *arguments: Any) -> Any:
-        key = tuple([_sizes(arguments[i]) for i in self._varying])
-        with self._lock:
-            program = self._programs.pop(key, None) or self._compile(arguments)
-            self._programs[key] = program
-            if len(self._programs) > _KEPT:
-                del self._programs[next(iter(self._programs))]
-        return program(*arguments)
+        key = tuple([sizes_of(arguments[i]) for i in self._varying])
+        return self._programs.get(key, partial(self._compile, arguments))(*arguments)
 
     def _compile(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
         mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
@@ -78,7 +89,7 @@ class _Specializer:
         return lambda *given: program(*[given[i] for i in tensors])
 
 
-def _sizes(argument: Any) -> Any:
+def sizes_of(argument: Any) -> Any:
     if isinstance(argument, torch.Tensor):
         return argument.shape, argument.stride(), argument.storage_offset()
     return argument

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from tilewright.dialects import memref, views
 from tilewright.dialects.bufferization import BORROWS_BUFFER
 from tilewright.errors import ArgumentError
 from tilewright.importers.pytorch import graphs, numbers
-from tilewright.importers.pytorch.graphs import Node, Tensor, aten, value
+from tilewright.importers.pytorch.graphs import Graph, Node, Tensor, aten, value
 from tilewright.importers.pytorch.tracer import Call
 from tilewright.ir import Value
 from tilewright.ir.attributes import UNIT
@@ -95,7 +95,18 @@ def _slices_written(node: Node) -> SliceStore | None:
     )
 
 
-def require_apart(changed: Sequence[Tensor], others: Sequence[Tensor]) -> None:
+def check_apart(graph: Graph, host: Graph, on_host: Mapping[Node, Node]) -> None:
+    """Makes `host` check that no input that `graph` changes overlaps another."""
+    changes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    changed = [change.args[0] for change in changes]
+    others = [n for n in graphs.placeholders(graph) if graphs.is_tensor(n) and n not in changed]
+    others = [n for n in others if not isinstance(value(n), torch.nn.Parameter)]
+    if changed and len(changed) + len(others) > 1:
+        lists = ([on_host[node] for node in each] for each in (changed, others))
+        host.call_function(_require_apart, tuple(lists))
+
+
+def _require_apart(changed: Sequence[Tensor], others: Sequence[Tensor]) -> None:
     """PyTorch joins inputs that overlap when it traces, but does not notice if they do so later."""
     sharing: dict[int, list[Tensor]] = {x.untyped_storage()._cdata: [] for x in changed}
     for x in (*changed, *others):
