@@ -61,8 +61,26 @@ def test_sizes_may_follow_from_one_another_and_be_0_or_1():
         assert_same(function(x, y), model(x, y))
     with pytest.raises(RunError, match="y has size 6 in dimension 0, but the model needs 7"):
         function(torch.randn(3, 2), torch.randn(6, 2))
-    with pytest.raises(RunError, match="exported for at most"):
+    with pytest.raises(RunError, match=r"x.shape\[0\] is 21, but .* at most 20"):
         function(torch.randn(21, 2), torch.randn(43, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "size"),
+    [
+        ("amax", lambda x: x.amax(0), 0),
+        ("argmax", lambda x: x.argmax(), 0),
+        ("topk", lambda x: x.topk(2, 0).values, 1),
+        ("reflection_pad1d", lambda x: nn.functional.pad(x.t(), (0, 1), "reflect"), 1),
+        ("squeeze", lambda x: x.squeeze().sum(0), 1),
+    ],
+)
+def test_a_size_under_2_is_refused_where_an_op_cannot_take_it(name, function, size):
+    model, x = Module(lambda _, x: function(x)), torch.randn(2, 3)
+    ours = compiled(model, torch.randn(4, 3), sizes=({0: Dim.DYNAMIC},))["main"]
+    assert_same(ours(x), function(x))
+    with pytest.raises(RunError, match=rf"x.shape\[0\] is {size}, but {name} "):
+        ours(x[:size])
 
 
 def test_a_buffer_is_state_and_the_module_keeps_its_own():

@@ -15,6 +15,7 @@ from tilewright.errors import UnsupportedError
 from tilewright.importers.imported import Imported
 from tilewright.importers.pytorch import graphs, numbers
 from tilewright.importers.pytorch.arrays import array_of
+from tilewright.importers.pytorch.assumptions import Assumptions
 from tilewright.importers.pytorch.function import TracedMain
 from tilewright.importers.pytorch.graphs import DType
 from tilewright.importers.pytorch.whole import whole_ops
@@ -45,6 +46,7 @@ class _Importer:
         self._program, self._signature = program, program.graph_signature
         self._main = TracedMain(program.graph_module)
         self._e, self._tracer = self._main.e, self._main.tracer
+        self._assumed = Assumptions(self._tracer)
         self._values: dict[str, Array] = {}
         self._globals: dict[str, str] = {}  # by the name of each weight, of which some are tied
         self._memrefs: dict[str, Value] = {}
@@ -58,9 +60,11 @@ class _Importer:
             for spec, given in zip(self._signature.input_specs, inputs):
                 if spec.kind == InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument):
                     self._take_argument(spec.arg.name, given)
-            self._require_ranges()
+            self._assumed.require_ranges(self._program.range_constraints)
+            self._assumed.require_guards()
             outputs = self._tracer.run(self._program.graph_module, inputs)
-            self._require_guards()
+            self._assumed.require_guards()
+            self._assumed.require_of_ops(self._program.graph)
             results = list(self._give(outputs))
         module = self._main.finish([value for _, value in results], [name for name, _ in results])
         return Imported(module, self._values)
@@ -96,6 +100,7 @@ class _Importer:
         if not isinstance(given, torch.Tensor):
             number = self._main.number_argument(given.node.pytype, name)
             symbols.learn(given, lambda: number)
+            self._assumed.name(given, name)
             e.require(number.eq(symbols.of(given)), f"{name} does not fit the other arguments")
             return
         type = numbers.tensor_type(given)
@@ -107,31 +112,11 @@ class _Importer:
         sizes = e.sizes(value)
         for axis, (size, symbol) in enumerate(zip(sizes, given.shape)):
             symbols.learn(symbol, lambda size=size: e.like(size))  # type: ignore[misc]
+            self._assumed.name(symbol, f"{name}.shape[{axis}]")
             wanted = self._tracer.index(symbol)
             message = f"{name} has size {{}} in dimension {axis}, but the model needs {{}} there"
             e.require(equal(size, wanted), message, size, wanted)
         self._tracer.bind(given, value)
-
-    def _require_ranges(self) -> None:
-        """PyTorch traces as if no size were under 2, but lets a model run on those."""
-        symbols = self._tracer.symbols
-        for size, limits in self._program.range_constraints.items():
-            if not symbols.has_all_of(size) or (found := symbols.emit(size)).is_float:
-                continue
-            if limits.lower > 2:
-                message = f"a size is {{}}, but the model was exported for at least {limits.lower}"
-                self._e.require(found >= int(limits.lower), message, found)
-            if limits.upper.is_Integer:
-                message = f"a size is {{}}, but the model was exported for at most {limits.upper}"
-                self._e.require(found <= int(limits.upper), message, found)
-
-    def _require_guards(self) -> None:
-        """What the export, or a decomposition here, took for granted about the sizes."""
-        for guard in self._tracer.guards():
-            message = f"the model was exported for sizes with {guard}"
-            self._e.require(
-                self._tracer.symbols.emit(guard), message.replace("{", "(").replace("}", ")")
-            )
 
     def _give(self, outputs: list[Any]) -> Iterator[tuple[str | None, Value]]:
         names = iter(_names(self._program.call_spec.out_spec))
