@@ -16,7 +16,7 @@ import tilewright
 from tilewright import dialects
 from tilewright.backends.base import Options
 from tilewright.compiler import cache, pipeline, weights
-from tilewright.compiler.program import Program, contents_of
+from tilewright.compiler.program import Program
 from tilewright.compiler.reading import read
 from tilewright.errors import ParseError
 from tilewright.text import print_ir
@@ -97,7 +97,6 @@ def test_a_copy_has_the_weights_and_the_state(target, twin, tmp_path):
     for each in (twin(program), program):
         product, _, _, total = each["main"]()
         np.testing.assert_array_equal([product, total], [a * b, a + 2 * c])
-    np.testing.assert_array_equal(contents_of(program)[1]["model", "a"], a)
 
 
 def test_ranks_split_a_parameter_as_they_would_a_constant():
@@ -143,7 +142,6 @@ def test_rewriting_or_truncating_the_file_does_not_reach_a_program(model, monkey
     program = tilewright.compile(model)
     model.with_suffix(".safetensors").write_bytes(b"")
     assert_multiplies_by(program, W)
-    np.testing.assert_array_equal(contents_of(program)[1]["model", "w"], W)
 
 
 @pytest.mark.parametrize("rows", [3, 520])

@@ -253,14 +253,6 @@ def _unpickled_function(instance: _Instance, name: str) -> Function:
     return instance.function(name)
 
 
-def contents_of(program: Program) -> tuple[Operation, dict[tuple[str, str], Array]]:
-    """A new copy of the module as it was given, and each parameter's value by scope and key.
-
-    The arrays are read-only. A mutable global's is the value that it started from.
-    """
-    return program._instance.source.parse(), dict(program._instance.weights.snapshot.arrays)
-
-
 def definition_of(program: Program, name: str) -> Operation:
     """A public function's IR, without compiling it."""
     return func.functions(program._instance.module())[name]
