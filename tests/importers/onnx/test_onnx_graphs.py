@@ -179,6 +179,14 @@ def test_a_slice_with_an_endless_step(end, step):
     np.testing.assert_array_equal(function(x), x[1:end:step])
 
 
+def test_a_short_time_transform_of_a_matrix_as_pytorch_exports_it():
+    text = "g (float[b, n] x) => (float[b, ?, 5, 2] y) { t = Mul(x, x) y = STFT(t, hop, window) }"
+    x, window = floats(2, 30), floats(8)
+    found = tilewright.compile(model(text, hop=4, window=window))["main"](x)
+    frames = np.lib.stride_tricks.sliding_window_view(x * x, 8, axis=1)[:, ::4]
+    np.testing.assert_allclose(found @ [1, 1j], np.fft.rfft(frames * window), atol=1e-4)
+
+
 def test_an_empty_sequence_ends_in_zeros():
     text = """g (float[t, 2, 3] x, int32[2] lengths, float[1, 2, 2] first) => (float[1, 2, 2] last)
         { y, last = RNN<hidden_size = 2>(x, w, r, "", lengths, first) }"""
@@ -256,6 +264,23 @@ def test_attention_in_separate_nodes_is_one_kernel(weights):
     expected = np.nan_to_num(expected) if weights == "safe" else expected
     np.testing.assert_allclose(function(*inputs), expected @ inputs[2], atol=1e-5)
     assert sum("attention" in kernel.name for kernel in profile(function, inputs)) == 1
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-emulator"])
+@pytest.mark.parametrize("image", ["h, w", "5, 7"])
+def test_attention_among_the_pixels_of_an_image_is_one_kernel(image, target):
+    text = f"""g (float[b, {image}, 16] x) => (float[b, n, 16] y) {{
+      image = Tanh(x)
+      tokens = Reshape(image, flat)
+      keys = MatMul(tokens, w)
+      turned = Transpose<perm = [0, 2, 1]>(keys)
+      scores = MatMul(tokens, turned)
+      weights = Softmax(scores)
+      y = MatMul(weights, keys)
+    }}"""
+    graph = model(text, flat=[0, -1, 16], w=floats(16, 16) / 4)
+    kernels = check(graph, [floats(2, 5, 7, 16)], target=target)
+    assert sum("attention" in kernel.name for kernel in kernels) == 1
 
 
 def integers(dtype, *shape):

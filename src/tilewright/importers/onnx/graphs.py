@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from functools import cache, cached_property, partial
@@ -270,8 +271,12 @@ def _check(schema: Any, node: Any, inputs: Sequence[Any]) -> dict[str, Any]:
         for name, x in tensors.items()
     }
     has_graph = any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute)
-    if not has_graph and all(name in tensors for name in node.input if name):
-        shape_inference.infer_node_outputs(schema, node, types)
+    is_lax = schema.name == "STFT"  # PyTorch leaves out the signal's last axis
+    if not has_graph and not is_lax and all(name in tensors for name in node.input if name):
+        try:
+            shape_inference.infer_node_outputs(schema, node, types)
+        except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            raise UnsupportedError(re.sub(r"^\[\w+\] *", "", str(error))) from None
     return types
 
 

@@ -81,10 +81,10 @@ def _match(view: Structured, quotient: Term | None = None) -> Match | None:
     if not update or update.op.name != "arith.addf" or not product:
         return None
     reduced = set(range(view.num_loops)) - view.maps[-1].dims
-    if len(reduced) != 1 or view.maps[-1].positions is None or not bodies.is_plain(view.body):
+    if not reduced or view.maps[-1].positions is None or not bodies.is_plain(view.body):
         return None
     for weight, value in (product.operands, product.operands[::-1]):
         with suppress(terms.TooLargeError):
-            if match := Matcher(view, min(reduced)).match(weight, value, quotient):
+            if match := Matcher(view, tuple(sorted(reduced))).match(weight, value, quotient):
                 return match
     return None

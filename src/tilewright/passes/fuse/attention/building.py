@@ -11,7 +11,7 @@ from tilewright.build.generics import compute, fill
 from tilewright.build.indices import index_value
 from tilewright.build.origins import stand_for
 from tilewright.build.tensors import element_at, empty, size_of, sizes_of
-from tilewright.build.values import Index, Val, equal
+from tilewright.build.values import Index, Val, equal, product
 from tilewright.dialects import linalg_ext
 from tilewright.dialects.structured import Structured
 from tilewright.errors import VerifyError
@@ -116,8 +116,10 @@ class Replacement:
 
         state = [filled(0.0, range(type.rank)), filled(-math.inf, axes), filled(0.0, axes)]
         op = self._op(linalg_ext.ONLINE_ATTENTION, [*inputs, *zip(state, (whole, rows, rows))])
-        if op is None or (keys := self._size(m.keys)) is None:
+        counts = [size for loop in m.keys if (size := self._size(loop)) is not None]
+        if op is None or len(counts) < len(m.keys):
             return None
+        keys = product(counts)
         identity, is_empty = AffineMap.identity(type.rank), not m.divides_last and equal(keys, 0)
 
         def divided(x: Val, total: Val, _: Val) -> Val:
@@ -152,17 +154,19 @@ class Replacement:
         except VerifyError:
             return None
         found = linalg_ext.attention(op)
-        is_same = found.head == m.head and found.keys == (m.keys,)
+        is_same = found.head == m.head and found.keys == m.keys
         return (
-            op if is_same and m.keys in maps[2].dims and maps[2].dims.isdisjoint(m.head) else None
+            op
+            if is_same and maps[2].dims.issuperset(m.keys) and maps[2].dims.isdisjoint(m.head)
+            else None
         )
 
-    def _score(self, product: Val) -> Val:
+    def _score(self, scaled: Val) -> Val:
         """The program's own expression, given the scaled product."""
 
         def leaf(part: Term) -> Val | None:
             if part == self.match.scaled:
-                return product.to(terms.type_of(part))
+                return scaled.to(terms.type_of(part))
             return self._leaf(part, linalg_ext.INDEX_OP)
 
         return terms.emit(self.e, self.match.score, leaf).to(self.wide)

@@ -30,7 +30,7 @@ class Match:
     scaled: Term  # the part of `score` that is the product times `scales`
     score: Term
     mask: Term | None
-    keys: int
+    keys: tuple[int, ...]  # several where they were an image's rows and columns
     head: tuple[int, ...]
     wide: FloatType  # what the softmax is computed in
     sources: tuple[Operation, ...]
@@ -47,7 +47,7 @@ class _Softmax:
 
 
 class Matcher:
-    def __init__(self, view: Structured, keys: int):
+    def __init__(self, view: Structured, keys: tuple[int, ...]):
         self.view, self.keys = view, keys
         self.loops = AffineMap.identity(view.num_loops).results
         self.computed: dict[Operation, bool] = {}
@@ -78,8 +78,12 @@ class Matcher:
         return bodies.is_plain(view.body) and self._leads_to_scores(view, depth + 1)
 
     def _over_keys(self, term: Term, *names: str) -> terms.Fold | None:
-        fold = self.scores.fold(term, lambda count: [Dim(self.keys)] if count == 1 else None)
+        keys = [Dim(loop) for loop in self.keys]
+        fold = self.scores.fold(term, lambda count: keys if count == len(keys) else None)
         return fold if fold and fold.name in names else None
+
+    def _varies_by_key(self, term: Term) -> bool:
+        return terms.loops_of(term).issuperset(self.keys)
 
     def match(self, weight: Value, value: Value, quotient: Term | None) -> Match | None:
         """With a `quotient` of the contraction's result, the weights are not yet normalised."""
@@ -146,7 +150,7 @@ class Matcher:
             return [Dim(loop) for loop in head]
 
         for dot in dict.fromkeys(part for part in terms.walk(score) if isinstance(part, Read)):
-            fold = self.operands.fold(dot, head_loops) if self.keys in terms.loops_of(dot) else None
+            fold = self.operands.fold(dot, head_loops) if self._varies_by_key(dot) else None
             is_sum = fold and head and fold.name == "arith.addf" and number(fold.start) == 0
             if fold and is_sum and is_op(product := fold.term, "arith.mulf"):
                 break
@@ -163,7 +167,7 @@ class Matcher:
         if scaled is not None:
             _unscaled(scaled, scales)
             factors = map(partial(_unscaled, scales=scales), product.operands)
-        query, key = sorted(factors, key=lambda factor: self.keys in terms.loops_of(factor))
+        query, key = sorted(factors, key=self._varies_by_key)
         sources = (self.view.op, *self.scores.sources, *self.operands.sources)
         return Match(
             *(query, key, value, tuple(scales), scaled or dot, score, mask),
