@@ -56,13 +56,13 @@ def ops_page() -> Iterator[str]:
     yield from _op_table(everywhere - own - RETIRED)
     yield "\n## PyTorch\n"
     yield (
-        "An op of ATen is compiled if we lower it, or if PyTorch can decompose it into such ops. Of\n"
-        "the core set and of PyTorch's own test data, these are refused, with what is built on them.\n"
-        "[PyTorch](pytorch.md#ops) has the limits of the others.\n"
+        "An op of ATen is compiled if we lower it, or if PyTorch can decompose it into such ops.\n"
+        "Of the core set and of PyTorch's own test data, these are refused, with what is built\n"
+        "on them. [PyTorch](pytorch.md#ops) has the limits of the others.\n"
     )
     yield from _refusals(pytorch_refusals.REFUSED)
     yield "\n## ONNX\n"
-    yield "Every op of the default domain is compiled, [within limits](onnx.md#limits), but these.\n"
+    yield "Every op of its own domain is compiled, [within limits](onnx.md#limits), but these.\n"
     yield from _refusals(onnx_refusals.REFUSED)
     yield "\n## For GPUs\n"
     yield "See [what a module may hold](gpu-binaries.md#what-a-module-may-hold).\n"
