@@ -11,6 +11,7 @@ from support.outside import ROOT
 from support.stablehlo import assert_matches, assert_prints_back
 
 import tilewright
+from tilewright.backends.function import profile
 from tilewright.errors import ArgumentError, UnsupportedError
 
 X = Draw(0).array((4, 6), "float32")
@@ -56,7 +57,7 @@ def test_constants_that_jit_passes_as_arguments_are_bound(monkeypatch):
         import jax, numpy as np, tilewright
         table = jax.numpy.arange(900.0)
         lowered = jax.jit(lambda unused, x: x + table).lower(1.0, 2.0)
-        print(lowered.as_text().count("%arg1:"), tilewright.compile(lowered)["main"](*np.float32([0, 2]))[-1])
+        print(lowered.as_text().count("%arg1:"), tilewright.compile(lowered)["main"](0.0, 2.0)[-1])
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "1 901.0\n", done.stderr
@@ -126,3 +127,12 @@ def test_an_error_points_at_the_line_of_python():
 def test_a_function_that_is_not_lowered_gets_advice():
     with pytest.raises(ArgumentError, match=r"\.lower\("):
         tilewright.compile(jax.jit(jnp.sin))
+
+
+def test_the_gradient_of_a_weight_is_one_kernel_though_jax_transposes_it():
+    w, x, dy = (Draw(3).array(shape, "float32") for shape in ((80, 70), (90, 80), (90, 70)))
+    lowered = jax.jit(lambda w, x, dy: jax.vjp(lambda w: x @ w, w)[1](dy)).lower(w, x, dy)
+    assert "stablehlo.transpose" in lowered.as_text()
+    main = tilewright.compile(lowered)["main"]
+    assert_matches(main(w, x, dy), x.T @ dy)
+    assert len(profile(main, [w, x, dy])) == 1

@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
 
 from tilewright.build.values import Val
-from tilewright.ir.types import INDEX
+from tilewright.ir.types import F32, F64, INDEX
 
 _FAR = 10  # from here on the asymptotic series in Bernoulli's numbers are exact to f64
 _INF, _NAN = math.inf, math.nan
@@ -126,6 +130,25 @@ def _inverse_error(y: Val, rest: Val) -> Val:
 
 def erfinv(y: Val) -> Val:
     return _inverse_error(abs(y), 1.0 - abs(y)).math("copysign", y)
+
+
+@cache
+def _erfinv_ratio() -> list[float]:
+    """Of `erfinv(y) / y`, as a polynomial in `sqrt(1 - log(1 - y * y)) - 2.5`, for every f32."""
+
+    def ratio(t: float) -> float:
+        y = math.sqrt(-math.expm1(1 - (t + 2.5) ** 2))
+        return -NormalDist().inv_cdf((1 - y) / 2) / math.sqrt(2) / y
+
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(ratio), 18, (-1.5, 1.65))
+    return [float(x) for x in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def short_erfinv(y: Val) -> Val:
+    """As exact as an f32, which `y` must be too. Unlike `erfinv`, it runs on whole vectors."""
+    log = (1.0 - y * y).to(F32).math("log").to(F64)
+    found = y * _polynomial((1.0 - log).math("sqrt") - 2.5, _erfinv_ratio())
+    return y.e.select(abs(y).eq(1.0), y * _INF, found)
 
 
 def normal_quantile(p: Val) -> Val:

@@ -18,6 +18,7 @@ from tilewright.compiler.program import compile
 from tilewright.compiler.source import Source
 from tilewright.errors import ArgumentError, Error, Note, UnsupportedError
 from tilewright.ir.dtypes import Array
+from tilewright.passes.lowering import lower_stablehlo
 from tilewright.passes.scheduling.choose import Choice, Request, choose
 from tilewright.passes.scheduling.emit import rewrite
 from tilewright.passes.scheduling.verify import FUNCTION, Verification, verify_plan
@@ -115,6 +116,7 @@ def command(
     require_kept(source := read_source(file), file, output)
     module = source.parse()
     try:
+        lower_stablehlo(module)
         choices = choose(module, request)
     except Error as error:
         raise source.quoted(error) from None

@@ -27,7 +27,7 @@ def test_a_check_fails_just_beyond_its_bound(target, call, element, number, near
     text = f"""func.func @main() {{
       %a = stablehlo.constant dense<{number}> : {type}
       %b = stablehlo.constant dense<[{near}, {far}]> : {type}
-      stablehlo.custom_call @check.{call}(%a, %b) {{has_side_effect = true}} : ({type}, {type}) -> ()
+      stablehlo.custom_call @check.{call}(%a, %b) : ({type}, {type}) -> ()
       return
     }}"""
     with pytest.raises(CheckError, match=rf":4:7: .*check.{call} failed: at index \[1\].*1 of 2"):

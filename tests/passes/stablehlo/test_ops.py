@@ -71,7 +71,8 @@ QUANTIZED = """
 !c = tensor<2x2x!quant.uniform<i8:f32, 1.0:-7>>
 func.func @main(%x: tensor<2x3xf32>) -> tensor<2x2xf32> {
   %a = stablehlo.uniform_quantize %x : (tensor<2x3xf32>) -> !a
-  %b = stablehlo.constant() {value = dense<[[1, -2], [30, 4], [-50, 6]]> : tensor<3x2xi8>} : () -> !b
+  %b = stablehlo.constant() {value = dense<[[1, -2], [30, 4], [-50, 6]]> : tensor<3x2xi8>}
+    : () -> !b
   %c = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] : (!a, !b) -> !c
   %t = stablehlo.transpose %c, dims = [1, 0] : (!c) -> !c
   %y = stablehlo.uniform_dequantize %t : (!c) -> tensor<2x2xf32>

@@ -3,7 +3,9 @@
 import os
 import zlib
 
+import numpy as np
 import pytest
+from support import outside
 from support.jax_cases import CASES, WITHOUT_LAPACK, Draw, jax
 from support.stablehlo import assert_matches, assert_prints_back
 
@@ -33,3 +35,16 @@ def test_it_gives_what_jax_gives(name, seed):
     emulated = ["cuda-emulator"] if seed or name in ON_THE_EMULATOR else []
     for target in ("interpreter", "cpu", *emulated):
         assert_matches(tilewright.compile(lowered, target)["main"](*arguments), expected)
+
+
+def test_erf_inv_of_f32_is_within_an_ulp_and_a_half():
+    sizes = np.concatenate(
+        [np.linspace(0, 1, 20001), 1 - np.arange(999) / 2**24, 0.1 ** np.arange(30)]
+    )
+    x = np.float32([*sizes, *-sizes, 1.5, np.nan])
+    exact = outside.module("scipy.special").erfinv(x.astype(float))
+    found = tilewright.compile(jax.jit(jax.lax.erf_inv).lower(x))["main"](x)
+    finite = np.isfinite(exact)
+    np.testing.assert_array_equal(found[~finite], exact[~finite])
+    ulps = abs(found[finite] - exact[finite]) / np.spacing(abs(found[finite]))
+    assert ulps.max() < 1.5

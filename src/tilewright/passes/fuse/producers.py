@@ -207,16 +207,19 @@ def read_in_place(e: Emitter, view: Structured) -> Values:
 
 @LAYOUTS.on_views()
 def write_in_place(e: Emitter, view: Structured) -> Values:
-    """A reduction writes its result transposed, if the last axis stays the same."""
+    """A reduction writes its result transposed, if it can still run along memory."""
     found = _transposed(view)
     op = found[0].made_by(*VIEWS) if found else None
     if not found or op is None or op.block is not view.op.block or len(op.results) > 1:
         return None
     (source, axes), producer = found, VIEWS[op.name](op)
     old = producer.maps[-1]
-    if len(source.users) > 1 or axes[-1:] != (len(axes) - 1,) or old.positions is None:
+    if len(source.users) > 1 or not axes or old.positions is None:
         return None
     map = AffineMap(old.num_dims, tuple(old.results[axis] for axis in axes))
+    rows = producer.maps if _is_product(source) else [old]  # a product may swap its factors
+    if not any(each.results[-1:] == map.results[-1:] for each in rows):
+        return None
     if is_attention(op):
         if attention(op).is_online or not op.is_pure:
             return None
@@ -225,9 +228,9 @@ def write_in_place(e: Emitter, view: Structured) -> Values:
         twin.result.type = view.op.result.type
         stand_for(twin, [op, view.op])
         return twin.results
-    if (source.shaped.shape[-1] or _WIDE) < _WIDE:
+    if (source.shaped.shape[axes[-1]] or _WIDE) < _WIDE:
         return None
-    filler = common.maker(producer.outputs[0], op.block)
+    filler = common.maker(producer.outputs[0], producer.outputs[0].block)  # perhaps before a loop
     if not op.is_pure or filler is None or not bodies.is_fill(filler):
         return None
     whole = AffineMap.identity(len(axes))

@@ -83,6 +83,10 @@ def _in(wide: Callable[[Type], Type], function: Function) -> Function:
     return lambda *x: function(*(each.to(wide(each.type)) for each in x)).to(x[0].type)
 
 
+def _short_erfinv(x: Val) -> Val:
+    return special.short_erfinv(x.to(F64)).to(x.type)
+
+
 def _polygamma(n: Val, x: Val) -> Val:
     e = n.e
     sign = e.select(e.apply("arith.remf", n, 2.0).eq(0.0), e.const(-1.0, F64), 1.0)
@@ -140,7 +144,6 @@ _RENAMED = {
 _IN_F64: dict[str, Function] = {
     "bessel_i1e": partial(special.scaled_bessel_i, 1),
     "digamma": _digamma,
-    "erf_inv": special.erfinv,
     "lgamma": special.lgamma,
     "polygamma": _polygamma,
     "zeta": _zeta,
@@ -158,6 +161,7 @@ _FLOATS: dict[str, Function] = {
     **{name: _op(f"math.{name}") for name in _MATH.split()},
     **{name: _op(f"math.{ours}") for name, ours in _RENAMED.items()},
     **{name: _in(lambda _: F64, function) for name, function in _IN_F64.items()},
+    "erf_inv": lambda x: special.erfinv(x) if x.type == F64 else _short_erfinv(x),
     "abs": abs,
     "negate": Val.__neg__,
     "divide": Val.__truediv__,
