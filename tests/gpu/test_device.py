@@ -14,6 +14,7 @@ from support.gpu import ptx
 
 from tilewright.gpu.device import DeviceArray, DeviceError
 from tilewright.gpu.device_dlpack import borrow, on_device
+from tilewright.gpu.tensor_maps import TensorMap
 from tilewright.runtime.dlpack import to_numpy
 
 A = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -176,3 +177,14 @@ def test_pytorch_shares_the_gpu_s_arrays_and_streams():
         result = incremented(device, borrow(device, tensor, stream), stream)
         back = torch.from_dlpack(result)
         assert back.data_ptr() == result.address and bool((back == 4).all())
+
+
+def test_a_tensor_map_has_128_bytes_and_needs_aligned_rows(device):
+    array = DeviceArray.empty(device, (5, 72), np.float16)
+    map = TensorMap(array.address, 2, 128, (72, 5), (144,), (64, 8))
+    if int(device.chip[3:]) < 90:
+        pytest.skip(f"an {device.chip} has no tensor maps")
+    assert TensorMap.read(map.description) == map and len(device.tensor_map(map.description)) == 128
+    for wrong in ({"strides": (136,)}, {"address": array.address + 8}, {"box": (72, 8)}):
+        with pytest.raises(DeviceError):
+            device.tensor_map(replace(map, **wrong).description)

@@ -95,6 +95,9 @@ class Device(Protocol):
     ) -> None:
         """Queue a kernel with `shared` bytes of dynamic shared memory. Sizes are x, y, z."""
 
+    def tensor_map(self, description: bytes) -> bytes:
+        """The parameter that stands for a `tensor_maps.TensorMap`."""
+
     def create_stream(self) -> int: ...
 
     def destroy_stream(self, stream: int) -> None: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 import weakref
 from array import array
@@ -12,11 +13,12 @@ from functools import cache
 from itertools import accumulate, count
 from typing import Any
 
-from tilewright.gpu import device
+from tilewright.gpu import device, tensor_maps
 from tilewright.gpu.device import DEFAULT_STREAM, DeviceError, Parameter
 from tilewright.gpu.driver_calls import Driver, DriverError
 from tilewright.gpu.driver_loans import Loans
 from tilewright.gpu.driver_memory import Pool
+from tilewright.gpu.tensor_maps import TensorMap
 from tilewright.ir.dtypes import Array
 
 _DLPACK_CUDA = 2
@@ -24,6 +26,7 @@ _LEGACY_STREAM = 1  # unlike 0, it means the same however the bindings are set u
 _LOG_BYTES = 8192
 _RETIRED_SHARE = 64  # of the device's memory may wait to be reused, and as much to be given back
 _PARAMETER_INFO_SINCE = 12040
+_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned CUtensorMapDataType of each width
 _opening = threading.Lock()
 
 
@@ -209,6 +212,24 @@ class Gpu:
         attribute = self.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self.call("cuFuncSetAttribute", kernel.handle, attribute, most)
         kernel.dynamic_limit = most
+
+    def tensor_map(self, description: bytes) -> bytes:
+        api, map = self.api, TensorMap.read(description)
+        made = self.call(
+            "cuTensorMapEncodeTiled",
+            api.CUtensorMapDataType(_MAP_TYPES[map.width]),
+            len(map.sizes),
+            map.address,
+            [api.cuuint64_t(size) for size in map.sizes],
+            [api.cuuint64_t(stride) for stride in map.strides or (0,)],
+            [api.cuuint32_t(size) for size in map.box],
+            [api.cuuint32_t(1) for _ in map.box],
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            api.CUtensorMapSwizzle(tensor_maps.SWIZZLES.index(map.swizzle)),
+            api.CUtensorMapL2promotion(tensor_maps.L2_PROMOTION),
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(made.getPtr(), tensor_maps.BYTES)
 
     def create_stream(self) -> int:
         return int(self.call("cuStreamCreate", self.api.CUstream_flags.CU_STREAM_NON_BLOCKING))

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from support.gpu import ptx
 from support.gpu import triton_cases as cases
-from support.programs import relative_error
+from support.programs import random_array, relative_error
 
+from tilewright.gpu.device import DeviceArray
 from tilewright.gpu.emulator import Emulator, KernelFault, Kind
+from tilewright.gpu.tensor_maps import TensorMap
 
 CHIPS = ["sm_80", "sm_90a"]
 MULTIPLY = {"sm_80": "mma.sync", "sm_90a": "wgmma.mma_async"}
@@ -60,6 +62,23 @@ def test_matmul_of_the_widest_and_narrowest_floats(open_chip, chip, type, instru
     result, expected = cases.run_matmul(open_chip(chip), kernel, SIZES, *form)
     assert instruction in kernel.ptx
     assert relative_error(result, expected) < (1e-14 if type == "fp64" else 2e-3)
+
+
+@pytest.mark.parametrize("side", [16, 32, 64])
+def test_matmul_through_tensor_maps_of_each_swizzle(open_chip, side):
+    device, (m, n, k), tile = open_chip("sm_90a"), SIZES, (64, side, side)
+    types = f"tensordesc<fp16[64,{side}]> tensordesc<fp16[{side},{side}]> *fp32 i32 i32"
+    kernel = cases.compiled("mapped_matmul", "sm_90a", types, tile)
+    a, b = (random_array(np.random.default_rng(1), shape, "f16") for shape in ((m, k), (k, n)))
+    stored, parameters = [DeviceArray.from_numpy(device, x) for x in (a, b)], []
+    for x, rows in zip(stored, (64, side)):
+        map = TensorMap(x.address, 2, 2 * side, x.shape[::-1], (2 * x.shape[1],), (side, rows))
+        parameters += [device.tensor_map(map.description), *np.int32(x.shape), *np.int64(x.strides)]
+    grid = -(-m // 64), -(-n // side)
+    c = np.ones((64 * grid[0], side * grid[1]), np.float32)
+    (c,) = kernel.run(device, grid, *parameters, c, np.int32(c.shape[1]), np.int32(k))
+    np.testing.assert_allclose(c[:m, :n], a.astype(float) @ b, atol=2e-5)
+    assert "cp.async.bulk.tensor" in kernel.ptx and not c[m:].any() and not c[:, n:].any()
 
 
 @pytest.mark.parametrize("chip", CHIPS)

@@ -25,6 +25,7 @@ import numpy as np
 
 from tilewright.errors import Error
 from tilewright.gpu.emulator import Emulator, KernelFault
+from tilewright.gpu.tensor_maps import SWIZZLES, TensorMap
 
 SHIM = """
 void *(*lookup)(const char *);
@@ -266,6 +267,19 @@ class FakeDriver:
         values = [ctypes.string_at(p.value, size) for p, size in zip(pointers, function.sizes)]
         arguments = function.kernel, (gx, gy, gz), (bx, by, bz), shared, values
         self.later(stream, lambda: self.device.launch(*arguments))
+
+    def cuTensorMapEncodeTiled(
+        self, map, type: c_int, rank: c_uint, address, sizes, strides, box, steps,
+        interleave: c_int, swizzle: c_int, promotion: c_int, fill: c_int,
+    ):  # fmt: skip
+        def numbers(pointer, count, width):
+            return tuple(host(pointer, count * width).view(f"u{width}").tolist())
+
+        if interleave or fill or numbers(steps, rank, 4) != (1,) * rank:
+            raise Refused(INVALID_VALUE)
+        arrays = numbers(sizes, rank, 8), numbers(strides, rank - 1, 8), numbers(box, rank, 4)
+        described = TensorMap(address, {0: 1, 1: 2, 2: 4, 4: 8}[type], SWIZZLES[swizzle], *arrays)
+        ctypes.memmove(map, self.device.tensor_map(described.description), 128)
 
     def cuStreamCreate(self, stream, flags: c_uint):
         self.queues[self.new(stream, None)] = deque()

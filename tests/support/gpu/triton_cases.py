@@ -31,7 +31,7 @@ class Compiled:
 
     def run(self, device, grid, *arguments):
         """Gives back the arrays among the arguments, as the kernel left them."""
-        moved = [DeviceArray.from_numpy(device, a) if a.ndim else a for a in arguments]
+        moved = [DeviceArray.from_numpy(device, a) if np.ndim(a) else a for a in arguments]
         parameters = [np.uint64(a.address) if isinstance(a, DeviceArray) else a for a in moved]
         parameters += [np.uint64(0)] * 2  # Triton's pointers to scratch space, unused here
         kernel = device.load(self.ptx).kernel(self.name)
@@ -55,7 +55,7 @@ def compiled(name, chip, types, constants=(), multiples=(), warps=4, stages=3):
     }
     values = dict(zip(function.arg_names[len(types.split()) :], constants))
     source = triton.compiler.ASTSource(function, signature, values, hints)
-    options = {"num_warps": warps, "num_stages": stages, "ptx_version": 84}  # for older drivers
+    options = {"num_warps": warps, "num_stages": stages, "ptx_version": 86}  # for older drivers
     target = GPUTarget("cuda", int(chip[3:].rstrip("a")), 32)
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -78,3 +78,14 @@ def locked_sum(x, total, lock, BLOCK: tl.constexpr):
     tl.store(total + at, tl.load(total + at) + mine)
     tl.debug_barrier()
     tl.atomic_xchg(lock, 0)
+
+
+@triton.jit
+def mapped_matmul(a, b, c, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """`a` and `b` are tensor maps, and `c` has whole tiles."""
+    row, column = tl.program_id(0) * BM, tl.program_id(1) * BN
+    total = tl.zeros((BM, BN), tl.float32)
+    for start in range(0, k, BK):
+        total = tl.dot(a.load([row, start]), b.load([start, column]), total)
+    rows, columns = row + tl.arange(0, BM)[:, None], column + tl.arange(0, BN)[None, :]
+    tl.store(c + rows * n + columns, total)

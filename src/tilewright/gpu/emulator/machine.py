@@ -22,6 +22,7 @@ from tilewright.gpu.emulator.scheduler import Scheduler
 from tilewright.gpu.emulator.syntax import Variable
 from tilewright.gpu.emulator.threads import Geometry
 from tilewright.gpu.emulator.wave import Launch, Wave
+from tilewright.gpu.tensor_maps import TensorMap
 from tilewright.ir.dtypes import Array
 
 # The KiB of shared memory that one block can have, from the CUDA programming guide.
@@ -96,6 +97,11 @@ class Emulator:
 
     def load(self, image: bytes | str) -> Module:
         return Module(image, self.chip, self.heap)
+
+    def tensor_map(self, description: bytes) -> bytes:
+        if not (map := TensorMap.read(description)).is_valid:
+            raise DeviceError(f"a bulk copy cannot read {map}")
+        return description
 
     def create_stream(self) -> int:
         self._streams.add(stream := next(self._handles))

@@ -185,6 +185,8 @@ def _operand(text: str) -> s.Operand:
     text = "".join(text.split())
     if text.startswith(("{", "(")):
         return tuple(_operand(part) for part in text[1:-1].split(",") if part)
+    if match := re.fullmatch(rf"\[({_NAME}),\{{(.*)\}}\]", text):
+        return s.Box(s.Name(match[1]), tuple(map(_operand, match[2].split(","))))
     if text.startswith("["):
         if isinstance(base := _operand(text[1:-1]), s.Name | int):
             return s.Address(base)

@@ -40,8 +40,16 @@ class Address:
     base: Name | int
 
 
+@dataclass(frozen=True)
+class Box:
+    """`[map, {x, y}]`: a place in the array of a tensor map."""
+
+    map: Name
+    coordinates: tuple[Operand, ...]
+
+
 # A tuple stands for `{a, b}`, `(a, b)` or `a|b`.
-Operand = Name | int | FloatBits | Address | tuple["Operand", ...]
+Operand = Name | int | FloatBits | Address | Box | tuple["Operand", ...]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from tilewright.gpu.emulator.instructions import (  # noqa: F401
     atomics,
     barriers,
     bits,
+    bulk_copies,
     comparisons,
     conversions,
     copies,

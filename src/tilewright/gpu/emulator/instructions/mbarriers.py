@@ -1,4 +1,4 @@
-"""Barriers that live in shared memory, and the bulk copies that complete on them.
+"""Barriers that live in shared memory, on which copies can complete.
 
 A copy lands as late as it can: when a thread tests a barrier that lacks nothing else.
 """
@@ -14,19 +14,18 @@ import numpy as np
 from tilewright.gpu.emulator import syntax as s
 from tilewright.gpu.emulator.decoding import Op, Step, instruction
 from tilewright.gpu.emulator.faults import Fault, Kind
-from tilewright.gpu.emulator.instructions.copies import Copies, start_copy
-from tilewright.gpu.emulator.instructions.moves import drop_cache_hints, space_of
-from tilewright.gpu.emulator.scalars import PRED, U32, U64, WARP, opaque
+from tilewright.gpu.emulator.instructions.copies import Copies
+from tilewright.gpu.emulator.instructions.moves import space_of
+from tilewright.gpu.emulator.scalars import PRED, U32, U64, WARP
 from tilewright.gpu.emulator.threads import Lanes
 from tilewright.gpu.emulator.wave import Wave
 from tilewright.ir.dtypes import Array
 
 _MOST_ARRIVALS = 2**20 - 1
-_CHUNK = 16
 
 
 @dataclass(eq=False)
-class _Barrier:
+class Barrier:
     expected: int
     pending: int
     clock: Array  # what those who have arrived have done
@@ -52,14 +51,14 @@ class _Barrier:
                 finish()
 
 
-class _Barriers(dict[int, _Barrier]):
+class _Barriers(dict[int, Barrier]):
     """By place in the wave's shared memory."""
 
     def __init__(self, wave: Wave):
         super().__init__()
 
 
-def _places(op: Op, operand: s.Operand, space: str = "") -> Callable[[Wave, Lanes], Array]:
+def places_of(op: Op, operand: s.Operand, space: str = "") -> Callable[[Wave, Lanes], Array]:
     op.since(80)
     space, address = space or space_of(op, operand), op.address(operand)
 
@@ -72,7 +71,7 @@ def _places(op: Op, operand: s.Operand, space: str = "") -> Callable[[Wave, Lane
     return places
 
 
-def _each(wave: Wave, lanes: Lanes, places: Array) -> Iterator[tuple[_Barrier, Array]]:
+def each(wave: Wave, lanes: Lanes, places: Array) -> Iterator[tuple[Barrier, Array]]:
     """Each barrier that is named, with the threads that name it."""
     for place in np.unique(places).tolist():
         threads = lanes.threads[places == place]
@@ -86,7 +85,7 @@ def _form(op: Op, at: int, *counts: int) -> Callable[[Wave, Lanes], Array]:
     op.flag("acquire", "release", "relaxed")
     op.flag("cta")
     op.type("b64")
-    return _places(op, op.operands[at])
+    return places_of(op, op.operands[at])
 
 
 @instruction("mbarrier.init")
@@ -98,7 +97,7 @@ def _init(op: Op) -> Step:
         for thread, place in zip(lanes.threads, places(wave, lanes).tolist()):
             if not 0 < (count := int(counts(wave)[thread])) <= _MOST_ARRIVALS:
                 raise Fault(Kind.INVALID, thread, f"gives an mbarrier a count of {count}")
-            wave.unit(_Barriers)[place] = _Barrier(count, count, nothing, nothing)
+            wave.unit(_Barriers)[place] = Barrier(count, count, nothing, nothing)
 
     return step
 
@@ -120,7 +119,7 @@ def _expect(op: Op) -> Step:
     places, amounts = _form(op, 0, 2), op.source(op.operands[1], U32)
 
     def step(wave: Wave, lanes: Lanes) -> None:
-        for barrier, threads in _each(wave, lanes, places(wave, lanes)):
+        for barrier, threads in each(wave, lanes, places(wave, lanes)):
             barrier.owed_bytes += int(amounts(wave)[threads].sum())
 
     return step
@@ -134,7 +133,7 @@ def _arrive(op: Op) -> Step:
 
     def step(wave: Wave, lanes: Lanes) -> None:
         phases = np.zeros(wave.geometry.size, np.uint64)
-        for barrier, threads in _each(wave, lanes, places(wave, lanes)):
+        for barrier, threads in each(wave, lanes, places(wave, lanes)):
             for thread, amount in zip(threads.tolist(), amounts(wave)[threads].tolist()):
                 phases[thread] = barrier.phase
                 barrier.owed_bytes += amount * expects
@@ -154,7 +153,7 @@ def _test(op: Op) -> Step:
 
     def step(wave: Wave, lanes: Lanes) -> None:
         ended = np.zeros(wave.geometry.size, np.bool_)
-        for barrier, threads in _each(wave, lanes, places(wave, lanes)):
+        for barrier, threads in each(wave, lanes, places(wave, lanes)):
             parity = awaited(wave)[threads] & 1
             if (parity == barrier.phase & 1).any():
                 barrier.settle()
@@ -173,54 +172,16 @@ def _arrive_after_copies(op: Op) -> Step:
         copies = wave.unit(Copies)
         earlier = [copy for copy, _, _ in copies.pending]
 
-        def finish(barrier: _Barrier, threads: Array) -> None:
+        def finish(barrier: Barrier, threads: Array) -> None:
             for copy, done in copies.take(earlier, threads):
                 copy.land(wave, done)
             for thread in threads.tolist():
                 barrier.arrive(wave, thread, 1)
 
-        for barrier, threads in _each(wave, lanes, places(wave, lanes)):
+        for barrier, threads in each(wave, lanes, places(wave, lanes)):
             barrier.pending += 0 if counted else len(threads)
             barrier.late_arrivals += len(threads)
             barrier.late.append(partial(finish, barrier, threads))
         wave.changes += 1
-
-    return step
-
-
-@instruction("cp.async.bulk")
-def _bulk(op: Op) -> Step:
-    op.since(90)
-    op.choice("shared::cta", "shared::cluster")
-    op.choice("global")
-    op.choice("mbarrier::complete_tx::bytes")
-    drop_cache_hints(op)
-    op.expect(4)
-    target, source = op.address(op.operands[0]), op.address(op.operands[1])
-    sizes, places = op.source(op.operands[2], U32), _places(op, op.operands[3], "shared")
-
-    def start(wave: Wave, barrier: _Barrier, thread: int, to: int, origin: int, size: int) -> None:
-        if size % _CHUNK or not size:
-            raise Fault(Kind.INVALID, thread, f"copies {size} bytes, not a multiple of {_CHUNK}")
-        steps, threads = np.arange(0, size, _CHUNK), np.full(size // _CHUNK, thread)
-        values = np.empty(len(steps), opaque(_CHUNK))
-        for touch in wave.touches("global", origin + steps, _CHUNK, threads):
-            values[touch.which] = touch.load(_CHUNK, wave.order, op.line)
-        copy = start_copy(wave, to + steps, values, threads, op.line)
-
-        def finish() -> None:
-            copy.land(wave, wave.geometry.block_of >= 0)
-            wave.order.proxy_fences[thread // WARP] = wave.launch.history.now  # wgmma's own proxy
-            barrier.owed_bytes -= size
-            barrier.arrive(wave, thread, 0)
-
-        barrier.late.append(finish)
-        wave.changes += 1
-
-    def step(wave: Wave, lanes: Lanes) -> None:
-        to, origin = lanes.spread(target(wave, lanes)), lanes.spread(source(wave, lanes))
-        for barrier, threads in _each(wave, lanes, places(wave, lanes)):
-            for t in threads.tolist():
-                start(wave, barrier, t, int(to[t]), int(origin[t]), int(sizes(wave)[t]))
 
     return step
