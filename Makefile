@@ -28,7 +28,8 @@ bench: .venv/bench.installed
 
 # For a machine with an NVIDIA GPU. The benchmark runs even if a test fails.
 gpu: .venv/dev.installed .venv/torch.installed
-	$(BIN)/python -m pytest -q -m gpu; tested=$$?; $(BIN)/python benchmarks/gpu.py && exit $$tested
+	$(BIN)/python -m pytest -q -m gpu && $(BIN)/python -m pytest -q -m "not gpu" tests/backends/cuda/kernels; \
+	tested=$$?; $(BIN)/python benchmarks/gpu.py && exit $$tested
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tilewright needs Python 3.11 or later: make PYTHON=python3.11 ...")'

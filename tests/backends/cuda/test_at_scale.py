@@ -66,6 +66,20 @@ def test_attention(target, chip, size, name):
     assert relative_error(result, expected) < 2e-3 and np.abs(result - expected).max() < 2e-2
 
 
+@pytest.mark.parametrize("type", ["bf16", "f32"])
+@sizes((3, 40), (9001, 768), (1500, 4096), (300, 30000), (200, 50257), (100_000, 197))
+def test_softmax(target, chip, size, type):
+    x = random_array(np.random.default_rng(0), size, type)
+    matrix = f"tensor<{size[0]}x{size[1]}x{type}>"
+    text = f"""func.func @f(%x: {matrix}) -> {matrix} {{
+      %r = linalg.softmax dimension(1) ins(%x : {matrix}) outs(%x : {matrix}) -> {matrix}
+      return %r : {matrix}
+    }}"""
+    weights = np.exp(x.astype(np.float64))
+    shares = result_of(text, "f", target, chip, x) / (weights / weights.sum(1, keepdims=True))
+    assert np.abs(shares - 1).max() < (2e-6 if type == "f32" else 5e-3)
+
+
 @sizes((3, 5), (70001, 30720), (1, 2**31 + 7))
 def test_indices_pass_two_to_the_31(target, chip, size):
     text = """func.func @twice(%a: tensor<?x?xi8>) -> tensor<?x?xi8> {

@@ -1,10 +1,12 @@
 """Compiling a function for the emulator, and seeing what its kernels did."""
 
+import copy
 import re
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +17,9 @@ from tilewright.backends.cuda import backend as cuda
 from tilewright.backends.cuda import chips
 from tilewright.backends.function import profile
 from tilewright.gpu.binary.tools import find_ptxas
+from tilewright.gpu.device import DeviceArray
+from tilewright.gpu.driver import open_device
+from tilewright.gpu.emulator import KernelFault
 
 CHIPS = ["sm_80", "sm_90a"]
 WORKLOADS = ROOT / "benchmarks/workloads"
@@ -28,8 +33,16 @@ def small_chips():
         yield
 
 
+@cache
+def gpu_runs(chip):
+    try:
+        return bool(cuda.chip_for(open_device(), chip))
+    except tilewright.Error:
+        return False
+
+
 class Emulated:
-    """Every kernel is also given to ptxas."""
+    """Every kernel is also given to ptxas. Where a GPU runs the chip's code, results are its."""
 
     def __init__(self, source, name="f", chip="sm_80"):
         text = source.read_text() if isinstance(source, Path) else source
@@ -38,11 +51,22 @@ class Emulated:
         self.device, self.reports = cuda.emulator(chip), []
         images = self.function._executable._interface.images
         self.assembler_log = "".join(assembled(image, chip) for image in images)
+        self.on_gpu = None
+        if gpu_runs(chip):
+            self.on_gpu = tilewright.compile(text, target="cuda", chip=chip)[name]
 
     def __call__(self, *arguments):
         self.device.reports.clear()
         try:
-            return self.function(*arguments)
+            if self.on_gpu is None or any(isinstance(x, DeviceArray) for x in arguments):
+                return self.function(*arguments)
+            try:
+                self.function(*copy.deepcopy(arguments))
+            except KernelFault:
+                raise
+            except tilewright.Error:  # the program's own, which the GPU must give too
+                pass
+            return self.on_gpu(*arguments)
         finally:
             self.reports = list(self.device.reports)
 

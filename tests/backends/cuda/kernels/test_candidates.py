@@ -19,14 +19,16 @@ from tilewright.backends.cuda import generator
 
 def with_each_plan(text, chip):
     """Compiles once for each candidate of the first group that has several."""
-    plans = []
+    plans = {}
 
     class Forced(generator.CudaGenerator):
+        is_done = False
+
         def ranked(self, group):
             ranking = super().ranked(group)
-            if len(ranking) == 1 or len(plans) > number:
+            if len(ranking) == 1 or self.is_done:
                 return ranking
-            plans.append(ranking[number].plan)
+            plans[number], self.is_done = ranking[number].plan, True
             Forced.count = len(ranking)
             return ranking[number:]
 
