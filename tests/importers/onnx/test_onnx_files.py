@@ -87,3 +87,10 @@ def test_a_pointer_of_git_lfs(tmp_path):
     (tmp_path / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(ArgumentError, match="git lfs pull"):
         tilewright.compile(tmp_path / "model.onnx")
+
+
+def test_a_name_that_is_no_text(tmp_path):
+    file = saved(tmp_path)
+    file.write_bytes(file.read_bytes().replace(b"MatMul", b"Mat\xfful"))
+    with pytest.raises(ArgumentError, match="it is damaged"):
+        tilewright.compile(file)

@@ -165,6 +165,12 @@ def test_older_forms_of_ops(opset, node):
     check(graph, [floats(1, 2, 5, 7)])
 
 
+def test_a_form_older_than_operator_set_7_is_refused():
+    text = "g (float[2, 2] x, float[2] b) => (float[2, 2] y) { y = Add<broadcast = 1>(x, b) }"
+    with pytest.raises(UnsupportedError, match="before operator set 7"):
+        tilewright.compile(model(text, 6))
+
+
 def test_a_tie_between_nearest_pixels_survives_rounding():
     text = """g (float[n] x) => (float[4] y) { y = Resize<nearest_mode = "round_prefer_ceil",
         coordinate_transformation_mode = "asymmetric">(x, "", "", size) }"""
@@ -185,6 +191,12 @@ def test_a_short_time_transform_of_a_matrix_as_pytorch_exports_it():
     found = tilewright.compile(model(text, hop=4, window=window))["main"](x)
     frames = np.lib.stride_tricks.sliding_window_view(x * x, 8, axis=1)[:, ::4]
     np.testing.assert_allclose(found @ [1, 1j], np.fft.rfft(frames * window), atol=1e-4)
+
+
+def test_an_empty_axis_has_no_largest_element():
+    function = tilewright.compile(model("g (float[n] x) => (int64[1] y) { y = ArgMax(x) }"))["main"]
+    with pytest.raises(RunError, match="an empty axis"):
+        function(floats(0))
 
 
 def test_an_empty_sequence_ends_in_zeros():
@@ -376,6 +388,8 @@ def test_what_onnx_runtimes_quantiser_writes(format, tmp_path):
         ("y = Nonsense(x)", r"node 'y' \(Nonsense\): operator set 21 of ONNX has no such op"),
         ("[mine] y = com.microsoft.Other(x)", r"node 'mine' \(com.microsoft.Other\): the domain"),
         ("y = elsewhere.Relu(x)", "no operator set for the domain 'elsewhere'"),
+        ('y = DepthToSpace<blocksize = 1, mode = "crd">(x)', "'crd', and not one of DCR, CRD"),
+        ("p = Shape(x) y = Pad(x, p)", "it has 2 pads, but needs 4"),
         ("y = Det(x)", "not supported"),
         ("y = Add(x, missing)", "its input 'missing'"),
         ("y = Transpose<perm = [0, 5]>(x)", r"\(Transpose\): .*perm"),

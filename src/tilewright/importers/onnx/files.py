@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -83,4 +84,18 @@ def load(stream: IO[bytes], file: str) -> Model:
         model.proto.ParseFromString(data)
     except DecodeError:
         raise model.damaged("it is cut off, or damaged, or no ONNX model") from None
+    if not all(isinstance(name, str) for name in _names(model.proto.graph)):
+        raise model.damaged("it is damaged: a name in it is not UTF-8")
     return model
+
+
+def _names(graph: Any) -> Iterator[str | bytes]:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    for each in (*graph.input, *graph.output, *graph.initializer):
+        yield each.name
+    yield from (dim.dim_param for each in graph.input for dim in each.type.tensor_type.shape.dim)
+    for node in graph.node:
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        for attribute in node.attribute:
+            yield attribute.name
+            yield from _names(attribute.g) if attribute.HasField("g") else ()

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, defs, helper, shape_inference
+from onnx import AttributeProto, helper
 
 from tilewright.build.elementwise import full
 from tilewright.build.tensors import element_at
 from tilewright.build.values import Val
 from tilewright.errors import Error, UnsupportedError
 from tilewright.importers.main import Main
-from tilewright.importers.onnx import numbers, ops  # noqa: F401  # which fills the table
+from tilewright.importers.onnx import numbers, ops, schemas  # noqa: F401  # which fills the table
 from tilewright.importers.onnx.files import Model
 from tilewright.importers.onnx.nodes import Node
 from tilewright.importers.onnx.refusals import REFUSED
@@ -127,17 +126,13 @@ class Walker:
         if domain not in self._opsets:
             raise UnsupportedError(f"the model imports no operator set for the domain '{domain}'")
         opset = self._opsets[domain]
-        schema = _schema(node.op_type, opset, domain)
+        schema = schemas.schema_of(node.op_type, opset, domain)
         if schema and schema.name == "Constant":
             return [self._constant(node)]
         if not schema and not domain:
             raise UnsupportedError(f"operator set {opset} of ONNX has no such op")
-        types = _check(schema, node, inputs) if schema else {}
-        defaults = (
-            [a.default_value for a in schema.attributes.values() if a.default_value.name]
-            if schema
-            else []
-        )
+        types = schemas.check(schema, node, inputs) if schema else {}
+        defaults = schemas.defaults_of(schema) if schema else []
         if lowering := lowering_of(f"{domain}.{node.op_type}".lstrip("."), opset):
             attributes = {a.name: self._attribute(a) for a in (*defaults, *node.attribute)}
             inputs += [None] * (len(schema.inputs) - len(inputs) if schema else 0)
@@ -148,7 +143,7 @@ class Walker:
                 return found if isinstance(found, tuple) else [found]
         if not domain and node.op_type in REFUSED:
             raise UnsupportedError(REFUSED[node.op_type])
-        if schema and (body := _body(schema, opset, node, types)):
+        if schema and (body := schemas.function_body(schema, opset, node, types)):
             return self._call(body, node, inputs, defaults)
         if schema:
             raise UnsupportedError("this op is not supported")
@@ -181,6 +176,8 @@ class Walker:
         return found.decode() if isinstance(found, bytes) else found
 
     def _constant(self, node: Any) -> Tensor:
+        if len(node.attribute) != 1 or not node.attribute[0].name.startswith("value"):
+            raise UnsupportedError("it needs one value")
         (attribute,) = node.attribute
         if "string" in attribute.name or "sparse" in attribute.name:
             raise UnsupportedError(f"its {attribute.name} is not supported")
@@ -252,50 +249,6 @@ def _resolved(node: Any, given: Mapping[str, Any]) -> Any:
             for inner in own.g.node if own.type == AttributeProto.GRAPH else ():
                 inner.CopyFrom(_resolved(inner, given))
     return copy
-
-
-@cache
-def _schema(name: str, opset: int, domain: str) -> Any:
-    if name == "LayerNormalization":  # ONNX Runtime's optimiser wrote it before ONNX had it
-        opset = max(opset, 17)
-    return defs.get_schema(name, opset, domain) if defs.has(name, opset, domain) else None
-
-
-def _check(schema: Any, node: Any, inputs: Sequence[Any]) -> dict[str, Any]:
-    """The library checks the node against its schema and its inputs. Gives those inputs' types."""
-    tensors = {name: x for name, x in zip(node.input, inputs) if isinstance(x, Tensor)}
-    types = {
-        name: helper.make_tensor_type_proto(
-            helper.np_dtype_to_tensor_dtype(x.dtype), type_of(x.shape, x.dtype).shape
-        )
-        for name, x in tensors.items()
-    }
-    has_graph = any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute)
-    is_lax = schema.name == "STFT"  # PyTorch leaves out the signal's last axis
-    if not has_graph and not is_lax and all(name in tensors for name in node.input if name):
-        try:
-            shape_inference.infer_node_outputs(schema, node, types)
-        except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            raise UnsupportedError(re.sub(r"^\[\w+\] *", "", str(error))) from None
-    return types
-
-
-def _body(schema: Any, opset: int, node: Any, types: Mapping[str, Any]) -> Any:
-    """The function that the library defines the op by, in the version nearest to the model's."""
-
-    def nearest(versions: Sequence[int]) -> int:
-        return max((version for version in versions if version <= opset), default=min(versions))
-
-    if versions := schema.function_opset_versions:
-        text = schema.get_function_with_opset_version(nearest(versions))
-    elif versions := schema.context_dependent_function_opset_versions:
-        given = [types.get(name, onnx.TypeProto()).SerializeToString() for name in node.input]
-        text = schema.get_context_dependent_function_with_opset_version(
-            nearest(versions), node.SerializeToString(), given
-        )
-    else:
-        return None
-    return onnx.FunctionProto.FromString(text) if text else None
 
 
 def _named(cause: Exception, node: Any, label: str, is_inner: bool) -> Exception:

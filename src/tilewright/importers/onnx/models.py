@@ -18,7 +18,6 @@ from tilewright.importers.onnx.tensors import Tensor
 from tilewright.ir import Value
 from tilewright.ir.types import TensorType
 
-OLDEST_OPSET = 7
 _NO_NAMES = ("", "?", "*", "-1", "none")  # which exporters write for any size that is dynamic
 
 
@@ -26,16 +25,11 @@ def import_model(given: Any) -> Imported:
     model = given if isinstance(given, Model) else Model(given, "the model")
     if not model.proto.graph.output or not model.proto.opset_import:
         raise model.damaged("it is cut off, or empty, or no ONNX model")
-    opset, graph = opsets_of(model.proto).get("", OLDEST_OPSET), model.proto.graph
-    if opset > onnx.defs.onnx_opset_version():
+    if (opset := opsets_of(model.proto).get("", 0)) > onnx.defs.onnx_opset_version():
         raise model.damaged(
             f"its operator set {opset} is newer than the onnx package; upgrade that"
         )
-    if opset < OLDEST_OPSET:
-        raise model.damaged(
-            f"its operator set {opset} is older than {OLDEST_OPSET}; onnx.version_converter "
-            "can upgrade it"
-        )
+    graph = model.proto.graph
     main, named = Main(), dict[str, Size]()
     walker = Walker(model, main)
     inputs = [_argument(main, walker.scope, each, named) for each in free_inputs(graph)]

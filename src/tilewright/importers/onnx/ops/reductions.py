@@ -12,7 +12,7 @@ from tilewright.build import gathers, normalising, orderings
 from tilewright.build.elementwise import aligned
 from tilewright.build.reductions import PRODUCT, SUM, Combiner, extreme, position_of, reduce, scan
 from tilewright.build.shapes import replaced
-from tilewright.build.values import Val
+from tilewright.build.values import Val, either, equal
 from tilewright.importers.onnx import numbers
 from tilewright.importers.onnx.broadcasting import fitted
 from tilewright.importers.onnx.nodes import Node
@@ -105,6 +105,8 @@ def _position(
     name: str, n: Node, x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Any:
     axis = x.axis(axis)
+    length, others = n.sizes([x.shape[axis], math.prod(replaced(x.shape, axis))])
+    n.e.require(either(length > 0, equal(others, 0)), "an empty axis has no extreme element")
     rows = n.like(x, gathers.flip(n.e, x.value, [axis])) if select_last_index else x
     places = position_of(n.e, rows.value, _total(n, rows, [axis], name).value, axis)
     found = n.result(places, _reduced(x, [axis], keepdims), INT64)
@@ -117,8 +119,10 @@ lowers("ArgMin")(partial(_position, "Min"))
 
 @lowers("Hardmax")
 def _hardmax(n: Node, x: Tensor, axis: int = -1) -> Any:
-    own = n.tabulate(x.shape, INT64, lambda *at: at[x.axis(axis)])
-    return n.cast(n.op("Equal", own, _position("Max", n, x, axis)), x.dtype)
+    axis = x.axis(axis)
+    own = n.tabulate(x.shape, INT64, lambda *at: at[axis])
+    places = position_of(n.e, x.value, _total(n, x, [axis], "Max").value, axis)
+    return n.cast(n.op("Equal", own, n.result(places, _reduced(x, [axis], 1), INT64)), x.dtype)
 
 
 def _running(

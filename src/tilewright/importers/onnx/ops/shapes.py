@@ -61,6 +61,7 @@ def _range(n: Node, start: Tensor, limit: Tensor, delta: Tensor, **_: Any) -> Te
         if is_short([count]):
             return _listing(start, [first + step * i for i in range(count)])  # type: ignore[arg-type]
     else:
+        n.e.require(delta.scalar().ne(0), "the step of a range cannot be 0")
         steps = n.op(
             "Div", *(n.cast(x, numbers.DOUBLE) for x in (n.op("Sub", limit, start), delta))
         )
@@ -165,7 +166,8 @@ def _expand(n: Node, x: Tensor, shape: Tensor) -> Tensor:
 
 @lowers("Tile")
 def _tile(n: Node, x: Tensor, repeats: Tensor) -> Tensor:
-    pairs = list(zip(sizes_in(n, repeats), x.shape, strict=True))
+    require_equal(n, repeats.count, x.rank, "it has {} repeats for {} axes")
+    pairs = list(zip(sizes_in(n, repeats), x.shape))
     spread = n.reshape(x, [each for _, size in pairs for each in (1, size)])
     copies = broadcast_to(n, spread, [each for pair in pairs for each in pair])
     return n.reshape(copies, [count * size for count, size in pairs])
@@ -297,6 +299,7 @@ def _pad(
     """A negative amount cuts."""
     e, scope, amounts = n.e, n.scope, pads.elements()
     named = [x.axis(axis) for axis in axes.fixed("its axes")] if axes else range(x.rank)
+    require_equal(n, len(amounts), 2 * len(named), "it has {} pads, but needs {}")
     low: list[Size] = [0] * x.rank
     shape = list(x.shape)
     for axis, before, after in zip(named, amounts, amounts[len(named) :]):
