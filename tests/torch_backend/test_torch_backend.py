@@ -370,18 +370,30 @@ def test_frozen_weights_are_a_snapshot_of_each_module(options, programs):
 
 
 @torch.no_grad()
-def test_a_buffer_that_the_model_changes_is_never_stale():
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_buffer_that_changes_is_never_stale_nor_bound_again(in_place, dynamic, programs):
     class Counter(nn.Module):
         def __init__(self):
             super().__init__()
             self.register_buffer("count", torch.zeros(2))
+            self.scale = nn.Parameter(torch.tensor([2.0, 3.0]))
 
         def forward(self, x):
-            x = x + self.count
+            x = x * self.scale + self.count
             torch._dynamo.graph_break()
-            self.count.add_(1)
+            self.count = self.count.add_(1) if in_place else self.count + 1
             return x * self.count
 
-    ours, theirs = compiled(Counter(), fullgraph=False, freeze=True), Counter()
-    for _ in range(3):
-        assert_close(ours(torch.ones(2)), theirs(torch.ones(2)))
+    ours, theirs = compiled(Counter(), dynamic, fullgraph=False, freeze=True), Counter()
+    for _ in range(6):
+        assert_close(ours(torch.ones(3, 2)), theirs(torch.ones(3, 2)))
+    assert len(programs) <= 4
+
+
+@torch.no_grad()
+def test_frozen_weights_are_saved_beside_their_mlir(tmp_path):
+    model, x = nn.Linear(4, 3), torch.randn(2, 4)
+    compiled(model, freeze=True, save_mlir=tmp_path)(x)
+    (path,) = tmp_path.glob("*.mlir")
+    assert_close(torch.as_tensor(tilewright.compile(path)["main"](x)), model(x))

@@ -96,7 +96,10 @@ class CompiledGraph:
     ):
         """`types` has the torch.dtype of each result, or None for a number."""
         self._source = _source(module, settings)
-        self._executable = executable_of(Program(self._source, settings.options, weights)["main"])
+        program = Program(self._source, settings.options, weights)
+        if settings.save_mlir and weights:
+            program.save(self._source.file)
+        self._executable = executable_of(program["main"])
         self._operands, self._types = operands, types
         self._fixed = [i for i, operand in enumerate(operands) if operand.is_fixed]
         self._varying = [i for i, operand in enumerate(operands) if not operand.is_fixed]

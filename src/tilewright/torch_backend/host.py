@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cache, partial
 from typing import Any
 
@@ -29,7 +29,7 @@ from tilewright.ir.types import MemRefType
 from tilewright.torch_backend import layouts, stores
 from tilewright.torch_backend.calls import CompiledGraph, Operand
 from tilewright.torch_backend.settings import Settings
-from tilewright.torch_backend.weights import WEIGHT, Frozen
+from tilewright.torch_backend.weights import WEIGHT, Frozen, thawing
 
 
 class Refusals(Exception):
@@ -43,7 +43,11 @@ def compile_graph(
     module: GraphModule, settings: Settings, is_whole: bool = True
 ) -> Callable[..., Any]:
     """Leaves `module` as it is. If it is only a part of a graph, its results' strides are exact."""
-    return _Split(module, settings, is_whole).compile()
+
+    def compile(live: Set[str]) -> Callable[..., Any]:
+        return _Split(module, settings, is_whole, live).compile()
+
+    return thawing(compile) if settings.freeze else compile(set())
 
 
 def base_of(node: Node) -> Node:
@@ -54,8 +58,9 @@ def base_of(node: Node) -> Node:
 
 
 class _Split:
-    def __init__(self, module: GraphModule, settings: Settings, is_whole: bool):
-        self.settings, self.is_whole = settings, is_whole
+    def __init__(self, module: GraphModule, settings: Settings, is_whole: bool, live: Set[str]):
+        """`live` has the weights that are not to be frozen."""
+        self.settings, self.is_whole, self.live = settings, is_whole, live
         self.graph = torch.fx.Graph()  # becomes the program
         copies: dict[Node, Node] = {}
         self.graph.output(self.graph.graph_copy(module.graph, copies))
@@ -131,7 +136,7 @@ class _Split:
         """Each input is passed as the memory that it has, and the program makes the view of it."""
         tracer, x, source = self.main.tracer, value(node), self.on_host[node]
         name = node.meta.get(WEIGHT)
-        if name and graphs.is_static(*x.shape):
+        if name and name not in self.live and graphs.is_static(*x.shape):
             self.weights[name] = source
             tracer.bind(x, self.main.parameter(name, numbers.tensor_type(x)))
             return

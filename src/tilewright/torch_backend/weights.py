@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import torch
+from torch.nn import Parameter
 
 from tilewright.importers.pytorch import graphs
 from tilewright.importers.pytorch.arrays import array_of
@@ -27,30 +28,53 @@ def weight_names(captured: GraphModule, inputs: Sequence[Any]) -> dict[int, str]
         is_buffer = (
             "._buffers[" in source and isinstance(given, torch.Tensor) and not given.is_inference()
         )
-        if is_buffer or isinstance(given, torch.nn.Parameter):
+        if is_buffer or isinstance(given, Parameter):
             name = graphs.describe(node).removeprefix("self.")
             names[position] = f"{name}.{position}" if name in names.values() else name
     return names
 
 
-class Frozen:
-    """Dynamo runs one graph for all modules of a kind, so each set of weights gets its own binding.
+class _Changed(Exception):
+    """These frozen buffers are no longer what was bound. Nothing has run."""
 
-    A buffer may be changed by another graph of the same model, and is then bound anew.
-    """
+    def __init__(self, names: set[str]):
+        self.names = names
+
+
+def thawing(compile: Callable[[Set[str]], Callable[..., Any]]) -> Callable[..., Any]:
+    """A buffer that changes is state, and becomes an argument. `compile` takes their names."""
+    live: set[str] = set()
+    program, lock = compile(live), threading.Lock()
+
+    def run(*arguments: Any) -> Any:
+        nonlocal program
+        try:
+            return program(*arguments)
+        except _Changed as changed:
+            with lock:
+                program = compile(live | changed.names)
+                live.update(changed.names)
+        return run(*arguments)
+
+    return run
+
+
+class Frozen:
+    """Dynamo runs one graph for all modules of a kind, so each set of parameters is bound apart."""
 
     def __init__(self, make: Callable[[Mapping[str, Array]], CompiledGraph], names: Sequence[str]):
         self._make, self._names, self._lock = make, names, threading.Lock()
         self._bound: dict[tuple[int, ...], _Binding] = {}
 
     def run(self, weights: Sequence[Tensor], *arguments: Any) -> list[Any]:
-        key = tuple(map(id, weights))
-        binding = self._bound.get(key)
-        if binding is None or binding.versions != [weights[n]._version for n in binding.buffers]:
+        key = tuple([id(x) for x in weights if isinstance(x, Parameter)])
+        if (binding := self._bound.get(key)) is None:
             with self._lock:
                 program = self._make(dict(zip(self._names, map(array_of, weights))))
                 binding = _Binding(program, weights, lambda _: self._bound.pop(key, None))
                 self._bound[key] = binding
+        if changed := binding.changed(weights):
+            raise _Changed({self._names[n] for n in changed})
         return binding.program.run(*arguments)
 
 
@@ -59,10 +83,16 @@ class _Binding:
         self, program: CompiledGraph, weights: Sequence[Tensor], drop: Callable[[Any], Any]
     ):
         self.program = program
-        self.buffers = [
-            n
+        self._parameters = [weakref.ref(x, drop) for x in weights if isinstance(x, Parameter)]
+        self._buffers = [
+            (n, weakref.ref(x), x._version)
             for n, x in enumerate(weights)
-            if not isinstance(x, torch.nn.Parameter) and not x.is_inference()
+            if not isinstance(x, Parameter)
         ]
-        self.versions = [weights[n]._version for n in self.buffers]
-        self._watches = [weakref.ref(x, drop) for x in weights]
+
+    def changed(self, weights: Sequence[Tensor]) -> list[int]:
+        return [
+            n
+            for n, bound, version in self._buffers
+            if bound() is not weights[n] or weights[n]._version != version
+        ]
