@@ -220,3 +220,14 @@ def test_neither_weights_nor_constants_are_copied():
     tracemalloc.stop()
     assert peak < array.nbytes / 2
     assert all(np.array_equal(x, array) for x in tilewright.compile("model.mlir")["main"]())
+
+
+def test_names_that_differ_only_in_their_suffix_keep_their_own_weights():
+    programs = {
+        name: tilewright.compile(WEIGHTED, parameters={**VALUES, "w": W * factor})
+        for name, factor in (("model.v1", 1), ("model.v2", 2))
+    }
+    for name, program in programs.items():
+        program.save(name)
+    np.testing.assert_array_equal(load_file("model.v1.safetensors")["w"], W)
+    np.testing.assert_array_equal(load_file("model.v2.safetensors")["w"], W * 2)

@@ -36,7 +36,8 @@ def quoting_python(error: Error) -> Error:
 
 
 def weights_beside(path: str | os.PathLike[str]) -> str:
-    return f"{os.path.splitext(os.fsdecode(path))[0]}.safetensors"
+    """Any other suffix stays, so that `model.v1` and `model.v2` do not share their weights."""
+    return f"{os.fsdecode(path).removesuffix('.mlir')}.safetensors"
 
 
 class Source(ABC):
