@@ -98,6 +98,13 @@ def test_a_buffer_is_state_and_the_module_keeps_its_own():
         assert_same(ours, model(*each))
 
 
+def test_state_that_pytorch_cannot_decompose_is_refused():
+    both = torch.zeros(6)
+    model = Module(lambda self, x: self.a.add_(x) + self.b, a=both[:4], b=both[2:])
+    with pytest.raises(UnsupportedError, match=r"cannot decompose.* changes a or b, give each"):
+        compiled(model, torch.ones(4))
+
+
 def test_an_input_that_the_model_changes_is_changed():
     model, x = Module(lambda _, x: x.mul_(2) + 1), np.arange(3, dtype=np.float32)
     assert compiled(model, torch.ones(3))["main"](x).tolist() == [1, 3, 5]

@@ -38,7 +38,21 @@ def _functional(program: Any) -> Any:
     composite = _collect_all_valid_cia_ops().difference(whole_ops())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own code
-        return program.run_decompositions({op: _get_decomp_for_cia(op) for op in composite})
+        try:
+            return program.run_decompositions({op: _get_decomp_for_cia(op) for op in composite})
+        except Exception as error:  # PyTorch has no exception of its own for what it cannot trace
+            reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+            if names := _sharing_memory(program):
+                reason += f"; if it changes {' or '.join(names)}, give each memory of its own"
+            raise UnsupportedError(f"PyTorch cannot decompose the program: {reason}") from error
+
+
+def _sharing_memory(program: Any) -> list[str]:
+    """Some buffers that do."""
+    groups: dict[int, list[str]] = {}
+    for name, x in program.named_buffers():
+        groups.setdefault(x.untyped_storage()._cdata, []).append(name)
+    return next((names for names in groups.values() if names[1:]), [])
 
 
 class _Importer:
