@@ -317,6 +317,30 @@ def test_a_second_process_finds_the_code_in_the_cache(tmp_path, capsys):
     assert done.stdout.split() == ["36.0", "False"]
 
 
+@pytest.mark.filterwarnings("ignore:.*eager PyTorch")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nn.functional.scaled_dot_product_attention(x, x, x),
+        lambda x: nn.functional.interpolate(x, scale_factor=2.0, mode="bilinear"),
+    ],
+)
+def test_a_derivative_that_the_graph_itself_takes(function):
+    derivative, x = torch.func.grad(lambda x: function(x).square().sum()), torch.randn(1, 1, 3, 4)
+    assert_close(compiled(lambda x: derivative(x), fullgraph=False)(x), derivative(x))
+
+
+def test_an_expanded_result_is_not_written_out():
+    x = torch.randn(4)
+    found = compiled(lambda x: (x * 2).expand(10**10, 4)[None])(x)
+    assert found.stride(1) == 0 and found[0, -1].equal(x * 2)
+
+
+def test_rrelu_draws_nothing_for_inference():
+    layer, x = nn.RReLU().eval(), torch.randn(9)
+    assert_close(compiled(layer)(x), layer(x))
+
+
 def test_a_graph_with_a_constant_and_no_input():
     assert compiled(lambda: torch.tensor([1.0, 2.0]) * 2)().tolist() == [2, 4]
 

@@ -37,7 +37,7 @@ def compile_captured(
         return make_boxed_func(placement.with_traced_lengths(graph, for_all_sizes(graph, settings)))
 
     def trace(arguments: Sequence[Any]) -> Any:
-        with kept_whole():
+        with kept_whole(module):
             return aot_module_simplified(
                 module,
                 arguments,

@@ -57,6 +57,15 @@ def base_of(node: Node) -> Node:
     return node
 
 
+def _is_spread(view: Node) -> bool:
+    """Whether it comes from an `expand`, and so would take more memory than its base."""
+    while view is not base_of(view):
+        if view.target is aten.expand.default:
+            return any(graphs.same(stride, 0) for stride in value(view).stride())
+        view = view.args[0]
+    return False
+
+
 class _Split:
     def __init__(self, module: GraphModule, settings: Settings, is_whole: bool, live: Set[str]):
         """`live` has the weights that are not to be frozen."""
@@ -190,11 +199,9 @@ class _Split:
                 return on_host(node.args[0])
             base = base_of(node)
             is_seen = base in shared or base in self.inputs or base in changes or not self.is_whole
-            return (
-                self.host.node_copy(node, on_host)
-                if base is not node and is_seen
-                else self._result(node)
-            )
+            if base is not node and (is_seen or _is_spread(node)):
+                return self.host.node_copy(node, on_host)
+            return self._result(node)
 
         returned = [on_host(node) for node in wanted]
         copied = [change for change in changes if change.args[0] not in self.stored]

@@ -80,7 +80,7 @@ class _Specializer:
 
         with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
             fakes = [mode.from_tensor(arguments[i].detach(), static_shapes=True) for i in tensors]
-            with mode, kept_whole():
+            with mode, kept_whole(self._module):
                 traced = make_fx(run)(*fakes)
             sources = placeholders(self._module.graph)
             for i, node in zip(tensors, placeholders(traced.graph)):

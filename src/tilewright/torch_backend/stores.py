@@ -100,7 +100,6 @@ def check_apart(graph: Graph, host: Graph, on_host: Mapping[Node, Node]) -> None
     changes = graph.find_nodes(op="call_function", target=aten.copy_.default)
     changed = [change.args[0] for change in changes]
     others = [n for n in graphs.placeholders(graph) if graphs.is_tensor(n) and n not in changed]
-    others = [n for n in others if not isinstance(value(n), torch.nn.Parameter)]
     if changed and len(changed) + len(others) > 1:
         lists = ([on_host[node] for node in each] for each in (changed, others))
         host.call_function(_require_apart, tuple(lists))

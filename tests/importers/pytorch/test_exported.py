@@ -105,6 +105,15 @@ def test_state_that_pytorch_cannot_decompose_is_refused():
         compiled(model, torch.ones(4))
 
 
+def test_the_caller_s_autocast_and_device_do_not_reach_the_program():
+    model = Module(lambda self, x: self.layer(x).cummax(0)[1], layer=nn.Linear(3, 2))
+    both, x = Module(lambda self, x: (self.m.layer(x), self.m(x)), m=model), torch.randn(4, 3)
+    exported = torch.export.export(both, (x,))
+    with torch.autocast("cpu"), torch.device("meta"):
+        program = tilewright.compile(exported)
+    assert_same(program["main"](x), both(x))
+
+
 def test_an_input_that_the_model_changes_is_changed():
     model, x = Module(lambda _, x: x.mul_(2) + 1), np.arange(3, dtype=np.float32)
     assert compiled(model, torch.ones(3))["main"](x).tolist() == [1, 3, 5]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -30,12 +31,14 @@ _CHANGES_STATE = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 def import_program(program: Any) -> Imported:
     """Arguments and results are the flattened ones, less those that were fixed by the export."""
-    return _Importer(_functional(program)).run()
+    is_on_cpu = torch.get_default_device().type == "cpu"  # a device's context slows every call
+    with torch.autocast("cpu", enabled=False), nullcontext() if is_on_cpu else torch.device("cpu"):
+        return _Importer(_functional(program)).run()
 
 
 def _functional(program: Any) -> Any:
     """With no op that changes a tensor, and with only the ops that torch.compile would give."""
-    composite = _collect_all_valid_cia_ops().difference(whole_ops())
+    composite = _collect_all_valid_cia_ops().difference(whole_ops(program.graph_module))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own code
         try:

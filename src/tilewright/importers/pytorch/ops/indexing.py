@@ -192,9 +192,10 @@ def _index_reduce(
     return x.scatter_reduce(dim, places, new, reduce, **options)
 
 
-@composes("masked_scatter")
-def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+@lowers("masked_scatter")
+def _masked_scatter(c: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     if same(source.numel(), 0):
+        c.e.require(~element_at(c.e, c[mask.any()], []), "the mask is set, but the source is empty")
         return x
     x, mask = torch.broadcast_tensors(x, mask)
     ranks = (mask.flatten().cumsum(0) - 1).clamp(min=0)

@@ -357,6 +357,15 @@ pointwise("leaky_relu")(lambda x, slope=0.01: x.e.select(x > 0, x, x * slope))
 pointwise("threshold")(lambda x, limit, other: x.e.select(x <= limit, other, x))
 
 
+@composes("rrelu_with_noise_functional")
+def _rrelu(
+    x: Tensor, noise: Tensor, low: Any = 1 / 8, high: Any = 1 / 3, training: bool = False, *_: Any
+) -> Any:
+    if training:
+        return NotImplemented
+    return torch.nn.functional.leaky_relu(x, (low + high) / 2), noise
+
+
 @lowers("hardshrink")
 def _hardshrink(c: Call, x: Tensor, limit: Any = 0.5) -> Value:
     working = numbers.working(x.dtype)
