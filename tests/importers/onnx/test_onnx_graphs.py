@@ -324,7 +324,7 @@ def test_a_product_of_dequantised_tensors_is_one_of_integers(op, x, w, axis):
     assert any("i32 register tile" in kernel.plan for kernel in kernels)
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("zeros", ["", ", zeros"])
 def test_packed_weights(bits, zeros):
     text = f"""g (float[n, 40] x) =>

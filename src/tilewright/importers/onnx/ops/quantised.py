@@ -245,15 +245,21 @@ lowers("com.microsoft.QLinearConcat")(
 
 
 def _unpacked(n: Node, packed: Tensor, bits: int) -> Tensor:
-    """With a new last axis for the numbers of each byte, the lowest bits first."""
-    e, shape = n.e, [*packed.shape, 8 // bits]
+    """With a new last axis for the numbers of each element, the lowest bits first."""
+    e, shape = n.e, [*packed.shape, 8 * packed.dtype.itemsize // bits]
 
-    def part(byte: Val) -> Val:
-        return byte >> (counter(e, packed.rank) * bits).to(byte.type) & (1 << bits) - 1
+    def part(whole: Val) -> Val:
+        return whole >> (counter(e, packed.rank) * bits).to(whole.type) & (1 << bits) - 1
 
-    return n.result(
-        mapped(e, [(packed.value, loops(packed.rank))], n.sizes(shape), part), shape, UINT8
-    )
+    found = mapped(e, [(packed.value, loops(packed.rank))], n.sizes(shape), part)
+    return n.result(found, shape, packed.dtype)
+
+
+def _words(n: Node, packed: Tensor) -> Any:
+    """Four bytes to an int32, which then unpacks into a vector's lanes. Weights are joined once."""
+    fours = n.cast(n.op("Reshape", packed, [*packed.shape[:-1], -1, 4]), INT32)
+    places = Tensor.listing(n.scope, [256**k for k in range(4)], INT32)
+    return n.op("ReduceSum", n.op("Mul", fours, places), axes=[-1], keepdims=0)
 
 
 @lowers("com.microsoft.MatMulNBits")
@@ -275,7 +281,8 @@ def _packed_matmul(
             "only weights of 2, 4 or 8 bits, in the order of their rows, are supported"
         )
     blocks, working = -(-K // block_size), numbers.working(a.dtype)
-    stored = n.op("Reshape", _unpacked(n, packed, bits), [N, blocks, block_size])
+    stored = packed if bits == 8 else _unpacked(n, _words(n, packed), bits)
+    stored = n.op("Reshape", stored, [N, blocks, block_size])
     if zeros is None:
         zeros = Tensor.listing(n.scope, 2 ** (bits - 1), working)
     else:
@@ -284,5 +291,6 @@ def _packed_matmul(
     centred = n.op("Sub", n.cast(stored, working), n.cast(zeros, working))
     weights = n.op("Mul", centred, n.cast(n.op("Reshape", scales, [N, blocks, 1]), working))
     rows = piece(n, n.reshape(weights, [N, blocks * block_size]), 1, 0, K)
-    total = matmul(n, a, n.op("Transpose", rows), working)
+    # With a Transpose, the unpacking would run across the rows, at a fifth of the speed.
+    total = n.op("Einsum", n.cast(a, working), rows, equation="...k,nk->...n")
     return n.cast(total if bias is None else n.op("Add", total, n.cast(bias, working)), a.dtype)
