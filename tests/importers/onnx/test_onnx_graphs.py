@@ -295,6 +295,22 @@ def test_attention_among_the_pixels_of_an_image_is_one_kernel(image, target):
     assert sum("attention" in kernel.name for kernel in kernels) == 1
 
 
+def test_attention_to_a_past_whose_sizes_have_other_names_is_one_kernel():
+    graph = model(
+        """g (float[b, n, 8] x, float[c, p, 8] old_keys, float[d, q, 8] old_values) =>
+            (float[b, n, 8] y) {
+          keys = Concat<axis = 1>(old_keys, x)
+          values = Concat<axis = 1>(old_values, x)
+          turned = Transpose<perm = [0, 2, 1]>(keys)
+          scores = MatMul(x, turned)
+          weights = Softmax(scores)
+          y = MatMul(weights, values)
+        }"""
+    )
+    kernels = check(graph, [floats(2, 3, 8), *floats(2, 2, 5, 8)])
+    assert sum("attention" in kernel.name for kernel in kernels) == 1
+
+
 def integers(dtype, *shape):
     return RANDOM.integers(np.iinfo(dtype).min // 2, np.iinfo(dtype).max // 2, shape).astype(dtype)
 

@@ -26,6 +26,7 @@ from tilewright.importers.onnx.numbers import (
     converted,
     is_unsigned,
 )
+from tilewright.importers.onnx.ops.activations import ACTIVATIONS
 from tilewright.importers.onnx.sizes import Scope, Size, at_most
 from tilewright.importers.onnx.table import LOWERINGS, lowers
 from tilewright.importers.onnx.tensors import Tensor
@@ -67,8 +68,11 @@ for _name in _FUNCTIONS.split():
 pointwise("Round", partial(_function, "roundeven"))
 pointwise("Abs", lambda unsigned, x: x if unsigned else abs(x))
 pointwise("Reciprocal", lambda _, x: 1.0 / x)
-pointwise("Sigmoid", lambda _, x: 1.0 / ((-x).math("exp") + 1.0))
-pointwise("Relu", lambda _, x: x.e.select(x < 0, 0, x))
+for _name in ("Sigmoid", "Relu", "Softplus"):  # the function body of the last overflows
+    pointwise(_name, _signless(ACTIVATIONS[_name.lower()][0]))
+_leaky, (_SLOPE,) = ACTIVATIONS["leakyrelu"]
+pointwise("LeakyRelu", lambda _, x, alpha=_SLOPE: _leaky(x, alpha))
+pointwise("PRelu", lambda unsigned, x, slope: x if unsigned else _leaky(x, slope))
 pointwise("IsNaN", lambda _, x: x.ne(x), gives=BOOL)
 for _name in ("Add", "Sub", "Mul", "Neg"):
     _operator = _signless(getattr(operator, _name.lower()))
@@ -92,11 +96,6 @@ pointwise("Sum", lambda _, *terms: sum(terms[1:], terms[0]))
 pointwise("Mean", lambda _, *terms: sum(terms[1:], terms[0]) / float(len(terms)))
 
 
-def _softplus(_: bool, x: Val) -> Val:
-    """Its function body overflows."""
-    return x.e.select(x > 0, x, 0.0) + (-abs(x)).math("exp").math("log1p")
-
-
 def _sign(unsigned: bool, x: Val) -> Val:
     if unsigned:
         return x.e.select(x.eq(0), x, 1)
@@ -107,7 +106,6 @@ def _is_infinite(_: bool, x: Val, detect_negative: int = 1, detect_positive: int
     return (x.eq(math.inf) & detect_positive) | (x.eq(-math.inf) & detect_negative)
 
 
-pointwise("Softplus", _softplus)
 pointwise("Sign", _sign)
 pointwise("IsInf", _is_infinite, gives=BOOL)
 
@@ -252,7 +250,3 @@ def _dropout(n: Node, x: Tensor, ratio: Tensor | None, training: Tensor | None, 
         drops = training.scalar() & (ratio.scalar().ne(0) if ratio else n.e.const(1, I1))
         n.e.require(~drops, "dropout in training mode draws random numbers, which is not supported")
     return x, lambda: n.full(x.shape, 1, BOOL)
-
-
-pointwise("LeakyRelu", lambda _, x, alpha=0.01: x.e.select(x < 0, x * alpha, x))
-pointwise("PRelu", lambda unsigned, x, slope: x if unsigned else x.e.select(x < 0, x * slope, x))

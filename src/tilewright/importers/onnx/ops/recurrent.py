@@ -7,35 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tilewright.build.values import Val
 from tilewright.errors import UnsupportedError
 from tilewright.importers.onnx import numbers
 from tilewright.importers.onnx.applying import apply
 from tilewright.importers.onnx.nodes import Node
+from tilewright.importers.onnx.ops.activations import ACTIVATIONS, clamped
 from tilewright.importers.onnx.ops.control import repeat
 from tilewright.importers.onnx.ops.shapes import piece, pieces
 from tilewright.importers.onnx.table import lowers
 from tilewright.importers.onnx.tensors import Tensor
-
-
-def _clamped(x: Val, low: float, high: float) -> Val:
-    return x.e.select(x < low, low, x.e.select(x > high, high, x))
-
-
-# Each with the defaults of as many of alpha and beta as it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Val], tuple[float, ...]]] = {
-    "sigmoid": (lambda x: 1.0 / ((-x).math("exp") + 1.0), ()),
-    "tanh": (lambda x: x.math("tanh"), ()),
-    "relu": (lambda x: x.e.select(x < 0, 0, x), ()),
-    "softsign": (lambda x: x / (abs(x) + 1.0), ()),
-    "softplus": (lambda x: x.e.select(x > 0, x, 0) + (-abs(x)).math("exp").math("log1p"), ()),
-    "leakyrelu": (lambda x, a: x.e.select(x < 0, x * a, x), (0.01,)),
-    "thresholdedrelu": (lambda x, a: x.e.select(x > a, x, 0), (1.0,)),
-    "elu": (lambda x, a: x.e.select(x < 0, x.math("expm1") * a, x), (1.0,)),
-    "affine": (lambda x, a, b: x * a + b, (1.0, 0.0)),
-    "scaledtanh": (lambda x, a, b: (x * b).math("tanh") * a, (1.0, 1.0)),
-    "hardsigmoid": (lambda x, a, b: _clamped(x * a + b, 0.0, 1.0), (0.2, 0.5)),
-}
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -44,9 +24,9 @@ def _activations(
     n: Node, names: Sequence[str], settings: Sequence[Iterator[float]], clip: float | None
 ) -> Iterator[Activation]:
     for name in names:
-        if name.lower() not in _ACTIVATIONS:
+        if name.lower() not in ACTIVATIONS:
             raise UnsupportedError(f"the activation {name} is not supported")
-        function, defaults = _ACTIVATIONS[name.lower()]
+        function, defaults = ACTIVATIONS[name.lower()]
         given = [next(each, default) for each, default in zip(settings, defaults)]
 
         def activate(
@@ -56,7 +36,7 @@ def _activations(
                 n,
                 [x],
                 x.dtype,
-                lambda y: function(_clamped(y, -clip, clip) if clip and clips else y, *given),
+                lambda y: function(clamped(y, -clip, clip) if clip and clips else y, *given),
             )
 
         yield activate

@@ -199,9 +199,10 @@ def _space_to_depth(n: Node, x: Tensor, blocksize: int, mode: str = "DCR") -> Te
 
 @lowers("Concat")
 def _concat(n: Node, *parts: Tensor, axis: int) -> Tensor:
+    """The other sizes are the last part's, since it is new keys that share them with queries."""
     first, axis = parts[0], parts[0].axis(axis)
     others = [
-        next((s for s in sizes if isinstance(s, int)), sizes[0])
+        next((s for s in sizes if isinstance(s, int)), sizes[-1])
         for sizes in zip(*(x.shape for x in parts))
     ]
     shape = replaced(others, axis, sum(x.shape[axis] for x in parts))
