@@ -336,6 +336,27 @@ def test_an_expanded_result_is_not_written_out():
     assert found.stride(1) == 0 and found[0, -1].equal(x * 2)
 
 
+@pytest.mark.parametrize("shape", [(1, 2, 2, 3), (2, 1, 3), (3,), ()])
+def test_slices_that_broadcast_are_stored_in_place(shape, programs):
+    def store(cache, positions, new):
+        cache[:, :, positions] = new
+        return cache.sum(2)
+
+    ours, given = torch.randn(1, 2, 5, 3), (torch.tensor([3, -1]), torch.randn(shape))
+    theirs = ours.clone()
+    assert_close((compiled(store)(ours, *given), ours), (store(theirs, *given), theirs))
+    assert "memref<1x2x5x3xf32>" in programs[0]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gather_does_not_write_out_an_expanded_table(dynamic):
+    def neighbours(x, places):
+        return x.expand(len(places), -1, -1).gather(1, places)
+
+    x, places = torch.randn(10**6, 2), torch.randint(10**6, (10**5, 3, 2))
+    assert_close(compiled(neighbours, dynamic)(x, places), neighbours(x, places))
+
+
 def test_rrelu_draws_nothing_for_inference():
     layer, x = nn.RReLU().eval(), torch.randn(9)
     assert_close(compiled(layer)(x), layer(x))

@@ -41,11 +41,19 @@ def gather_slices(
     return mapped(e, [aligned(index, sizes, end) for index in places.values()], sizes, body)
 
 
-def gather_elements(e: Emitter, table: Value, axis: int, places: Value) -> Value:
-    """At each position of `places`, the element there, but with `axis` as `places` says."""
+def gather_elements(
+    e: Emitter, table: Value, axis: int, places: Value, spread: Collection[int] = ()
+) -> Value:
+    """At each position of `places`, the element there, but with `axis` as `places` says.
+
+    Along the axes in `spread`, the table has one element for all positions.
+    """
 
     def body(place: Val) -> Val:
-        at = [place.to(INDEX) if n == axis else counter(e, n) for n in range(table.shaped.rank)]
+        at: list[Index] = [
+            place.to(INDEX) if n == axis else 0 if n in spread else counter(e, n)
+            for n in range(table.shaped.rank)
+        ]
         return element_at(e, table, at)
 
     return each(e, places, body)

@@ -10,6 +10,7 @@ import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
 
 from tilewright.build import shapes
+from tilewright.build.elementwise import broadcast
 from tilewright.build.gathers import from_start
 from tilewright.build.shapes import replaced
 from tilewright.build.tensors import element_at
@@ -52,7 +53,8 @@ class SliceStore:
         wraps = self.node.target is aten.index_put.default
         positions, new = (arguments[0][axis], arguments[1]) if wraps else arguments[1:]
         places = from_start(e, c[positions], c.sizes()[axis]) if wraps else c[positions]
-        sizes, zeros, slices = replaced(c.sizes(), axis, 1), [0] * type.rank, c[new]
+        slices = broadcast(e, c[new], replaced(c.sizes(), axis, *c.sizes(positions)))
+        sizes, zeros = replaced(c.sizes(), axis, 1), [0] * type.rank
         offsets = tuple(replaced(zeros, axis, None))
         layout = memref.sliced_layout(type.strided, offsets, (1,) * type.rank)
         with e.loop(0, c.sizes(positions)[0]) as i:
@@ -88,11 +90,10 @@ def _slices_written(node: Node) -> SliceStore | None:
         or not x.dim()
     ):
         return None
-    return (
-        store
-        if graphs.same_sizes(new.shape, replaced(x.shape, store.axis, *positions.shape))
-        else None
-    )
+    wanted = replaced(x.shape, store.axis, *positions.shape)
+    pairs = zip(reversed(new.shape), reversed(wanted))
+    fits = new.dim() <= x.dim() and all(graphs.same(a, b) or graphs.same(a, 1) for a, b in pairs)
+    return store if fits else None
 
 
 def check_apart(graph: Graph, host: Graph, on_host: Mapping[Node, Node]) -> None:

@@ -133,6 +133,12 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         made = self._made.get(id(tensor))
         return made if made and graphs.is_view(made[0]) else None
 
+    def unexpanded(self, tensor: Tensor) -> Tensor:
+        """The tensor of which this is an expansion, or else itself."""
+        while (view := self.view_of(tensor)) and view[0] is graphs.aten.expand.default:
+            tensor = view[1]
+        return tensor
+
     def moved_from(self, tensor: Tensor) -> Tensor | None:
         """The tensor of which this is a plain copy, a reshape or an expansion."""
         op, source = self._made.get(id(tensor), (None, None))

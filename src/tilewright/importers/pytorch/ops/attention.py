@@ -21,7 +21,7 @@ from tilewright.build.values import Val
 from tilewright.dialects.linalg_ext import INDEX_OP
 from tilewright.errors import UnsupportedError
 from tilewright.importers.pytorch import graphs, numbers
-from tilewright.importers.pytorch.graphs import GraphModule, Size, Tensor, aten, same
+from tilewright.importers.pytorch.graphs import GraphModule, Size, Tensor, same
 from tilewright.importers.pytorch.refusals import RANDOM
 from tilewright.importers.pytorch.table import lowers
 from tilewright.importers.pytorch.tracer import Call
@@ -78,9 +78,7 @@ class _Problem:
 
     def _mask(self, mask: Tensor, loops: list[Dim]) -> Read:
         """Without the axes along which it is the same."""
-        c = self.c
-        while (view := c.tracer.view_of(mask)) and view[0] is aten.expand.default:
-            mask = view[1]
+        c, mask = self.c, self.c.tracer.unexpanded(mask)
         shape = [1] * (self.query.dim() - mask.dim()) + list(mask.shape)
         if self.is_grouped:
             shape[-3:-2] = [1, 1] if same(shape[-3], 1) else self.rows[-3:-1]

@@ -66,8 +66,14 @@ def _index_select(c: Call, x: Tensor, dim: int, index: Tensor) -> Value:
 
 @lowers("gather")
 def _gather(c: Call, x: Tensor, dim: int, index: Tensor, **_: Any) -> Value:
-    table, places = torch.atleast_1d(x, index)
-    return gather_elements(c.e, c[table], axis_of(x, dim), c[places])
+    """A table that is expanded to match its indices is read as it was before."""
+    (table, places), axis = torch.atleast_1d(x, index), axis_of(x, dim)
+    source = c.tracer.unexpanded(table)
+    source = source[(None,) * (table.dim() - source.dim())]
+    if not same(source.shape[axis], table.shape[axis]):
+        source = table
+    spread = [n for n in range(table.dim()) if not same(source.shape[n], table.shape[n])]
+    return gather_elements(c.e, c[source], axis, c[places], spread)
 
 
 # Writing
