@@ -79,6 +79,12 @@ def test_a_dynamic_size_may_be_broadcast():
         tilewright.compile(graph)["main"](floats(3, 4), floats(3, 5), floats(3, 1))
 
 
+def test_a_slice_of_an_empty_table_is_broadcast_with_one_row():
+    text = """g (float[n] x, float[m] table) => (float[?] y) {
+        size = Shape(x) rows = Slice(table, zero, size) y = Add(x, rows) }"""
+    check(model(text, zero=[0]), [floats(1), floats(0)], [floats(3), floats(5)])
+
+
 def test_sizes_of_one_name_must_agree():
     function = tilewright.compile(
         model("g (float[n] x, float[n] y) => (float[n] z) { z = Add(x, y) }")

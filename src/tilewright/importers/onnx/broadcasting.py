@@ -9,7 +9,7 @@ from tilewright.build.elementwise import tabulate
 from tilewright.build.tensors import cast, element_at
 from tilewright.build.values import Val, choose, either, equal, every
 from tilewright.errors import UnsupportedError
-from tilewright.importers.onnx.sizes import Scope, Size, Unknown
+from tilewright.importers.onnx.sizes import Scope, Size, Unknown, at_most
 from tilewright.importers.onnx.tensors import Tensor, type_of
 from tilewright.ir import Block
 from tilewright.ir.types import I1
@@ -28,8 +28,9 @@ def _meet(scope: Scope, a: Size, b: Size) -> Size:
     if a == 1 or _parts(a) <= _parts(b) or isinstance(b, int):
         return b
     for small, large in ((a, b), (b, a)):
-        if isinstance(small, Unknown) and small.atom and large in small.atom.limits:
-            return large  # as for a slice [:length] of a table
+        limits = small.atom.limits if isinstance(small, Unknown) and small.atom else frozenset()
+        if large in limits and all(at_most(1, other) for other in limits - {large}):
+            return large  # as for a slice [:length] of a table that is not empty
 
     def joined() -> Size:
         first, second = scope.indices((a, b))
