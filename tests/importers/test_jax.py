@@ -73,6 +73,21 @@ def test_shardings_are_ignored():
     assert_matches(tilewright.compile(lowered)["main"](X), (X * 2).sum(0))
 
 
+def test_collectives_run_on_one_device_only():
+    def shard(x):
+        moved = lax.ppermute(lax.all_gather(x, "x", tiled=True), "x", [(0, 0)])
+        return lax.pmax(x, "x") * lax.psum_scatter(moved + 1, "x", tiled=True)
+
+    def lowered(devices):
+        mesh = jax.sharding.AbstractMesh((devices,), ("x",))
+        f = jax.shard_map(shard, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
+        return jax.jit(f).trace(X).lower(lowering_platforms=("cpu",))
+
+    assert_matches(tilewright.compile(lowered(1))["main"](X), X * (X + 1))
+    with pytest.raises(UnsupportedError, match="several devices"):
+        tilewright.compile(lowered(2))["main"]
+
+
 def test_an_export_for_several_platforms_runs_its_code_for_the_cpu():
     def f(unused, x):
         return lax.platform_dependent(x, cpu=jnp.sin, default=jnp.cos)
@@ -118,10 +133,12 @@ def test_a_shape_assertion_shows_the_sizes(target):
         main(X[0], X[:, 0])
 
 
-def test_an_error_points_at_the_line_of_python():
-    lowered = jax.jit(lambda x: jax.pure_callback(np.sin, x, x)).lower(X)
-    with pytest.raises(UnsupportedError, match=r"test_jax.py:\d+:\d+: error: .*callback"):
-        tilewright.compile(lowered)["main"]
+@pytest.mark.parametrize(
+    "f", [lambda x: jax.pure_callback(np.sin, x, x), lambda x: jnp.linalg.inv(x[:, :4])]
+)
+def test_an_error_points_at_the_line_of_python(f):
+    with pytest.raises(UnsupportedError, match=r"test_jax.py:\d+:\d+: error: \S+ op calls"):
+        tilewright.compile(jax.jit(f).lower(X))["main"]
 
 
 def test_a_function_that_is_not_lowered_gets_advice():

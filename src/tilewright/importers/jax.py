@@ -9,9 +9,9 @@ import numpy as np
 
 from tilewright import dialects
 from tilewright.dialects import func
-from tilewright.errors import UnsupportedError
+from tilewright.errors import Place, UnsupportedError
 from tilewright.importers.imported import Imported
-from tilewright.ir import Builder, Operation, Value
+from tilewright.ir import Builder, Operation, Value, symbols
 from tilewright.ir.attributes import DenseElements, DictAttr
 from tilewright.ir.dtypes import dtype_of
 from tilewright.ir.types import (
@@ -62,10 +62,21 @@ def _read(text: str, name: str) -> Operation:
         for region in op.regions:
             for value in (value for block in region.blocks for value in block.arguments):
                 value.location.place = value.location.origin
-    for own, function in func.functions(module).items():
+    functions = func.functions(module)
+    for own, function in functions.items():
         if own != "main":
             function.attributes["sym_visibility"] = "private"
+    _place_at_calls(functions.pop("main"), None, functions)
     return module
+
+
+def _place_at_calls(function: Operation, call: Place | None, rest: dict[str, Operation]) -> None:
+    """The ops of JAX's own functions have no line, so they take that of the first call."""
+    for op in function.walk():
+        op.location.place = op.location.place or call
+        for reference in symbols.references_of(op):
+            if reference.name in rest:
+                _place_at_calls(rest.pop(reference.name), op.location.place, rest)
 
 
 def _type_of(aval: Any) -> TensorType:

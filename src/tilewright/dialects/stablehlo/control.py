@@ -204,7 +204,7 @@ COLLECTIVES = {
     "infeed": "infeed_config layout",
     "outfeed": "outfeed_config",
 }
-"""These are read and printed, but nothing runs them, so they have no verifiers."""
+"""These run only on one device, where they change nothing, so they have no verifiers."""
 
 for _name, _own in COLLECTIVES.items():
     if "reduce" in _name:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from tilewright.build.values import Val
 from tilewright.dialects import sdy
+from tilewright.dialects.stablehlo import rules
 from tilewright.dialects.stablehlo.attributes import integer
 from tilewright.dialects.stablehlo.control import COLLECTIVES
 from tilewright.ir import Block, Operation, Value
+from tilewright.ir.attributes import DenseElements, array_of
 from tilewright.ir.types import I32, IntegerType, TensorType, TupleType
 from tilewright.passes.stablehlo.listed import listing, scalar
 from tilewright.passes.stablehlo.lowering import (
@@ -113,14 +115,34 @@ def _computation(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]
     return e.call(op.body, tensors)
 
 
+def _has_several(op: Operation, devices: str) -> bool:
+    counts = (holder.attributes.get(f"mhlo.num_{devices}") for holder in op.ancestors())
+    return any(getattr(count, "value", 1) != 1 for count in counts)
+
+
 @lowers("replica_id partition_id")
 def _own_number(e: Lowering, op: Operation) -> Value:
-    name = "mhlo.num_replicas" if "replica" in op.name else "mhlo.num_partitions"
-    if any(getattr(holder.attributes.get(name), "value", 1) != 1 for holder in op.ancestors()):
+    if _has_several(op, "replicas" if "replica" in op.name else "partitions"):
         raise unsupported(op, _ONE_DEVICE)
     return listing(e, [e.const(0, I32)])
 
 
+def _is_alone(op: Operation) -> bool:
+    """Whether the only device is the only member of a collective."""
+    permutes = op.name == "stablehlo.collective_permute"
+    members = op.attributes.get("source_target_pairs" if permutes else "replica_groups")
+    if _has_several(op, "replicas") or _has_several(op, "partitions"):
+        return False
+    only = [[0, 0]] if permutes else [[0]]
+    if not isinstance(members, DenseElements) or members.type.count != len(only[0]):
+        return False
+    return bool(array_of(members).tolist() == only)
+
+
 @lowers(" ".join(COLLECTIVES))
-def _collective(e: Lowering, op: Operation, *_: Value) -> Value:
-    raise unsupported(op, "talks to other devices or to a host, which is not supported")
+def _collective(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
+    """A device that is alone gets back what it gave."""
+    if not _is_alone(op):
+        raise unsupported(op, "talks to other devices or to a host, which is not supported")
+    rules.expect_types(op, "results", op.results, [operand.type for operand in op.operands])
+    return tensors
