@@ -25,7 +25,7 @@ export const layerName = (layer) =>
   element(
     "span",
     { class: "layer" },
-    layer.split(/(?<=\.)/).map((part) => [part, element("wbr")]),
+    layer.split(layer.includes("/") ? /(?<=\/)/ : /(?<=\.)/).map((part) => [part, element("wbr")]),
   );
 
 /** A kernel's first layer, and how many more it has. One outside any has its line instead. */
