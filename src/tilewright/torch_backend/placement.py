@@ -14,7 +14,7 @@ import torch
 from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
 
 from tilewright.importers.pytorch import graphs
-from tilewright.importers.pytorch.graphs import GraphModule, Tensor, aten
+from tilewright.importers.pytorch.graphs import GraphModule, aten
 from tilewright.torch_backend.host import base_of
 from tilewright.torch_backend.sizes import Programs, sizes_of
 
@@ -63,11 +63,15 @@ def for_each_placement(
 
 
 def _placement(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    storages: dict[int, int] = {}
-
-    def place(x: Tensor) -> tuple[Any, ...]:
-        storage = x.untyped_storage()
-        number = storages.setdefault(storage._cdata, len(storages))
-        return number, x.storage_offset(), storage.nbytes(), sizes_of(x._base)
-
-    return tuple(place(x) for x in arguments if isinstance(x, torch.Tensor))
+    """Each tensor's offset, and for those that share memory, which do and what that memory is."""
+    tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+    sharing: dict[int, list[int]] = {}
+    for n, x in enumerate(tensors):
+        sharing.setdefault(x.untyped_storage()._cdata, []).append(n)
+    shared = [
+        (n, group[0], tensors[n].untyped_storage().nbytes(), sizes_of(tensors[n]._base))
+        for group in sharing.values()
+        if len(group) > 1
+        for n in group
+    ]
+    return *(x.storage_offset() for x in tensors), *shared
