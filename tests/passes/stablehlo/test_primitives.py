@@ -48,3 +48,14 @@ def test_erf_inv_of_f32_is_within_an_ulp_and_a_half():
     np.testing.assert_array_equal(found[~finite], exact[~finite])
     ulps = abs(found[finite] - exact[finite]) / np.spacing(abs(found[finite]))
     assert ulps.max() < 1.5
+
+
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+def test_large_complex_products_match(target):
+    def f(a, b, image, kernel):
+        return a @ b, jax.lax.conv(image, kernel, (1,), "SAME")
+
+    shapes = (2, 9, 5), (2, 5, 17), (8, 3, 6), (9, 3, 2)
+    arguments = [Draw(0).array(shape, "complex64") for shape in shapes]
+    main = tilewright.compile(jax.jit(f).lower(*arguments), target)["main"]
+    assert_matches(main(*arguments), f(*arguments))
