@@ -19,7 +19,7 @@ export const fileLine = (origin) => (origin ? key(origin).split(/[/\\]/).at(-1) 
 export const originOf = (origin) =>
   origin && titled(key(origin), fileLine(origin));
 
-/** A layer's path, which may break after each dot. */
+/** A layer's path, which may break after each dot, or in ONNX after each slash. */
 export const layerName = (layer) =>
   layer &&
   element(
