@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import fill
-from tilewright.build.tensors import cast, empty, sizes_of, tensor_type
+from tilewright.build.tensors import cast, empty, require_same_sizes, sizes_of, tensor_type
 from tilewright.build.values import Index, Val, equal, product
 from tilewright.dialects import views
 from tilewright.dialects.tensor import RESHAPE_MISMATCH
@@ -54,6 +54,7 @@ def pad(
 
 
 def concatenate(e: Emitter, parts: Sequence[Value], axis: int) -> Value:
+    require_same_sizes(e, parts, but=axis)  # or some of the result would go unwritten
     lengths = [e.sizes(part)[axis] for part in parts]
     sizes, offsets = e.sizes(parts[0]), list[Index]([0] * parts[0].shaped.rank)
     sizes[axis] = sum(lengths)

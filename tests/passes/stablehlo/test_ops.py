@@ -108,3 +108,24 @@ def test_shardings_are_printed_and_change_nothing(target):
     assert_prints_back(text := Path(__file__).with_name("shardings.mlir").read_text())
     x = Draw(0).array((4, 2), "float32")
     assert_matches(tilewright.compile(text, target)["main"](x), -2 * x)
+
+
+M = "tensor<?x?xf32>"
+MISFITS = {
+    f"concatenate %a, %b, dim = 0 : ({M}, {M})": "sizes 4 and 2 in dimension 1",
+    f"pad %b, %zero, low = [0, -2], high = [0, -1], interior = [0, 0] : ({M}, tensor<f32>)": (
+        "more than all 2 elements"
+    ),
+}
+
+
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+@pytest.mark.parametrize("op", MISFITS)
+def test_sizes_that_do_not_fit_are_refused_when_run(target, op):
+    text = f"""func.func @main(%a: {M}, %b: {M}, %zero: tensor<f32>) -> {M} {{
+      %0 = stablehlo.{op} -> {M}
+      return %0 : {M}
+    }}"""
+    main = tilewright.compile(text, target)["main"]
+    with pytest.raises(tilewright.Error, match=f":2:12: error: .*{MISFITS[op]}"):
+        main(np.ones((3, 4), "f4"), np.ones((5, 2), "f4"), np.float32(0))

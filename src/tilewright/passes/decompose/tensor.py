@@ -10,13 +10,7 @@ from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute, fill
 from tilewright.build.indices import counters
 from tilewright.build.shapes import concatenate, insert, reshape
-from tilewright.build.tensors import (
-    cast,
-    element_at,
-    empty,
-    empty_of,
-    require_same_sizes,
-)
+from tilewright.build.tensors import cast, element_at, empty, empty_of
 from tilewright.build.values import Index, Val, equal, every, negated, reinterpret
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.types import INDEX, ShapedType
@@ -86,7 +80,6 @@ def _pad(e: Emitter, op: Operation) -> Sequence[Value]:
 @on("tensor.concat")
 def _concat(e: Emitter, op: Operation) -> Sequence[Value]:
     axis = op.attributes["dim"].value
-    require_same_sizes(e, op.operands, but=axis)
     return [cast(e, concatenate(e, op.operands, axis), op.result.type)]
 
 

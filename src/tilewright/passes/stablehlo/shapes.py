@@ -246,6 +246,8 @@ def _pad(e: Lowering, op: Operation, x: Value, filler: Value, *given: Value) -> 
     for n in interior:
         e.require(n >= 0, "cannot put {} elements between others", n)
     steps = [maximum(n, 0) + 1 for n in interior]
+    for before, size, after in zip(low, map(dilated, sizes_of(e, x), steps), high):
+        e.require(before + size + after >= 0, "cannot cut more than all {} elements off", size)
     return padded(e, x, scalar(e, filler), low, high, steps)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from tilewright.build import gathers, shapes
 from tilewright.build.elementwise import broadcast, full, transpose
 from tilewright.build.shapes import replaced
-from tilewright.build.tensors import element_at, require_same_sizes
+from tilewright.build.tensors import element_at
 from tilewright.build.values import Index, Val, choose, equal, maximum, minimum
 from tilewright.errors import UnsupportedError
 from tilewright.importers.onnx import numbers
@@ -213,7 +213,6 @@ def _concat(n: Node, *parts: Tensor, axis: int) -> Tensor:
     if len(kept) == 1:
         return kept[0]
     values = [x.value for x in kept]
-    require_same_sizes(n.e, values, but=axis)
     return n.result(shapes.concatenate(n.e, values, axis), shape, first.dtype)
 
 
