@@ -35,7 +35,11 @@ def report(*arguments, **options):
 def test_any_number_of_ranks_is_explained_without_starting_them():
     found = report("-", "--ranks", 6, input=SQUARES)
     assert found["measured"] is None and found["ranks"] == 6
-    assert [each["name"] for each in found["passes"][:2]] == ["input", "partition"]
+    assert [each["name"] for each in found["passes"][:3]] == [
+        "input",
+        "lower-stablehlo",
+        "partition",
+    ]
     sharding = found["sharding"]
     assert sharding["grid"]["shape"] == [2, 3]
     (split,) = (value for value in sharding["values"] if value["name"] == "%split")
