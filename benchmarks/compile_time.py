@@ -63,17 +63,21 @@ def saved_mlir(name: str, folder: Path) -> Path:
     return file
 
 
-def seconds(checkout: Path, file: Path, start: str) -> float:
+def cold_seconds(script: str, checkout: Path, *arguments: str | Path) -> float:
+    """The time that a script prints, in a new process with an empty cache."""
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"TILEWRIGHT_CACHE_DIR": cache, "PYTHONPATH": checkout / "src"}
+        path = os.pathsep.join(map(str, (checkout / "src", OURS / "benchmarks")))
+        environment = os.environ | {"TILEWRIGHT_CACHE_DIR": cache, "PYTHONPATH": path}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        command = [sys.executable, "-c", TIMED, file, start]
+        command = [sys.executable, "-c", script, *arguments]
         return float(subprocess.check_output(command, env=environment))
 
 
 def measure(name: str, file: Path, start: str, arguments: argparse.Namespace) -> Data:
     checkouts = {"ours": OURS, "baseline": arguments.baseline}
-    timers = {who: partial(seconds, path, file, start) for who, path in checkouts.items()}
+    timers = {
+        who: partial(cold_seconds, TIMED, path, file, start) for who, path in checkouts.items()
+    }
     turns.take_turns(timers, 1)  # which writes the bytecode
     samples = turns.take_turns(timers, arguments.rounds)
     times = {who: each.seconds for who, each in samples.items()}

@@ -5,15 +5,11 @@ PyTorch's own share is what the backend `aot_eager` takes in the same round, and
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from compile_time import MODELS, OURS
+from compile_time import MODELS, OURS, cold_seconds
 from end_to_end import turns
 from end_to_end.turns import Data
 
@@ -28,20 +24,11 @@ print(time.perf_counter() - start)
 """
 
 
-def seconds(name: str, backend: str, checkout: Path) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        path = os.pathsep.join(map(str, (checkout / "src", OURS / "benchmarks")))
-        environment = os.environ | {"TILEWRIGHT_CACHE_DIR": cache, "PYTHONPATH": path}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        command = [sys.executable, "-c", TIMED, name, backend]
-        return float(subprocess.check_output(command, env=environment))
-
-
 def measure(name: str, arguments: argparse.Namespace) -> Data:
     timers = {
-        "aot_eager": partial(seconds, name, "aot_eager", OURS),
-        "ours": partial(seconds, name, "tilewright", OURS),
-        "baseline": partial(seconds, name, "tilewright", arguments.baseline),
+        "aot_eager": partial(cold_seconds, TIMED, OURS, name, "aot_eager"),
+        "ours": partial(cold_seconds, TIMED, OURS, name, "tilewright"),
+        "baseline": partial(cold_seconds, TIMED, arguments.baseline, name, "tilewright"),
     }
     turns.take_turns(timers, 1)  # which writes the bytecode
     times = {who: each.seconds for who, each in turns.take_turns(timers, arguments.rounds).items()}
