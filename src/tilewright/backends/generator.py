@@ -12,6 +12,7 @@ from tilewright.kernels.groups import Group
 from tilewright.kernels.plans import ASSUMED_SIZE, Candidate, Ranked, rank
 from tilewright.llvm.interface import Interface
 from tilewright.llvm.machine import Machine
+from tilewright.passes.layouts import Costs
 
 Pass = Callable[[Operation], None]
 Passes = Sequence[tuple[str, Pass]]
@@ -34,6 +35,9 @@ class Generator(ABC):
 
     assumed_size: int = ASSUMED_SIZE
     """What its candidates take a dynamic size to be. Reports state it."""
+
+    layout_costs: Costs | None = None
+    """For choosing which images get their channels last."""
 
     links_kernels: bool = False
     """Whether each kernel's function can be compiled alone, and linked to the host's code."""

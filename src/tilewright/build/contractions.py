@@ -9,6 +9,7 @@ from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Val
 from tilewright.dialects.common import constant_integer
+from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Trait, Value
 from tilewright.ir.types import bit_width
@@ -65,6 +66,21 @@ def reuses_factors(view: Structured) -> bool:
     if not view.outputs or len(kept := view.maps[-1].dims) == view.num_loops:
         return False
     return any(kept - factor.loops for factor in factors(view) or ())
+
+
+def slides(view: Structured) -> bool:
+    """Whether the op combines the elements of a window for each result, as pooling does."""
+    if len(view.outputs) != 1 or is_attention(view.op) or view.maps[-1].positions is None:
+        return False
+    kept = view.maps[-1].dims
+    if not any(x.dims & kept and x.dims - kept for map in view.maps for x in map.results):
+        return False
+    is_linear = all(map.linear() is not None for map in view.maps)
+    return is_linear and bodies.is_plain(view.body) and not bodies.uses_indices(view.body)
+
+
+def takes_an_epilogue(view: Structured) -> bool:
+    return not is_attention(view.op) and (reuses_factors(view) or slides(view))
 
 
 def value_range(value: Value) -> tuple[int, int]:

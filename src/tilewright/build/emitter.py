@@ -13,10 +13,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, overload
 
-from tilewright.build.values import Condition, Index, Operand, Val, Var
+from tilewright.build.values import Condition, Index, Operand, Val, Var, times
 from tilewright.dialects.common import constant_integer
 from tilewright.ir import Block, Builder, Region, Value
 from tilewright.ir.attributes import UNIT, DenseArray, DialectAttr
+from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import (
     I1,
     INDEX,
@@ -183,6 +184,13 @@ class Emitter(Builder):
 
     def retyped(self, buffer: Val, element: Type) -> Val:
         return self.make("tilewright.retype", [buffer], MemRefType((None,), element))
+
+    def address(self, buffer: Val, at: Index = 0) -> Val:
+        start = self.make("memref.extract_aligned_pointer_as_index", [buffer], INDEX)
+        return start + times(at, byte_size(buffer.element))
+
+    def memory_at(self, address: Val, element: Type) -> Val:
+        return self.make("tilewright.memory_at", [address], MemRefType((None,), element))
 
     def sizes(self, value: Value) -> list[Index]:
         """The sizes of a tensor or a memref."""

@@ -27,6 +27,7 @@ from tilewright.passes.decompose import decompose
 from tilewright.passes.extract import extract_function
 from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
+from tilewright.passes.layouts import choose_layouts
 from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
 from tilewright.passes.support import check_support
 from tilewright.passes.weights import hoist_weights
@@ -63,6 +64,7 @@ def passes_for(
         ("fold-weights", fuse.fold_weights),
         ("fuse-producers", fuse.fuse_producers),
         ("cse", cse),
+        ("choose-layouts", partial(choose_layouts, costs=generator.layout_costs)),
         ("keep-roundings", fuse.keep_roundings),
         ("hoist-weights", hoist_weights),
         # What runs as one kernel.

@@ -148,6 +148,15 @@ define(
     traits=Trait.PURE,
 )
 
+# The elements from an address on.
+define(
+    "tilewright.memory_at",
+    "$address attr-dict `:` type($result)",
+    operands="address:index",
+    results="result:memref",
+    traits=Trait.PURE,
+)
+
 # One of the chip's dot-product instructions. Each 32-bit lane of `lhs` and of `rhs` holds several
 # narrow numbers, and their products are added to that lane of `acc`.
 define(

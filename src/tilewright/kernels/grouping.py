@@ -1,9 +1,9 @@
 """Forms the groups, on tensors, by rules that all backends share.
 
 An op joins the group that makes one of its operands, if nothing else has needed that group yet. A
-group stands where its last op stood. A contraction takes in the padding of its factors and a chain
-of elementwise ops. Other ops join if they work on the same rows, so that softmax and layer norm
-pass over memory once. An op takes in the fill that its output starts from.
+group stands where its last op stood. A contraction or a pooling takes in the padding of its operands
+and a chain of elementwise ops. Other ops join if they work on the same rows, so that softmax and
+layer norm pass over memory once. An op takes in the fill that its output starts from.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from tilewright.affine import Dim
 from tilewright.build import bodies
-from tilewright.build.contractions import factors, reuses_factors
+from tilewright.build.contractions import factors, takes_an_epilogue
 from tilewright.build.emitter import Emitter
 from tilewright.build.origins import take_in_fill
 from tilewright.dialects import groups, views
@@ -32,12 +32,12 @@ class _Draft:
     """A group while it grows."""
 
     views: list[Structured]
-    is_contraction: bool
+    takes_an_epilogue: bool
     rows: Sequence[Rows] = ()
     axes: dict[Value, tuple[int, ...]] = field(default_factory=dict)  # see `epilogues.joins`
 
     def admit(self, view: Structured) -> bool:
-        if self.is_contraction:
+        if self.takes_an_epilogue:
             if not epilogues.joins(self.views, self.axes, view):
                 return False
         elif rows := sharing_rows(self.views, self.rows, view):
@@ -96,16 +96,16 @@ def _drafts(block: Block) -> list[_Draft]:
         op = view.op
         if op in absorbed:
             continue
-        is_contraction = not is_attention(op) and reuses_factors(view)
+        is_first = takes_an_epilogue(view)
         feeders = {drafts[v.op]: None for v in (*op.operands, *op.captures()) if v.op in drafts}
         # An epilogue is nearly free, so a contraction is asked first, and then the latest group.
-        order = sorted(feeders, key=lambda d: (not d.is_contraction, -positions[d.views[-1].op]))
-        for draft in () if is_contraction else order:
+        order = sorted(feeders, key=lambda d: (not d.takes_an_epilogue, -positions[d.views[-1].op]))
+        for draft in () if is_first else order:
             if _can_wait(draft, positions, positions[op]) and draft.admit(view):
                 drafts[op] = draft
                 break
         else:
-            drafts[op] = _Draft([view], is_contraction)
+            drafts[op] = _Draft([view], is_first)
     return list(dict.fromkeys(drafts.values()))
 
 
@@ -136,15 +136,16 @@ def _fills(view: Structured) -> dict[int, Structured]:
 
 
 def _paddings(view: Structured) -> dict[Operation, list[int]]:
-    """The `tensor.insert_slice` ops that pad a contraction's factors, each with its `low`."""
+    """The `tensor.insert_slice` ops that pad factors or pooled images, each with its `low`."""
     found = {}
     for operand, value in enumerate(view.inputs):
         insertion = value.made_by("tensor.insert_slice")
         if insertion is None or value.users != {view.op: 1} or not _fill_of(insertion["dest"]):
             continue
-        pair = factors(view) if not is_attention(view.op) and reuses_factors(view) else None
-        readers = [factor.operands for factor in pair or () if operand in factor.operands]
-        if readers == [(operand,)] and (low := _low(insertion, view, operand)) is not None:
+        if not takes_an_epilogue(view):
+            break
+        readers = [factor.operands for factor in factors(view) or () if operand in factor.operands]
+        if readers in ([], [(operand,)]) and (low := _low(insertion, view, operand)) is not None:
             found[insertion] = low
     return found
 
@@ -173,12 +174,12 @@ def _dynamic_sizes(insertion: Operation) -> tuple[Value, ...]:
 def _enclose(draft: _Draft) -> None:
     draft.views = [VIEWS[view.op.name](view.op) for view in draft.views]  # on the earlier groups
     first, *others = draft.views
-    if not others and not draft.is_contraction and not _fills(first):
+    if not others and not draft.takes_an_epilogue and not _fills(first):
         return  # as ops on memrefs do, it gets a group of its own when it is planned
     last = draft.views[-1].op
     outside, inside = Emitter.after(last), Emitter(Block(), None, first.op.location)
     ops = [view.op for view in draft.views]
-    if draft.is_contraction and others:
+    if draft.takes_an_epilogue and others:
         ops[1:] = [epilogues.merged(Emitter.after(last), draft.views, draft.axes)]
     for op, rows in zip(ops, draft.rows):
         op.attributes[groups.ROWS] = DenseArray(rows)
@@ -188,7 +189,7 @@ def _enclose(draft: _Draft) -> None:
         _take(outside, inside, op)
     members = {inner for op in inside.block for inner in op.walk()}
     needed = [v for op in ops for v in op.results if not members.issuperset(v.users)]
-    if draft.is_contraction and others and first.op.result in needed:
+    if draft.takes_an_epilogue and others and first.op.result in needed:
         first.op.attributes[groups.KEPT] = UNIT
     outside.location = first.op.location
     group = outside.op(groups.GROUP, (), [value.type for value in needed], bodies=[inside.block])

@@ -1,7 +1,7 @@
 """A group: the ops that one kernel runs, as every backend reads them from a `tilewright.group`.
 
-There are three kinds. Attention is alone. A contraction may have padded factors, and an epilogue
-whose loops are the axes of its result. Any other ops run on the same few rows, one after another.
+There are three kinds. Attention is alone. A contraction or a pooling may have padded operands, and
+an epilogue whose loops are the axes of its result. Any other ops run on the same few rows, in turn.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tilewright.build.contractions import reuses_factors
+from tilewright.build.contractions import reuses_factors, slides
 from tilewright.dialects import groups
 from tilewright.dialects.encodings import Panels, encoding_of
 from tilewright.dialects.linalg_ext import is_attention
@@ -76,10 +76,18 @@ class Group:
     def is_contraction(self) -> bool:
         return not self.is_attention and not self.first.rows and reuses_factors(self.first.view)
 
+    @cached_property
+    def slides(self) -> bool:
+        return not self.first.rows and slides(self.first.view)
+
+    @property
+    def takes_an_epilogue(self) -> bool:
+        return self.is_contraction or self.slides
+
     @property
     def epilogue(self) -> Structured | None:
         """Its first input is the contraction's result, and it has no indices in its body."""
-        return self.members[1].view if len(self.members) > 1 and self.is_contraction else None
+        return self.members[1].view if len(self.members) > 1 and self.takes_an_epilogue else None
 
     @property
     def keeps_sums(self) -> bool:

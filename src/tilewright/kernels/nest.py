@@ -198,17 +198,18 @@ class Walk:
     def runs(self, e: Emitter, start: Index, count: Index) -> Iterator[Run]:
         """Emits the caller's loop body for each stretch of the inner loop. `count` is above 0."""
         if len(self.loops) == 1:
-            yield Run([start], 0, count)
+            yield Run(0, [start], 0, count)
             return
         length, stop = self.inner.size, start + count
         with e.loop(start // length, (stop - 1) // length + 1) as row:
             first, last = maximum(start, row * length), minimum(stop, (row + 1) * length)
             outer = Walk(self.loops[:-1]).counters(row)
-            yield Run([*outer, first - row * length], first - start, last - first)
+            yield Run(row, [*outer, first - row * length], first - start, last - first)
 
 
 @dataclass(frozen=True)
 class Run:
+    number: Index  # of all the walk's runs
     counters: Sequence[Index]  # at its start
     skipped: Index  # how many positions of the range come before it
     length: Index

@@ -271,3 +271,9 @@ def _prefetch(w: Writer, op: Operation) -> None:
 @translates("tilewright.retype")
 def _retype(w: Writer, op: Operation) -> None:
     w.memrefs[op.result] = w.memrefs[op["source"]]
+
+
+@translates("tilewright.memory_at")
+def _memory_at(w: Writer, op: Operation) -> None:
+    base = w.let(f"inttoptr {w[op['address']]} to ptr")
+    w.memrefs[op.result] = Descriptor(base, 0, (0,), (1,))

@@ -11,7 +11,8 @@ from tilewright.ir import Operation
 from tilewright.ir import types as t
 
 _MAX_RANK = 32
-_UNCHECKED = ("tilewright.dot", "tilewright.retype")  # no guard could make them safe
+# No guard could make these safe.
+_UNCHECKED = ("tilewright.dot", "tilewright.retype", "tilewright.memory_at")
 _LAUNCHES = ("gpu.launch_func", "gpu.binary")  # all that the cuda targets have left by now
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from tilewright.backends.cpu.candidates import candidates, contraction
+from tilewright.backends.cpu.candidates.layouts import LayoutCosts
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.emit import emit
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
@@ -31,7 +32,7 @@ class CpuGenerator(Generator):
 
     def __init__(self, chip: Chip):
         self.chip, self.machine, self.rates = chip, chip.machine, chip.rates
-        self.key = repr(chip)
+        self.key, self.layout_costs = repr(chip), LayoutCosts(chip)
 
     def sums_in_blocks(self, view: Structured, output: int) -> bool:
         return kept_in_register(view, output) and not runs_in_order(view)

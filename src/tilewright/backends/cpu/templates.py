@@ -100,6 +100,10 @@ class RegisterTile:
     def columns(self) -> int:
         return self.vectors * self.lanes
 
+    def unrolls(self, rows: int, vectors: int) -> bool:
+        """Whether a tile of this size gets an unrolled loop. Small edges are not worth the code."""
+        return rows >= self.rows - 1 and vectors == self.vectors
+
     def heights(self, rows: object) -> tuple[int, ...]:
         """Of the tiles that so many rows need, falling. One that is too high repeats a row."""
         heights = range(self.rows, 0, -2)

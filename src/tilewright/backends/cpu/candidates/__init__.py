@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilewright.backends.cpu.candidates import attention, contraction, loops
+from tilewright.backends.cpu.candidates import attention, contraction, loops, windows
 from tilewright.backends.cpu.chips import Chip
 from tilewright.kernels.groups import Group
 from tilewright.kernels.plans import Candidate
@@ -14,6 +14,10 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
     if group.is_attention:
         yield from attention.candidates(group, chip)
         return
+    if group.slides and not group.encodings and (found := list(windows.candidates(group, chip))):
+        yield from found
+        if None in group.first.view.bounds():  # no other plan gains from sizes that may be small
+            return
     tiled = list(contraction.candidates(group, chip)) if group.is_contraction else []
     yield from tiled
     # Loops cannot read an encoded factor, and have no variants for what dynamic sizes may be.

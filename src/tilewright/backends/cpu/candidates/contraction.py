@@ -7,19 +7,21 @@ cache blocks. Where the sizes that would decide are dynamic, one plan has a vari
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from tilewright.affine import AffineMap
-from tilewright.backends.cpu.candidates import contraction_steps
+from tilewright.backends.cpu.candidates import contraction_steps, demands
 from tilewright.backends.cpu.candidates.instructions import dot_product
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels import microkernel
+from tilewright.backends.cpu.kernels.contraction import segments
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans import ways
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
-from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow, Tiles
+from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow, Pieces, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import (
     Condition,
@@ -51,6 +53,11 @@ _SHORT_ROWS = 256  # with no more than these, fetching b is a good part of the w
 _SHALLOW = 32  # with less depth, storing the result is most of it, and that likes wide blocks
 _DEEP = 8  # times the rows and the columns; from there on threads share the depth
 _CHAIN = 512  # steps that an f32 register takes before it is added to memory
+_SHORT_PIECE = 8  # steps, up to which a piece of a window is not worth a loop
+_FINISHED_DEPTH = 256  # with more, a pass over the stored sums costs too little to matter
+_FINISHED_WORK = 1 << 21  # multiply-adds; with fewer, it saves too little to be worth compiling
+_FINISHED_OPS = 12  # each is emitted once for every register of a tile
+_IDLE_ROWS = 0.015  # the share of all rows that may be computed twice, to save the code of an edge
 _PAGE_BYTES = 4096
 _FOLD_COST = 5  # of adding up a vector's lanes, in steps along the depth
 _WIDE_ROW = 16  # vectors; the sums of fewer would wait for each other
@@ -127,6 +134,7 @@ class _Offer:
         fused += ("epilogue",) if group.epilogue and not self.changes.turned else ()
         loops, kept = self._open(p), group.first.view.maps[-1].positions or ()
         opened = loops, tuple(axis for axis, loop in enumerate(kept) if loop in loops)
+        can_finish = "epilogue" in fused and self._can_finish()
         for tile in self._tiles(p):
             encoding = self._encoding(p, tile)
             given = group.encodings
@@ -134,13 +142,25 @@ class _Offer:
                 continue
             may_encode = encoding and (given or b.operand in constants)
             encoding = encoding if may_encode else None
-            is_whole = known(p.n % tile.columns, 0)
-            for found in _Ways(p, tile, chip, encoding is not None).each():
+            is_whole = known(p.n % tile.lanes, 0)
+            for found in _Ways(p, tile, chip, encoding is not None, can_finish).each():
                 plan = ContractionPlan(
                     chip.isa.name, tile, self.placement, found, is_whole, encoding, fused
                 )
                 plan = replace(plan, changes=self.changes, open_loops=opened)
                 yield Candidate(plan, contraction_steps.steps(plan, p, group, chip))
+
+    def _can_finish(self) -> bool:
+        """Whether the epilogue is light, and its arrays run along the columns or stand still."""
+        group, view = self.group, self.group.epilogue
+        assert view is not None
+        if group.keeps_sums or group.first.initial[0] is None or len(view.outputs) > 1:
+            return False
+        nest = Nest.sketch(self.view).with_epilogue(Nest.sketch(view))
+        operands = range(len(self.view.operands), len(nest.arrays))
+        *outer, inner = nest.walk(self.placement.columns, True, operands).loops
+        is_dense = all(known(inner.strides[n], 0) or known(inner.strides[n], 1) for n in operands)
+        return not outer and is_dense and demands.operation_count(view) <= _FINISHED_OPS
 
     def _tiles(self, p: Problem) -> list[RegisterTile]:
         """Another shape is for sizes that the usual one fits badly, so those must be static."""
@@ -188,9 +208,15 @@ def _fits_better(tile: RegisterTile, usual: RegisterTile, m: int, n: int) -> boo
 class _Ways:
     """The ways that a problem's layout allows, with the rules for dynamic sizes."""
 
-    def __init__(self, p: Problem, tile: RegisterTile, chip: Chip, is_encoded: bool):
+    def __init__(
+        self, p: Problem, tile: RegisterTile, chip: Chip, is_encoded: bool, can_finish: bool
+    ):
         self.p, self.tile, self.chip, self.is_encoded = p, tile, chip, is_encoded
         self.x, self.width = p.extents, byte_size(tile.element)
+        x = self.x
+        is_short = isinstance(x.k, int) and x.k <= _FINISHED_DEPTH and isinstance(x.n, int)
+        is_long = math.prod(map(assumed, (x.batch, x.m, x.n, x.k))) >= _FINISHED_WORK
+        self.can_finish = can_finish and is_short and is_long
         is_flat = len(p.b.rows.loops) == 1 and not is_encoded
         self.can_stream = (
             is_flat and microkernel.reads_in_place(p.b) and known(p.b.column_stride, 1)
@@ -208,7 +234,8 @@ class _Ways:
             yield ((possible.pop(), ALWAYS),)
         # The rule is left to run time, so that kernels on either side of it can share their code.
         short = self._rules()[1]
-        for looks_ahead in (short, NEVER if short.holds(x) else ALWAYS):
+        others = () if self.is_encoded else (NEVER if short.holds(x) else ALWAYS,)
+        for looks_ahead in (short, *others):
             yield ((self._tiles(NEVER, looks_ahead), ALWAYS),)
         if self.can_stream and x.m <= 4 * ways.STREAMED_ROWS:
             yield ((self._tiles(ALWAYS, NEVER), ALWAYS),)
@@ -257,6 +284,8 @@ class _Ways:
         """When b is streamed, and when it is fetched ahead in small blocks."""
         most = ways.STREAMED_ROWS
         few: Rule[Extents] = Rule(f"at most {most} rows", lambda x: x.m <= most)
+        if self.is_encoded:
+            return NEVER, ALWAYS
         streams = few.settled(self.x) if self.can_stream else NEVER
         is_static = all(isinstance(size, int) for size in (self.x.m, self.x.n, self.x.k))
 
@@ -286,29 +315,57 @@ class _Ways:
 
         strip = min(chip.core.l1_bytes * 3 // 4 // tile.rows, chip.l2_bytes // 2 // _MIN_COLUMNS)
         deepest, chain = strip // width * tile.group, _CHAIN * tile.group
+        is_in_place = microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)
+        pieces = None if is_in_place or streams is not NEVER else self._pieces()
+        deepest = min(deepest, chain) if pieces else deepest
+        finishes = self.can_finish and streams is NEVER and assumed(x.k) <= deepest
         spare = x.n % tile.columns
         widths = () if known(spare, 0) else tuple(range(tile.vectors, 0, -1))
-        if isinstance(spare, int) and not _is_large(x.n):
+        if isinstance(spare, int) and (finishes or not _is_large(x.n)):
             widths = tuple(n for n in widths if (n - 1) * tile.lanes < spare)
         step = min(deepest, chain) if streams is NEVER else ways.DISTANT_DEPTH
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)
         deep = Rule("a long depth, or a streamed factor", is_deep).settled(x)
+        is_whole = finishes or (pieces is not None and pieces.length is not None)
+        may_dot = widths and not (tile.dot or pieces or finishes or self.is_encoded)
         return Tiles(
-            not (microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)),
+            not is_in_place and pieces is None,
+            pieces,
+            self.is_encoded,
+            finishes,
             streams,
             Rule("a streamed factor that no cache holds", is_distant).settled(x),
             looks_ahead,
-            NEVER if grain.work is None else deep,
-            Rule("a few spare columns", has_dots) if widths and not tile.dot else NEVER,
+            NEVER if grain.work is None or is_whole else deep,
+            Rule("a few spare columns", has_dots) if may_dot else NEVER,
             deepest,
             chip.l2_bytes,
-            tuple(range(tile.rows, 0, -2)) if _is_large(x.m) else tile.heights(x.m),
+            _heights(tile, x.m, is_shared=not finishes),
             widths,
             not isinstance(x.n, int) or x.n >= tile.columns,
-            None if tile.element != F32 or deepest <= chain else _CHAIN,
+            None if tile.element != F32 or deepest <= chain or finishes else _CHAIN,
             self._may_drift(step),
             grain,
         )
+
+    def _pieces(self) -> Pieces | None:
+        walk, depth = segments.pieces_of(self.p.a), self.x.k
+        if walk is None or self.tile.dot or not isinstance(depth, int):
+            return None
+        length = assumed(walk.inner.size)
+        return Pieces(length if length <= _SHORT_PIECE and depth <= _FINISHED_DEPTH else None)
+
+
+def _heights(tile: RegisterTile, rows: Index, is_shared: bool) -> tuple[int, ...]:
+    """Of the tiles that so many rows need, falling. One that is too high repeats a row."""
+    usual = {tile.rows, tile.rows - 1}
+    if not isinstance(rows, int):
+        return tuple(sorted({*usual, *range(tile.rows, 0, -2)}, reverse=True))
+    strips = -(-rows // tile.rows)
+    high, low = -(-rows // strips), rows // strips
+    if is_shared and _is_large(rows):
+        return tuple(sorted({*usual, high, low}, reverse=True))
+    return (high,) if high * strips - rows <= _IDLE_ROWS * rows else (high, low)
 
 
 def _lies_along_the_depth(matrix: Matrix) -> bool:

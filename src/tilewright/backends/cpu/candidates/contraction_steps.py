@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from tilewright.backends.cpu.candidates.demands import (
     waiting,
 )
 from tilewright.backends.cpu.chips import Chip
+from tilewright.backends.cpu.kernels.contraction import segments
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
 from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow, Tiles
@@ -27,6 +29,7 @@ from tilewright.schedule.throughput import CYCLES, Step
 
 _STRIP_CYCLES = 120  # to find a strip's rows, and call the code for its tiles
 _TASK_CYCLES = 500
+_PIECE_CYCLES = 12  # to enter a piece of a window, or to work out its addresses
 _TAP_CYCLES = 12  # to work out the mask of one vector of a window
 
 
@@ -53,6 +56,8 @@ def steps(plan: ContractionPlan, p: Problem, group: Group, chip: Chip) -> list[S
     elif group.epilogue:
         vectors = model.batch * model.m * (math.ceil(model.n / lanes) + 2)
         each = demands.operation_count(group.epilogue) + 2 * len(group.epilogue.operands)
+        if isinstance(way, Tiles) and way.finishes:
+            each = demands.operation_count(group.epilogue) // 2
         found += demands.shared([Step("epilogue", {"instructions": 2.5 * vectors * each})], threads)
     return found
 
@@ -104,13 +109,12 @@ class _Model:
         layers, strips = math.ceil(k / depth), math.ceil(m / tile.rows)
         streams, dotted = way.streams.holds(x), n % tile.lanes if way.has_dots.holds(x) else 0
 
-        edge = min((h for h in way.heights if h >= m % tile.rows), default=tile.rows)
-        last = way.heights[0]
-        shapes = {(tile.rows, tile.vectors): m // tile.rows * (n // tile.columns)}
-        if m % tile.rows:
-            shapes[edge, tile.vectors] = shapes.get((edge, tile.vectors), 0) + n // tile.columns
+        last, shapes = way.heights[0], Counter[tuple[int, int]]()
+        for rows, count in ((m // strips + 1, m % strips), (m // strips, strips - m % strips)):
+            height = min((h for h in way.heights if h >= rows), default=last)
+            shapes[height, tile.vectors] += count * (n // tile.columns)
         if vectors := math.ceil((n % tile.columns - dotted) / tile.lanes):
-            shapes[last, vectors] = shapes.get((last, vectors), 0) + strips
+            shapes[last, vectors] += strips
             if (last + 1) * vectors + 2 > chip.isa.registers:  # with the broadcast and the mask
                 yield Step("spilling registers", {"stores": strips * k * last * vectors / 2})
         a_bytes, b_bytes = m * k * width / tile.group, k * n * width / tile.group
@@ -136,6 +140,10 @@ class _Model:
         )
         if dotted:
             yield from self._dot_products(m, dotted, layers)
+        if way.pieces and (walk := segments.pieces_of(self.p.a)):
+            pieces = k / assumed(walk.inner.size)
+            each = _PIECE_CYCLES / (4 if way.pieces.length else 1)
+            yield waiting("finding windows", pieces * (each * total + _PIECE_CYCLES * strips * blocks))
         if way.packs_a:
             once = self._packing_a()
             moved = together(self._a, fetching(chip, a_bytes * (blocks - 1), a_bytes))

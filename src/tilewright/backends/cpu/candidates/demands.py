@@ -65,7 +65,7 @@ def together(*parts: Mapping[str, float]) -> Demands:
 
 def tile_step(chip: Chip, tile: RegisterTile, rows: int, vectors: int) -> Demands:
     """One step along the depth. A sum must wait for its last multiply-add."""
-    is_whole = (rows, vectors) == (tile.rows, tile.vectors)
+    is_whole = tile.unrolls(rows, vectors)
     sums = rows * vectors * (2 if tile.dot and not tile.dot.accumulates else 1)
     return {
         "multiply-adds": sums,

@@ -10,10 +10,12 @@ from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.loops import emit_loops
 from tilewright.backends.cpu.kernels.rows import emit_rows
 from tilewright.backends.cpu.kernels.transposes import emit_transpose
+from tilewright.backends.cpu.kernels.windows import WindowKernel
 from tilewright.backends.cpu.plans.attention import AttentionPlan
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
 from tilewright.backends.cpu.plans.loops import LoopsPlan, RowsPlan, TransposePlan
 from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow
+from tilewright.backends.cpu.plans.windows import WindowsPlan
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import every
 from tilewright.kernels.groups import Group
@@ -28,6 +30,8 @@ def emit(e: Emitter, group: Group, plan: Plan) -> None:
                 _contraction(p, plan, plan.ways)
         case AttentionPlan():
             AttentionKernel(e, group.first.view, plan).emit()
+        case WindowsPlan():
+            WindowKernel(e, group, plan).emit()
         case RowsPlan():
             emit_rows(e, group.members, plan)
         case TransposePlan():

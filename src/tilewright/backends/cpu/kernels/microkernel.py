@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane, pack
+from tilewright.backends.cpu.kernels.prefetching import Fetcher
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Index, Val, known, minimum, same, times
-from tilewright.ir.types import VectorType
+from tilewright.build.values import Index, Val, Var, known, minimum, same, times
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,66 @@ def clamped(first: Index, count: Index, height: int) -> list[Index]:
     return [first + (minimum(i, count - 1) if i else 0) for i in range(height)]
 
 
+class Accumulators:
+    """A tile's sums. `columns` are where its vectors start in a row of b; `mask` is the last's."""
+
+    def __init__(
+        self,
+        e: Emitter,
+        tile: RegisterTile,
+        height: int,
+        columns: Sequence[Index],
+        mask: Val | None = None,
+        initial: Val | None = None,
+    ):
+        self.e, self.tile, self.columns = e, tile, columns
+        self.masks = [*[None] * (len(columns) - 1), mask]
+        initial = e.const(-0.0, tile.element) if initial is None else initial  # x + -0 is always x
+        start = e.splat(initial, tile.lanes)
+        self.rows = [[e.var(start) for _ in columns] for _ in range(height)]
+        self.variables = [total for row in self.rows for total in row]
+
+    def step(self, a: Sequence[Plane], b: Plane, k: Index) -> None:
+        e, lanes, down = self.e, self.tile.lanes, b.at(k)
+        right = [e.load(b.buffer, down + x, lanes, m) for x, m in zip(self.columns, self.masks)]
+        for plane, row in zip(a, self.rows):
+            left = e.splat(e.load(plane.buffer, plane.at(0, k)), lanes)
+            for total, vector in zip(row, right):
+                total.set(multiply_add(e, self.tile, left, vector, total))
+
+    def steps(
+        self, a: Sequence[Plane], b: Plane, depth: Index, fetchers: Sequence[Fetcher] = ()
+    ) -> None:
+        """Adds `a[i][k] * b[k, :]` for each `k`. The fetchers get a turn before each stretch."""
+        e, tile = self.e, self.tile
+
+        def steps(first: Index, stop: Index, count: int) -> None:
+            with e.loop(first, stop, count, self.variables) as k:
+                for n in range(count):
+                    self.step(a, b, k + n)
+
+        is_large = tile.unrolls(len(self.rows), len(self.columns))
+        unrolled = depth // tile.unrolled * tile.unrolled if is_large else 0
+        stop, count = (depth, 1) if known(unrolled, 0) else (unrolled, tile.unrolled)
+        if fetchers:
+            with e.loop(0, stop, tile.stretch, [*self.variables, *carried(fetchers)]) as first:
+                for fetcher in fetchers:
+                    fetcher.turn()
+                steps(first, minimum(first + tile.stretch, stop), count)
+        else:
+            steps(0, stop, count)
+        if not same(stop, depth):
+            steps(stop, depth, 1)
+
+    @property
+    def sums(self) -> list[list[Val]]:
+        return [[total.frozen() for total in row] for row in self.rows]
+
+
+def carried(fetchers: Sequence[Fetcher]) -> list[Var]:
+    return [variable for fetcher in fetchers for variable in fetcher.variables]
+
+
 def multiply(
     e: Emitter,
     tile: RegisterTile,
@@ -70,47 +130,16 @@ def multiply(
     b: Plane,
     depth: Index,
     vectors: int | None = None,
-    mask: Val | None = None,
-    meanwhile: Callable[[Index], None] | None = None,
     columns: Sequence[Index] = (),
 ) -> list[list[Val]]:
     """`sum(a[i, k] * b[k, :] for k in range(depth))` for the rows at `starts`, as vectors.
 
-    `mask` is for the last vector. `meanwhile` is emitted before each stretch of steps, with its
-    number, so that its prefetches are spread among the arithmetic. `columns` are where the vectors
-    start, if not side by side.
+    `columns` are where the vectors start, if not side by side.
     """
-    zero = e.const(-0.0, VectorType((tile.lanes,), tile.element))  # x + -0 is x, even for x = -0
     columns = columns or range(0, (vectors or tile.vectors) * tile.lanes, tile.lanes)
-    sums = [[e.var(zero) for _ in columns] for _ in starts]
-    carry = [total for row in sums for total in row]
-
-    def step(k: Index) -> None:
-        down, along, masks = b.at(k), times(k, a.step), [*[None] * (len(columns) - 1), mask]
-        right = [e.load(b.buffer, down + x, tile.lanes, edge) for x, edge in zip(columns, masks)]
-        for start, row in zip(starts, sums):
-            left = e.splat(e.load(a.buffer, start + along), tile.lanes)
-            for total, vector in zip(row, right):
-                total.set(multiply_add(e, tile, left, vector, total))
-
-    def steps(first: Index, stop: Index, count: int) -> None:
-        with e.loop(first, stop, count, carry) as k:
-            for n in range(count):
-                step(k + n)
-
-    unrolled: Index = 0
-    if len(starts) == tile.rows and len(sums[0]) == tile.vectors:  # edges are not worth the code
-        unrolled = depth // tile.unrolled * tile.unrolled
-    stop, count = (depth, 1) if known(unrolled, 0) else (unrolled, tile.unrolled)
-    if meanwhile:
-        with e.loop(0, stop, tile.stretch, carry) as first:
-            meanwhile(first // tile.stretch)
-            steps(first, minimum(first + tile.stretch, stop), count)
-    else:
-        steps(0, stop, count)
-    if not same(stop, depth):
-        steps(stop, depth, 1)
-    return [[total.frozen() for total in row] for row in sums]
+    sums = Accumulators(e, tile, len(starts), columns)
+    sums.steps([Plane(a.buffer, start, 0, a.step) for start in starts], b, depth)
+    return sums.sums
 
 
 def multiply_add(e: Emitter, tile: RegisterTile, a: Val, b: Val, total: Val) -> Val:

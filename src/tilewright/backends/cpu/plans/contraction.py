@@ -59,5 +59,5 @@ class ContractionPlan(Plan):
             return {}
         cuts = way.cuts(self.tile, sizes, threads)
         named = {"depth of a block": cuts.depth, "blocks of columns": cuts.blocks}
-        named |= {"rows of a task": cuts.chunk_rows, "shares of the depth": cuts.shares.count}
+        named |= {"chunks of rows": cuts.chunks, "shares of the depth": cuts.shares.count}
         return static_only(named)

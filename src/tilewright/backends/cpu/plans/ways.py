@@ -30,6 +30,7 @@ DISTANT_DEPTH = 4  # the same where b comes from main memory, and the next rows 
 
 _SHARE_STEP = 16  # so that shares start on whole vectors, and on whole groups of a dot product
 _TASKS_PER_HELPER = 8  # so that a slow thread holds up the end by little
+_SMALL_TASKS = 16  # for each thread, where more of them cost nothing
 _ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the work
 _STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
 _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
@@ -65,7 +66,7 @@ class Shares:
 
 @dataclass(frozen=True)
 class TileCuts:
-    """A task is one batch, share of the depth, block of columns and chunk of rows."""
+    """A task is one batch, share of the depth, block of columns and chunk of strips."""
 
     threads: Index
     tasks: Index
@@ -73,9 +74,16 @@ class TileCuts:
     depth: Index  # of a block
     panels: Index  # of all columns. A last one that is less than half full goes with the one before
     blocks: Index  # of columns
+    strips: Index  # of all rows. Their heights differ by at most one
     chunks: Index
-    chunk_rows: Index
-    turn: Index  # blocks from a thread's task to its next
+    is_tall: Condition  # whether neighbouring tasks have the same rows, or else the same columns
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """`a` is read in place, though each of its rows lies in several pieces."""
+
+    length: int | None  # of each, if that is too short for a loop
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,9 @@ class Tiles:
     """Register tiles inside cache blocks."""
 
     packs_a: bool
+    pieces: Pieces | None
+    is_encoded: bool  # whether b is
+    finishes: bool  # whether the epilogue runs on the tile's registers
     streams: Rule[Extents]  # whether b is read where it lies, and not packed
     is_distant: Rule[Extents]  # whether such a b comes from main memory
     looks_ahead: Rule[Extents]  # whether blocks of b are small, and the next is fetched meanwhile
@@ -96,14 +107,15 @@ class Tiles:
     chain: int | None  # steps that a register takes before it is added to memory
     may_drift: bool
     grain: Grain
-    prefetched_lines: int = 8  # of the next block, in each stretch of a tile's steps
 
     def __str__(self) -> str:
         if self.streams is ALWAYS:
             return "tiles that stream the second factor"
         fixed = {ALWAYS: "always prefetched", NEVER: "never prefetched"}
         ahead = fixed.get(self.looks_ahead, f"prefetched only for {self.looks_ahead.words}")
-        return f"tiles in blocks up to {self.deepest} deep, {ahead}"
+        extras = {"windows read in place": self.pieces, "finished in registers": self.finishes}
+        words = (words for words, is_so in extras.items() if is_so)
+        return ", ".join([f"tiles in blocks up to {self.deepest} deep", ahead, *words])
 
     def cuts(self, tile: RegisterTile, x: Extents, available: Index) -> TileCuts:
         width, streams = byte_size(tile.element), self.streams.holds(x)
@@ -120,16 +132,20 @@ class Tiles:
         )
         shares = Shares.of(x.k, choose(is_shared, threads, 1), step, self.may_drift)
         some = maximum(shares.length, 1)
-        packed = round_up(ceil_div(some, ceil_div(some, self.deepest)), tile.group)
+        packed = ceil_div(some, ceil_div(some, self.deepest))
+        packed = round_up(packed, tile.group * tile.unrolled)
 
         # Small blocks of b leave room in L2 for the next one to arrive meanwhile.
-        small = self.l2_bytes // (4 if self.packs_a else 8)
+        small = self.l2_bytes // (4 if self.packs_a or self.pieces else 8)
         room = choose(self.looks_ahead.holds(x), small, self.l2_bytes // 2)
         widest = choose(streams, streamed_columns, room // (packed // tile.group * width))
-        tasks = _Tasks(self, tile, x, threads, shares.count)
-        blocks = tasks.blocks(widest)
-        chunk_rows = tasks.chunk_rows(blocks)
-        chunks = ceil_div(x.m, chunk_rows)
+        tasks, is_tall = _Tasks(self, tile, x, threads, shares.count), False
+        if self.is_encoded:
+            blocks, chunks, is_tall = tasks.of_encoded(packed, work)
+        else:
+            blocks = tasks.blocks(widest)
+            chunks = tasks.chunks(blocks)
+        chunks = minimum(chunks, tasks.strips)
         return TileCuts(
             threads,
             x.batch * blocks * shares.count * chunks,
@@ -137,9 +153,9 @@ class Tiles:
             choose(streams, minimum(streamed, packed), packed),
             tasks.panels,
             blocks,
+            tasks.strips,
             chunks,
-            chunk_rows,
-            ceil_div(threads, chunks),
+            is_tall,
         )
 
 
@@ -150,6 +166,24 @@ class _Tasks:
         self.way, self.tile, self.x, self.threads, self.shares = way, tile, x, threads, shares
         self.wanted = (threads - 1) * _TASKS_PER_HELPER
         self.panels = maximum((x.n + tile.columns // 2) // tile.columns, 1)
+        self.strips = ceil_div(x.m, tile.rows)
+
+    def of_encoded(self, depth: Index, work: Index) -> tuple[Index, Index, Condition]:
+        """Blocks, chunks, and whether threads share out the rows.
+
+        Nothing is packed, so tasks can be small. Where the weights are the smaller part, a thread
+        keeps to its own rows, which the kernels before and after have on that core too.
+        """
+        x, tile, threads, l2_bytes = self.x, self.tile, self.threads, self.way.l2_bytes
+        row = depth // tile.group * byte_size(tile.element)
+        is_tall = x.m * (x.k + x.n) >= x.k * x.n
+        room = choose(either(is_tall, self.way.packs_a), l2_bytes // 4, l2_bytes // 8)
+        blocks = ceil_div(self.panels, maximum(room // (row * tile.columns), 1))
+        blocks = choose(is_tall, blocks, minimum(round_up(blocks, threads), self.panels))
+        wanted = minimum((threads - 1) * 2 * _SMALL_TASKS, work // (self.way.grain.work or 1))
+        chunks = ceil_div(maximum(wanted, 1), x.batch * self.shares * blocks)
+        cached = choose(blocks > 1, ceil_div(x.m * row, l2_bytes // 4), 1)
+        return blocks, choose(is_tall, round_up(maximum(chunks, cached), threads), chunks), is_tall
 
     def _is_level(self, blocks: Index) -> Condition:
         """Whether these many blocks are about equally wide."""
@@ -169,17 +203,17 @@ class _Tasks:
         is_scarce = every(x.batch * blocks <= self.wanted, equal(self.shares, 1))
         return maximum(minimum(choose(is_scarce, more, blocks), self.panels), 1)
 
-    def chunk_rows(self, blocks: Index) -> Index:
+    def chunks(self, blocks: Index) -> Index:
         """Each chunk of rows packs b again, so there are only as many as the threads need."""
         x, threads = self.x, self.threads
         if known(threads, 1):
-            return round_up(x.m, self.tile.rows)
+            return 1
         others = x.batch * blocks * self.shares
         divides = every(equal(others % threads, 0), self._is_level(blocks))
         is_enough = either(others > self.wanted, divides)
         needed = choose(is_enough, 1, maximum(ceil_div(threads, others), 2))
         welcome = minimum(ceil_div(self.wanted, others), x.m // _ROWS_PER_PACKING)
-        return round_up(ceil_div(x.m, round_up(maximum(welcome, 1), needed)), self.tile.rows)
+        return round_up(maximum(welcome, 1), needed)
 
 
 @dataclass(frozen=True)

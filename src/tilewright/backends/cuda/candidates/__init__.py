@@ -15,6 +15,6 @@ def candidates(group: Group, chip: Chip) -> Iterable[Candidate]:
         return attention.candidates(group, chip)
     if group.is_contraction and (tiled := list(contraction.candidates(group, chip))):
         return tiled
-    if group.is_contraction or len(group.members) == 1:
+    if group.takes_an_epilogue or len(group.members) == 1:
         return loops.candidates(group, chip)
     return rows.candidates(group, chip)

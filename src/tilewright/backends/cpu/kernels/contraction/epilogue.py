@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilewright.backends.cpu.kernels.packing import Block, Plane, load_strided, store_strided
+from tilewright.backends.cpu.kernels.prefetching import prefetch_row
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index, Val, known, times
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.kernels.nest import Nest, Walk
 from tilewright.kernels.placements import Placement
+
+_CHAINS = 4  # vectors that go through a math function side by side, as each step waits for the last
 
 
 class Epilogue:
@@ -34,16 +37,47 @@ class Epilogue:
     def emit(self, batch: Walk, counters: Sequence[Index], block: Block, lanes: int) -> None:
         e = self.e
         with e.region("tilewright.outline"), e.loop(block.row, block.row + block.rows) as row:
-            down = self.rows.counters(row)
+            starts = self.starts(batch, counters, row)
             for run in self.columns.runs(e, block.column, block.columns):
-                starts = [
-                    self.nest.offsets[n]
-                    + batch.offset(counters, n)
-                    + self.rows.offset(down, n)
-                    + self.columns.offset(run.counters, n)
-                    for n in self.operands
-                ]
-                self._run(starts, run.length, lanes)
+                offsets = (self.columns.offset(run.counters, n) for n in self.operands)
+                self._run([a + b for a, b in zip(starts, offsets)], run.length, lanes)
+
+    def starts(self, batch: Walk, counters: Sequence[Index], row: Index) -> list[Index]:
+        """Where each operand has this row's first column."""
+        down = self.rows.counters(row)
+        return [
+            self.nest.offsets[n] + batch.offset(counters, n) + self.rows.offset(down, n)
+            for n in self.operands
+        ]
+
+    def prefetch(self, rows: Sequence[Sequence[Index]], column: Index, count: int) -> None:
+        """Some columns of the strip after that which has these `starts`."""
+        down, across = self.rows.inner.strides, self.columns.inner.strides
+        for position, n in enumerate(self.operands[1:], 1):
+            if known(across[n], 1) and not known(down[n], 0):
+                ahead = column + len(rows) * down[n]
+                for starts in rows:
+                    prefetch_row(self.nest.buffer(n), starts[position] + ahead, count)
+
+    def finish(
+        self,
+        sums: Sequence[Sequence[Val]],
+        rows: Sequence[Sequence[Index]],
+        column: Index,
+        mask: Val | None,
+    ) -> None:
+        """Runs on a tile's registers. `mask` is for the last vector of each row.
+
+        All is read before anything is written, since the last rows of an edge tile may be one.
+        """
+        e, lanes, stores = self.e, sums[0][0].lanes or 1, []
+        for v in range(len(sums[0])):
+            at, edge = column + v * lanes, mask if v == len(sums[0]) - 1 else None
+            for totals, starts in zip(sums, rows):
+                fixed = {**self._fixed(starts), self.operands[0]: totals[v]}
+                stores.append((self._results(starts, fixed, at, lanes, edge), starts, at, edge))
+        for results, starts, at, edge in stores:
+            self._store([e.splat(x, lanes) for x in results], starts, at, edge)
 
     def stream(
         self, batch: Walk, counters: Sequence[Index], row: Index, column: Index
@@ -59,33 +93,56 @@ class Epilogue:
                 return Plane(self.nest.buffer(n), start + column, down.strides[n])
         return None
 
-    def _run(self, starts: Sequence[Index], length: Index, lanes: int) -> None:
-        e, view, strides = self.e, self.view, self.columns.inner.strides
-        fixed: dict[int, Val] = {}
-        for n, value, start in zip(self.operands, view.inputs, starts):
+    def _fixed(self, starts: Sequence[Index]) -> dict[int, Val]:
+        """The inputs that are the same all along a row."""
+        e, strides, fixed = self.e, self.columns.inner.strides, {}
+        for n, value, start in zip(self.operands, self.view.inputs, starts):
             if not is_array(value):
                 fixed[n] = e.val(value)
             elif known(strides[n], 0):
                 fixed[n] = e.load(self.nest.buffer(n), start)
+        return fixed
 
-        def step(at: Index, mask: Val | None) -> None:
-            arguments = [
-                fixed[n]
-                if n in fixed
-                else load_strided(
-                    e, self.nest.buffer(n), start + times(at, strides[n]), strides[n], lanes, mask
-                )
-                for n, start in zip(self.operands[: len(view.inputs)], starts)
-            ]
-            outputs = self.operands[len(view.inputs) :]
-            results = bodies.evaluate(e, view.body, [*arguments, *[None] * len(outputs)], mask=mask)
-            for n, start, result in zip(outputs, starts[len(view.inputs) :], results):
-                place, stride = start + times(at, strides[n]), strides[n]
-                store_strided(e, e.splat(result, lanes), self.nest.buffer(n), place, stride, mask)
+    def _results(
+        self,
+        starts: Sequence[Index],
+        fixed: Mapping[int, Val],
+        at: Index,
+        lanes: int,
+        mask: Val | None,
+    ) -> list[Val]:
+        e, view, strides = self.e, self.view, self.columns.inner.strides
+        arguments = [
+            fixed[n]
+            if n in fixed
+            else load_strided(
+                e, self.nest.buffer(n), start + times(at, strides[n]), strides[n], lanes, mask
+            )
+            for n, start in zip(self.operands[: len(view.inputs)], starts)
+        ]
+        return bodies.evaluate(e, view.body, [*arguments, *[None] * len(view.outputs)], mask=mask)
 
-        whole = length // lanes * lanes
-        with e.loop(0, whole, lanes) as at:
-            step(at, None)
+    def _store(
+        self, results: Sequence[Val], starts: Sequence[Index], at: Index, mask: Val | None
+    ) -> None:
+        count, strides = len(self.view.inputs), self.columns.inner.strides
+        for n, start, result in zip(self.operands[count:], starts[count:], results):
+            place = start + times(at, strides[n])
+            store_strided(self.e, result, self.nest.buffer(n), place, strides[n], mask)
+
+    def _run(self, starts: Sequence[Index], length: Index, lanes: int) -> None:
+        e, fixed = self.e, self._fixed(starts)
+
+        def step(at: Index, lanes: int, mask: Val | None) -> None:
+            results = self._results(starts, fixed, at, lanes, mask)
+            self._store([e.splat(x, lanes) for x in results], starts, at, mask)
+
+        done: Index = 0
+        is_dense = all(known(s, 0) or known(s, 1) for s in self.columns.inner.strides[self.operands[0] :])
+        is_long = is_dense and any(op.name.startswith("math.") for op in self.view.body)
+        for width in (_CHAINS * lanes, lanes) if is_long else (lanes,):
+            with e.loop(done, done := length // width * width, width) as at:
+                step(at, width, None)
         if not self.is_whole and not known(self.columns.inner.size % lanes, 0):
-            for _ in e.when(whole < length):
-                step(whole, e.first_lanes(length - whole, lanes))
+            for _ in e.when(done < length):
+                step(done, lanes, e.first_lanes(length - done, lanes))

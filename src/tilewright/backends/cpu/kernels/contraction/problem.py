@@ -39,12 +39,8 @@ class Problem:
 
     @staticmethod
     def of(e: Emitter, group: Group, plan: ContractionPlan) -> Problem:
-        nest, placed, (initial,) = Nest.of(e, group.unpadded), plan.placement, group.first.initial
-        nest, limits = _padded(nest, group.paddings)
-        epilogue = None
-        if group.epilogue:
-            first, nest = len(nest.arrays), nest.with_epilogue(Nest.of(e, group.epilogue))
-            epilogue = Epilogue(e, nest, group.epilogue, first, placed, plan.has_whole_vectors)
+        placed, (initial,) = plan.placement, group.first.initial
+        nest, limits, epilogue = fused_nest(e, group, placed, plan.has_whole_vectors)
         problem = _problem(e, nest, placed, plan.tile, group.paddings, limits)
         return replace(
             problem, initial=None if initial is None else e.val(initial), epilogue=epilogue
@@ -55,7 +51,7 @@ class Problem:
         view: Structured, placement: Placement, paddings: Mapping[int, Padding], tile: RegisterTile
     ) -> Problem:
         """For planning: the same matrices, from the types alone."""
-        nest, limits = _padded(Nest.sketch(view), paddings)
+        nest, limits = padded_nest(Nest.sketch(view), paddings)
         return _problem(Emitter(Block()), nest, placement, tile, paddings, limits)
 
     @property
@@ -63,7 +59,18 @@ class Problem:
         return Extents(self.batch.size, self.m, self.n, self.k)
 
 
-def _padded(nest: Nest, paddings: Mapping[int, Padding]) -> tuple[Nest, dict[int, list[Limit]]]:
+def fused_nest(
+    e: Emitter, group: Group, placed: Placement, is_whole: bool
+) -> tuple[Nest, dict[int, list[Limit]], Epilogue | None]:
+    """The loops of a group's first op, with its padded axes and its epilogue's operands."""
+    nest, limits = padded_nest(Nest.of(e, group.unpadded), group.paddings)
+    if group.epilogue is None:
+        return nest, limits, None
+    first, nest = len(nest.arrays), nest.with_epilogue(Nest.of(e, group.epilogue))
+    return nest, limits, Epilogue(e, nest, group.epilogue, first, placed, is_whole)
+
+
+def padded_nest(nest: Nest, paddings: Mapping[int, Padding]) -> tuple[Nest, dict[int, list[Limit]]]:
     """Each padded axis becomes one more operand of the nest, whose offset is the axis's index."""
     limits: dict[int, list[Limit]] = {}
     for operand, padding in paddings.items():
