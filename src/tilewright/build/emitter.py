@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, overload
 
-from tilewright.build.values import Condition, Index, Operand, Val, Var, times
+from tilewright.build.values import Condition, Index, Operand, Val, Var, known, times
 from tilewright.dialects.common import constant_integer
 from tilewright.ir import Block, Builder, Region, Value
 from tilewright.ir.attributes import UNIT, DenseArray, DialectAttr
@@ -184,6 +184,12 @@ class Emitter(Builder):
 
     def retyped(self, buffer: Val, element: Type) -> Val:
         return self.make("tilewright.retype", [buffer], MemRefType((None,), element))
+
+    def advanced(self, buffer: Val, at: Index) -> Val:
+        """The buffer from an element on."""
+        if known(at, 0):
+            return buffer
+        return self.make("tilewright.advance", [buffer, self.like(at)], buffer.type)
 
     def address(self, buffer: Val, at: Index = 0) -> Val:
         start = self.make("memref.extract_aligned_pointer_as_index", [buffer], INDEX)

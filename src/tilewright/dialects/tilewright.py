@@ -130,6 +130,9 @@ define(
     verify=lambda op: common.require_indices(op, "memref"),
 )
 
+# Keeps LLVM from moving loads across it, which it may do until no register is left. It has no code.
+define("tilewright.fence", "attr-dict")
+
 # The same bits as another type of that width. Unlike `arith.bitcast`, it takes `ui8` and `si8` too.
 define(
     "tilewright.reinterpret",
@@ -144,6 +147,15 @@ define(
     "tilewright.retype",
     "$source attr-dict `:` type($source) `to` type($result)",
     operands="source:memref",
+    results="result:memref",
+    traits=Trait.PURE,
+)
+
+# The same memory, from an element on.
+define(
+    "tilewright.advance",
+    "$source `[` $index `]` attr-dict `:` type($result)",
+    operands="source=result index:index",
     results="result:memref",
     traits=Trait.PURE,
 )

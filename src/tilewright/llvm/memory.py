@@ -268,9 +268,19 @@ def _prefetch(w: Writer, op: Operation) -> None:
     w.call("void", "llvm.prefetch.p0", where, "i32 0", f"i32 {nearness}", "i32 1")  # to read; data
 
 
+@translates("tilewright.fence")
+def _fence(w: Writer, op: Operation) -> None:
+    w.do('fence syncscope("singlethread") acq_rel')
+
+
 @translates("tilewright.retype")
 def _retype(w: Writer, op: Operation) -> None:
     w.memrefs[op.result] = w.memrefs[op["source"]]
+
+
+@translates("tilewright.advance")
+def _advance(w: Writer, op: Operation) -> None:
+    w.memrefs[op.result] = Descriptor(address(w, op["source"], [op["index"]]), 0, (0,), (1,))
 
 
 @translates("tilewright.memory_at")

@@ -20,7 +20,7 @@ _FUEL = 1 << 21  # about a millisecond, beside which a look at the clock is free
 _CALL_COST = _FUEL // 64  # a callee has fuel of its own, and may burn nearly all of it unseen
 _CALLS = (*func.CALLS, "tilewright.outline", "tilewright.parallel")
 _CALLS_BETWEEN_POLLS = 256
-MEMORY = ("load", "store", "gather", "scatter")
+MEMORY = ("load", "store", "gather", "scatter", "prefetch")
 
 
 def _cost(op: Operation) -> float:

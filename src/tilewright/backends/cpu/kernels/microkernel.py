@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane, pack
 from tilewright.backends.cpu.kernels.prefetching import Fetcher
@@ -88,17 +88,21 @@ class Accumulators:
             left = e.splat(e.load(plane.buffer, plane.at(0, k)), lanes)
             for total, vector in zip(row, right):
                 total.set(multiply_add(e, self.tile, left, vector, total))
+        e.op("tilewright.fence")
 
     def steps(
         self, a: Sequence[Plane], b: Plane, depth: Index, fetchers: Sequence[Fetcher] = ()
     ) -> None:
         """Adds `a[i][k] * b[k, :]` for each `k`. The fetchers get a turn before each stretch."""
-        e, tile = self.e, self.tile
+        e, tile, a, b = self.e, self.tile, list(map(_from, a)), _from(b)
 
         def steps(first: Index, stop: Index, count: int) -> None:
-            with e.loop(first, stop, count, self.variables) as k:
+            at = e.var(b.at(first))
+            with e.loop(first, stop, count, [*self.variables, at]) as k:
+                rows, panel = [_from(x.moved(0, k)) for x in a], _from(replace(b, offset=at))
                 for n in range(count):
-                    self.step(a, b, k + n)
+                    self.step(rows, panel, n)
+                at.set(at + times(count, b.row_stride))
 
         is_large = tile.unrolls(len(self.rows), len(self.columns))
         unrolled = depth // tile.unrolled * tile.unrolled if is_large else 0
@@ -116,6 +120,11 @@ class Accumulators:
     @property
     def sums(self) -> list[list[Val]]:
         return [[total.frozen() for total in row] for row in self.rows]
+
+
+def _from(plane: Plane) -> Plane:
+    """With its offset added to the address, which LLVM would otherwise do in every step."""
+    return replace(plane, buffer=plane.buffer.e.advanced(plane.buffer, plane.offset), offset=0)
 
 
 def carried(fetchers: Sequence[Fetcher]) -> list[Var]:
