@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Condition, Index, Val, equal, every
-from tilewright.dialects.linalg_ext import Attention
+from tilewright.dialects.linalg_ext import Attention, Zeroed
 from tilewright.kernels.nest import UNIT, Walk
 from tilewright.kernels.visibility import Interval
 
@@ -39,6 +39,17 @@ class Scoring:
         argument = (score * LOG2_E if converts else score).to(region.arguments[0].type)
         result = bodies.evaluate(self.e, region, [argument], indices)[0].to(self.type)
         return result * (1 / LOG2_E) if converts else result
+
+    def result(self, quotient: Val, total: Val, keys: Index) -> Val:
+        """An element of the output, given the sum of its row's weights, which has divided it."""
+        match self.op.zeroed:
+            case Zeroed.HIDDEN:
+                return self.e.select(total.eq(0.0), 0.0, quotient)
+            case Zeroed.UNDEFINED:  # one weight of a row is NaN only if all are
+                return self.e.select(total > 0.0, quotient, 0.0)
+            case Zeroed.EMPTY:
+                return self.e.select(equal(keys, 0), 0.0, quotient)
+        return quotient
 
     def bias(self, mask: Val) -> Val:
         """What an element of the mask adds to its score."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from tilewright.affine import AffineMap
 from tilewright.dialects import common
@@ -30,6 +31,16 @@ _OUTPUTS = {ATTENTION: ("output",), ONLINE_ATTENTION: ("output", "max", "sum")}
 _NO_EXP2 = ("use_exp2", IntegerAttr(0, I1))
 
 NATURAL_UNITS = {"decomposition_config": DictAttr((_NO_EXP2,))}
+
+ZEROED = "tilewright.zeroed"
+"""On attention that stands for separate ops: which rows are zeros, and not what division gives."""
+
+
+class Zeroed(StrEnum):
+    HIDDEN = "hidden rows"  # whose keys are all masked, as the op itself has it
+    UNDEFINED = "hidden and NaN rows"
+    EMPTY = "rows without keys"
+    NONE = "no rows"
 """The attributes of an attention op that `is_natural`."""
 
 
@@ -61,6 +72,11 @@ class Attention:
     def is_natural(self) -> bool:
         config = self.op.attributes.get("decomposition_config")
         return isinstance(config, DictAttr) and _NO_EXP2 in config.entries
+
+    @property
+    def zeroed(self) -> Zeroed:
+        given = self.op.attributes.get(ZEROED)
+        return next((each for each in Zeroed if each == given), Zeroed.HIDDEN)
 
     @property
     def has_float_mask(self) -> bool:

@@ -16,7 +16,7 @@ from tilewright.backends.cpu.candidates import contraction_steps, demands
 from tilewright.backends.cpu.candidates.instructions import dot_product
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels import microkernel
-from tilewright.backends.cpu.kernels.contraction import segments
+from tilewright.backends.cpu.kernels.contraction import segments, words
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans import ways
@@ -316,6 +316,7 @@ class _Ways:
         strip = min(chip.core.l1_bytes * 3 // 4 // tile.rows, chip.l2_bytes // 2 // _MIN_COLUMNS)
         deepest, chain = strip // width * tile.group, _CHAIN * tile.group
         is_in_place = microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)
+        is_in_place = words.are_in_place(p, tile) if tile.dot else is_in_place
         pieces = None if is_in_place or streams is not NEVER else self._pieces()
         deepest = min(deepest, chain) if pieces else deepest
         finishes = self.can_finish and streams is NEVER and assumed(x.k) <= deepest

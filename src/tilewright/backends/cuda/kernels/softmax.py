@@ -218,7 +218,7 @@ class Softmax:
         for row in self.queries:
             total = self._total(row)
             for value in self.output.row(row):
-                value.set(divided(value, total))
+                value.set(divided(self.problem, value, total))
 
     def hand_back(self, arrays: Mapping[str, Array], when: Condition) -> None:
         """Writes the maximum and the sum of each row to these arrays of the block's batch."""
@@ -248,9 +248,9 @@ def reported_peak(peak: Val, total: Val) -> Val:
     return peak.e.select(total.ne(total) & peak.ne(math.inf), total, peak)
 
 
-def divided(output: Val, total: Val) -> Val:
-    """A row with every key masked gives zeros. The elements of a row share the one division."""
-    return output.e.select(total.eq(0.0), 0.0, output * (1.0 / total))
+def divided(p: Problem, output: Val, total: Val) -> Val:
+    """The elements of a row share the one division."""
+    return Scoring(output.e, p.op).result(output * (1.0 / total), total, p.keys.size)
 
 
 def _tree(combine: Callable[[Val, Val], Val], values: Sequence[Val]) -> Val:

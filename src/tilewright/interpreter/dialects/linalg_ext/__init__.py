@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialects.linalg_ext import ATTENTION, ONLINE_ATTENTION, Attention, attention
+from tilewright.dialects.linalg_ext import ATTENTION, ONLINE_ATTENTION, Attention, Zeroed, attention
 from tilewright.interpreter.frame import Frame
 from tilewright.interpreter.grids import GRID_POINTS, at_points
 from tilewright.interpreter.meanings import meaning
@@ -117,7 +117,13 @@ class _Launch:
             self._write("sum", self._read("sum", *rows) * decay + total, *rows)
             self._write("max", new_max, *rows)
         else:
-            self._write("output", np.where(is_hidden, 0.0, mixed / total), *whole)
+            is_zero = {
+                Zeroed.HIDDEN: is_hidden,
+                Zeroed.UNDEFINED: ~(total > 0),
+                Zeroed.EMPTY: not len(self.keys),
+                Zeroed.NONE: False,
+            }[self.found.zeroed]
+            self._write("output", np.where(is_zero, 0.0, mixed / total), *whole)
 
     def _counters(self, *spans: _Span) -> list[Any]:
         counters: list[Any] = [0] * len(self.bounds)

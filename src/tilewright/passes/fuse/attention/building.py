@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tilewright.affine import AffineMap, Dim
 from tilewright.build.emitter import Emitter
-from tilewright.build.generics import compute, fill
+from tilewright.build.generics import compute
 from tilewright.build.indices import index_value
 from tilewright.build.origins import stand_for
 from tilewright.build.tensors import element_at, empty, size_of, sizes_of
-from tilewright.build.values import Index, Val, equal, product
+from tilewright.build.values import Index, Val
 from tilewright.dialects import linalg_ext
+from tilewright.dialects.linalg_ext import ZEROED, Zeroed
 from tilewright.dialects.structured import Structured
 from tilewright.errors import VerifyError
 from tilewright.ir import Block, Operation, Value
@@ -98,55 +98,22 @@ class Replacement:
             scale = scale / amount if divides else scale * amount
         inputs.insert(3, (scale.value, AffineMap(self.count, ())))
 
-        sizes, map = sizes_of(e, view.outputs[0]), view.maps[-1]
-        whole = AffineMap(self.count, map.results)
-        if m.zeroes_hidden_rows:
-            output = empty(e, type.element, sizes)
-            op = self._op(linalg_ext.ATTENTION, [*inputs, (output, whole)])
-            return op.result if op else None
+        output = empty(e, type.element, sizes_of(e, view.outputs[0]))
+        op = self._op([*inputs, (output, AffineMap(self.count, view.maps[-1].results))])
+        return op.result if op else None
 
-        # The plain op gives zeros for a hidden row. Its online form leaves the division to us.
-        seen = terms.loops_of(m.query) | terms.loops_of(m.key)
-        axes = [axis for axis, index in enumerate(map.results) if index.dims <= seen]
-        rows = AffineMap(self.count, tuple(map.results[axis] for axis in axes))
-
-        def filled(value: float, axes: Sequence[int]) -> Value:
-            output = empty(e, self.wide, [sizes[axis] for axis in axes])
-            return fill(e, e.constant(value, self.wide), output)
-
-        state = [filled(0.0, range(type.rank)), filled(-math.inf, axes), filled(0.0, axes)]
-        op = self._op(linalg_ext.ONLINE_ATTENTION, [*inputs, *zip(state, (whole, rows, rows))])
-        counts = [size for loop in m.keys if (size := self._size(loop)) is not None]
-        if op is None or len(counts) < len(m.keys):
-            return None
-        keys = product(counts)
-        identity, is_empty = AffineMap.identity(type.rank), not m.divides_last and equal(keys, 0)
-
-        def divided(x: Val, total: Val, _: Val) -> Val:
-            if m.zeroes_nan_rows:  # one weight of a row is NaN only if all are
-                return e.select(total > 0.0, x / total, 0.0).to(type.element)
-            return e.select(is_empty, x, x / total).to(type.element)
-
-        return compute(
-            e,
-            [op.results[0], op.results[2]],
-            empty(e, type.element, sizes),
-            divided,
-            [identity, AffineMap.of_dims(type.rank, axes), identity],
-        )
-
-    def _op(self, name: str, operands: Sequence[tuple[Value, AffineMap]]) -> Operation | None:
+    def _op(self, operands: Sequence[tuple[Value, AffineMap]]) -> Operation | None:
         """The op, if its maps sort the loops as the ops that it replaces did."""
         e, m = self.e, self.match
         with e.inside(Block([self.wide])) as region:
             score = self._score(e.val(region.arguments[0]))
             e.op("iree_linalg_ext.yield", [score.value])
         values, maps = [value for value, _ in operands], tuple(map for _, map in operands)
-        count = 5 if m.mask else 4
-        types = [value.type for value in values[count:]]
-        op = e.op(
-            name, values, types, {"indexing_maps": maps, **linalg_ext.NATURAL_UNITS}, [region]
-        )
+        attributes: dict[str, object] = {"indexing_maps": maps, **linalg_ext.NATURAL_UNITS}
+        if not m.zeroes_hidden_rows:
+            zeroed = Zeroed.NONE if m.divides_last else Zeroed.EMPTY
+            attributes[ZEROED] = str(Zeroed.UNDEFINED if m.zeroes_nan_rows else zeroed)
+        op = e.op(linalg_ext.ATTENTION, values, [values[-1].type], attributes, [region])
         stand_for(op, m.sources, is_named=True)
         try:
             for each in op.walk():

@@ -47,7 +47,7 @@ from tilewright.build.values import (
 from tilewright.dialects.linalg_ext import attention
 from tilewright.dialects.structured import Structured
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import I1, MemRefType, VectorType
+from tilewright.ir.types import MemRefType, VectorType
 from tilewright.kernels.nest import UNIT, Nest
 from tilewright.kernels.scores import Scoring, loop_ranges
 from tilewright.kernels.threads import available_threads
@@ -176,9 +176,10 @@ class AttentionKernel:
                 for panel in self._panels(first, count):
                     hidden = self._rule(hides_all, panel.first, panel.count, key, keys)
                     for _ in e.when(negated(hidden)):
-                        for _ in e.when(self._mask(panel, key, keys)):
+                        seen = self._mask(panel, key, keys)
+                        for _ in e.when(seen > 0 if "mask" in self.matrix else True):
                             for has_few in e.branches(self.has_few):
-                                (self._few_step if has_few else self._step)(panel, k, v, key, keys)
+                                (self._few_step if has_few else self._step)(panel, k, v, key, seen)
         for _ in e.when(self.has_few):
             for panel in self._panels(first, count):
                 self._turn_output(self._output_rows.transposed, panel.output, panel)
@@ -304,21 +305,22 @@ class AttentionKernel:
         )
         return holds(self.e, self.op.op.body, loop_ranges(self.e, len(self.nest.loops), stretches))
 
-    def _mask(self, panel: Panel, key: Index, keys: Index) -> Condition:
-        """Packs the mask, as what it adds to the scores. Gives whether it leaves any key."""
+    def _mask(self, panel: Panel, key: Index, keys: Index) -> Index:
+        """Packs the mask, as what it adds to the scores. Gives the keys up to the last it leaves."""
         if "mask" not in self.matrix:
-            return True
+            return keys
         e, tile, plane = self.e, self.tile, self._plane("mask")
         mask = replace(self.matrix["mask"], convert=self.scoring.bias)
         packing.pack(e, mask, Block(key, keys, panel.first, panel.count), plane, tile.lanes)
-        leaves = e.var(e.const(0, I1))
-        with e.loop(0, keys, 1, [leaves]) as row:
-            for _ in e.when(~leaves, [leaves]):
-                with e.loop(0, panel.count, tile.lanes, [leaves]) as column:
-                    is_open = e.load(self.buffer, plane.at(row, column), tile.lanes).ne(-math.inf)
+        seen = e.var(0)
+        with e.loop(0, keys, 1, [seen]) as later:
+            for _ in e.when(seen.eq(0), [seen]):
+                with e.loop(0, panel.count, tile.lanes, [seen]) as column:
+                    at = plane.at(keys - 1 - later, column)
+                    is_open = e.load(self.buffer, at, tile.lanes).ne(-math.inf)
                     is_open &= e.first_lanes(panel.count - column, tile.lanes)
-                    leaves.set(leaves | e.reduce("or", is_open))
-        return leaves.frozen()
+                    seen.set(e.select(e.reduce("or", is_open), keys - later, seen))
+        return seen.frozen()
 
     def _plane(self, role: str) -> Plane:
         return Plane(self.buffer, self.at[role], self.tile.columns)
@@ -404,6 +406,6 @@ class AttentionKernel:
                 with e.loop(0, self.values.size) as row:
                     at = panel.output.at(row, column)
                     quotient = e.load(buffer, at, tile.lanes) / total
-                    e.store(e.select(total.eq(0.0), 0.0, quotient), buffer, at)
+                    e.store(self.scoring.result(quotient, total, self.keys.size), buffer, at)
         for role, plane, block in self._state(panel):
             packing.unpack(e, plane, self.matrix[role], block, tile.lanes)

@@ -74,7 +74,7 @@ class TileKernel:
         e, tile, x = p.e, p.tile, p.extents
         self.p, self.e, self.tile, self.way = p, e, tile, way
         self.is_encoded, self.is_masked = way.is_encoded, not plan.has_whole_vectors
-        self.words = Words(e, tile, plan.placement.factors(p.nest.view)[0]) if tile.dot else None
+        self.words = Words(e, tile, p.factor) if tile.dot else None
         self.cuts = cuts = way.cuts(tile, x, available_threads(e))
         self.streams, self.is_distant = way.streams.holds(x), way.is_distant.holds(x)
         self.looks_ahead = way.looks_ahead.holds(x)
@@ -271,7 +271,8 @@ class TileKernel:
             fill = e.address(task.buffer, task.start + self.fill)
             return *segments.Table.of(a, block, rows, entries, fill), [one] * len(rows)
         if not self.way.packs_a:
-            starts = [e.like(a.row_offset(block.row + i) + block.column) for i in rows]
+            places = (a.row_offset(block.row + i) + block.column for i in rows)
+            starts = [e.like(place // self.tile.group) for place in places]
             return e.retyped(a.buffer, self.tile.element), one, starts
         plane = Plane(task.buffer, task.start + self.strip, self.strip_stride)
         for _ in e.when(block.columns > 0):

@@ -34,6 +34,7 @@ class Problem:
     m: Index
     n: Index
     k: Index
+    factor: Factor  # that `a` holds
     initial: Val | None = None
     epilogue: Epilogue | None = None
 
@@ -113,4 +114,4 @@ def _problem(
     down, across = walks([output], placed.rows, placed.columns)
     out = Matrix.of(nest, output, down, across, tile.element)
     batch = nest.walk(placed.batch)
-    return Problem(e, tile, nest, batch, a, b, out, down.size, across.size, a.columns.size)
+    return Problem(e, tile, nest, batch, a, b, out, down.size, across.size, a.columns.size, left)

@@ -11,14 +11,31 @@ from dataclasses import replace
 
 from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction import panels
+from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane
-from tilewright.backends.cpu.templates import RegisterTile
+from tilewright.backends.cpu.templates import DotProduct, RegisterTile
 from tilewright.build.contractions import Factor, value_range
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Index, Val, ceil_div, known, minimum
+from tilewright.build.values import Index, Val, ceil_div, choose, equal, known, minimum
 from tilewright.ir.types import BF16, I16, I32, VectorType, bit_width
 
+_WIDENINGS = ("arith.extsi", "arith.extui", "arith.extf")
 _SIGN_BITS = 0x80808080 - (1 << 32)  # of the four bytes of a word
+
+
+def are_in_place(p: Problem, tile: RegisterTile) -> bool:
+    """Whether the rows of `a` already lie in memory as whole words."""
+    assert tile.dot is not None
+    a = p.factor
+    stored = a.value.op.operands[0] if a.value.made_by(*_WIDENINGS) and a.value.op else None
+    if stored is None or stored.op or stored.type != tile.dot.narrow or _is_shifted(tile.dot, a):
+        return False
+    is_dense = len(p.a.columns.loops) == 1 and known(p.a.column_stride, 1) and not p.a.window
+    return is_dense and p.nest.row_major[a.operand] is not None and known(p.k % tile.group, 0)
+
+
+def _is_shifted(dot: DotProduct, a: Factor) -> bool:
+    return dot.first_is_unsigned and value_range(a.value)[0] < 0
 
 
 class Words:
@@ -28,7 +45,7 @@ class Words:
     def __init__(self, e: Emitter, tile: RegisterTile, a: Factor):
         assert tile.dot is not None
         self.e, self.tile, self.dot = e, tile, tile.dot
-        self.is_shifted = self.dot.first_is_unsigned and value_range(a.value)[0] < 0
+        self.is_shifted = _is_shifted(self.dot, a)
         self.bits = I16 if self.dot.narrow == BF16 else self.dot.narrow
 
     def _narrowed(self, matrix: Matrix, shift: bool) -> Matrix:
@@ -58,11 +75,16 @@ class Words:
         return ceil_div(depth, self.dot.group) + int(self.is_shifted)
 
     def pack_panels(self, b: Matrix, block: Block, target: Plane, stage: Index) -> None:
-        """Each panel is first copied to `stage` as plain rows of narrow numbers."""
+        """What cannot be read as whole rows is first copied to `stage`, a panel at a time."""
         e, tile, group = self.e, self.tile, self.dot.group
+        done: Index = 0
+        if b.is_plane and known(b.column_stride, 1) and not self.is_shifted:
+            is_whole = equal(block.rows % group, 0)
+            done = choose(is_whole, block.columns // tile.columns * tile.columns, 0)
+            self._pack_rows(self._narrowed(b, False), replace(block, columns=done), target)
         rows = Plane(e.retyped(target.buffer, self.bits), stage * group, tile.columns)
         words = ceil_div(block.rows, group)
-        with e.loop(0, block.columns, tile.columns) as column:
+        with e.loop(done, block.columns, tile.columns) as column:
             columns = minimum(tile.columns, block.columns - column)
             part = replace(block, column=block.column + column, columns=columns)
             for _ in e.when(block.rows > 0):
@@ -72,6 +94,24 @@ class Words:
                     zeros = e.const(0, VectorType((tile.columns,), self.bits))
                     e.store(zeros, rows.buffer, rows.at(k))
                 self._interleave(rows, target.moved(0, column * self.panel_rows(block.rows)), words)
+
+    def _pack_rows(self, b: Matrix, block: Block, target: Plane) -> None:
+        """Whole words of whole panels."""
+        e, tile, group = self.e, self.tile, self.dot.group
+        source, words = b.row(block.row).moved(0, block.column), block.rows // group
+        with e.region("tilewright.outline"), e.loop(0, words) as k:
+            with e.loop(0, block.columns, tile.columns) as column:
+                rows = [
+                    e.splat(b.converted(source.read(k * group + n, column, tile.columns)), tile.columns)
+                    for n in range(group)
+                ]
+                while len(rows) > 1:
+                    count, run = rows[0].lanes or 1, group // len(rows)
+                    starts = (x + side for x in range(0, count, run) for side in (0, count))
+                    order = [start + n for start in starts for n in range(run)]
+                    rows = [e.shuffle(x, y, order) for x, y in zip(rows[::2], rows[1::2])]
+                at = target.at(k, column * words) * group
+                e.store(rows[0], e.retyped(target.buffer, self.bits), at)
 
     def _interleave(self, rows: Plane, panel: Plane, words: Index) -> None:
         e, tile, group = self.e, self.tile, self.dot.group
