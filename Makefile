@@ -23,7 +23,9 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# OpenVINO brings a package that reports its use over the network, and runs without it.
 bench: .venv/bench.installed
+	$(BIN)/python -m pip uninstall -qq -y openvino-telemetry
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 # For a machine with an NVIDIA GPU. The benchmark runs even if a test fails.

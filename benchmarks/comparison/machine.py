@@ -1,6 +1,7 @@
 """The machine's limits, measured in a process of their own, as each engine's times are."""
 
-from comparison.rows import Row
+import numpy as np
+
 from comparison.worker import Settings, time_slice
 from tilewright.backends.cpu.chips import runnable_chip
 from tilewright.backends.cpu.limits import Probes
@@ -9,6 +10,11 @@ from tilewright.compiler.program import compile_module
 from tilewright.ir.dtypes import dtype_of
 
 _TIMED_BYTES = 16 << 20  # reading less is over too soon for the probe's Python threads
+
+
+def _holds(narrow: np.dtype, dtype: np.dtype) -> bool:
+    """Bytes can be widened for a dot product of 16-bit integers."""
+    return narrow == dtype or (narrow.kind == "i" and np.can_cast(dtype, narrow))
 
 
 class Machine:
@@ -21,12 +27,13 @@ class Machine:
     def limits(self) -> Limits:
         return self.probes.limits()
 
-    def prepare(self, row: Row, size: int) -> None:
-        """`size` is the bytes of the row's inputs and result."""
+    def prepare(self, flops: float, dtype: np.dtype, size: int) -> None:
+        """A row has products of `dtype`, and must read or write `size` bytes."""
         chip, threads = self.settings.chip, self.settings.threads
         dots = runnable_chip(chip).dot_products
-        group = max((dot.group for dot in dots if dtype_of(dot.narrow) == row.dtype), default=1)
-        self.work, self.size = row.work / group, size if size >= _TIMED_BYTES else 0
+        usable = (dot for dot in dots if _holds(dtype_of(dot.narrow), dtype))
+        group = max((dot.group for dot in usable), default=1)
+        self.work, self.size = flops / group, size if size >= _TIMED_BYTES else 0
         self.sized = Probes(compile_module, chip, threads, time_slice, max(size, _TIMED_BYTES))
 
     def floor(self) -> float:

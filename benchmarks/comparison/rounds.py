@@ -79,7 +79,7 @@ class Session:
         size = sum(array.nbytes for array in inputs) + 4 * expected.size
         floors: list[float] = []
         if with_floor:
-            self._ask_machine(Machine.prepare, row, size)
+            self._ask_machine(Machine.prepare, row.work, row.dtype, size)
         for round in range(rounds):
             first = round % len(self.engines)  # so that no engine always leads
             for name in self.engines[first:] + self.engines[:first]:

@@ -54,7 +54,7 @@ def time_slice(call: Callable[[], Any]) -> float:
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     if actual.shape != expected.shape:
         return float("inf")
-    return float(np.sqrt(np.square(actual - expected).sum() / np.square(expected).sum()))
+    return float(np.sqrt(np.square(abs(actual - expected)).sum() / np.square(abs(expected)).sum()))
 
 
 class Engine:

@@ -1,4 +1,4 @@
-"""What both benchmarks share: their options, paired rounds, and the table."""
+"""What the benchmarks share: their options, paired rounds, and the table."""
 
 import argparse
 import json
@@ -77,21 +77,32 @@ def heading(data: Data) -> str:
     )
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
 
 
 def parse_arguments(
-    parser: argparse.ArgumentParser, rows: Sequence[str], rounds: int
+    parser: argparse.ArgumentParser,
+    rows: Sequence[str],
+    rounds: int,
+    usual_rows: Sequence[str] = (),
+    threads: int | None = None,
 ) -> argparse.Namespace:
-    """Adds the common options, and pins this process and its children to `--threads` cores."""
+    """Adds the common options, and pins this process and its children to `--threads` cores.
+
+    There is no such option where `threads` is given.
+    """
     can_pin = hasattr(os, "sched_setaffinity")
     cores = sorted(os.sched_getaffinity(0)) if can_pin else list(range(os.cpu_count() or 1))
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; default all")
-    parser.add_argument("--rounds", type=_positive, default=rounds, help="record with 7 or more")
-    parser.add_argument("--threads", type=_positive, default=len(cores), help="for every engine")
+    choices = f"of {', '.join(rows)}; default {', '.join(usual_rows) or 'all'}"
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=choices)
+    parser.add_argument("--rounds", type=positive, default=rounds, help="record with 7 or more")
+    if threads:
+        parser.set_defaults(threads=threads)
+    else:
+        parser.add_argument("--threads", type=positive, default=len(cores), help="for every engine")
     parser.add_argument("--json", action="store_true", help="print every sample as JSON")
     arguments = parser.parse_args()
     if arguments.threads > len(cores):
@@ -99,7 +110,7 @@ def parse_arguments(
     for row in arguments.rows:
         if row not in rows:
             parser.error(f"there is no row '{row}'; choose from {', '.join(rows)}")
-    arguments.rows = list(dict.fromkeys(arguments.rows or rows))
+    arguments.rows = list(dict.fromkeys(arguments.rows or usual_rows or rows))
     if can_pin:
         os.sched_setaffinity(0, cores[: arguments.threads])
     return arguments
