@@ -62,6 +62,10 @@ class Generator(ABC):
         """Of a contraction's constant operands, those that its best plan would like encoded."""
         return {}
 
+    def weight_limit(self, group: Group) -> tuple[int, int] | None:
+        """An operand of a contraction, and a magnitude up to which it would have a faster plan."""
+        return None
+
     def can_outline(self, group: Group) -> bool:
         """Whether a planned group may become a function, which groups that are alike share."""
         return True

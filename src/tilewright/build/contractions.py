@@ -12,7 +12,7 @@ from tilewright.dialects.common import constant_integer
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Trait, Value
-from tilewright.ir.types import bit_width
+from tilewright.ir.types import Type, bit_width
 
 _PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 
@@ -83,8 +83,16 @@ def takes_an_epilogue(view: Structured) -> bool:
     return not is_attention(view.op) and (reuses_factors(view) or slides(view))
 
 
+def stored_as(factor: Factor) -> Type | None:
+    """The type of the factor's one array, if it does nothing but widen that."""
+    value = factor.value
+    while op := value.made_by("arith.extsi", "arith.extui", "arith.extf"):
+        value = op.operands[0]
+    return None if value.op else value.type
+
+
 def value_range(value: Value) -> tuple[int, int]:
-    """The least and the greatest that an integer can be, as far as casts and zero points show."""
+    """The least and the greatest that an integer can be, as far as its own ops show."""
     half = 1 << (bit_width(value.type) - 1)
     found = (-half, half - 1)
     if (number := constant_integer(value)) is not None:
@@ -93,6 +101,9 @@ def value_range(value: Value) -> tuple[int, int]:
         found = value_range(op.operands[0])
     elif op := value.made_by("arith.extui"):
         found = (0, (1 << bit_width(op.operands[0].type)) - 1)
+    elif op := value.made_by("arith.minsi", "arith.maxsi"):
+        (a, b), (c, d) = map(value_range, op.operands)
+        found = (min(a, c), min(b, d)) if op.name == "arith.minsi" else (max(a, c), max(b, d))
     elif op := value.made_by("arith.addi", "arith.subi"):
         (a, b), (c, d) = map(value_range, op.operands)
         found = (a + c, b + d) if op.name == "arith.addi" else (a - d, b - c)

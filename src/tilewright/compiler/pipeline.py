@@ -10,6 +10,7 @@ from tilewright.compiler.units import Units
 from tilewright.ir import Operation
 from tilewright.kernels.grouping import form_groups
 from tilewright.kernels.planning import encode_weights, plan_kernels
+from tilewright.kernels.ranges import specialise_weights
 from tilewright.kernels.routines import define_routines
 from tilewright.kernels.sorting import emit_sorts
 from tilewright.kernels.units import outline_kernels
@@ -70,6 +71,7 @@ def passes_for(
         # What runs as one kernel.
         ("widen-sums", partial(widen_sums, has_blocks=generator.sums_in_blocks)),
         ("form-groups", form_groups),
+        ("specialise-weights", partial(specialise_weights, limit_of=generator.weight_limit)),
         ("encode-weights", partial(encode_weights, encodings=generator.encodings)),
         # To buffers.
         ("free-memrefs", free_memrefs),

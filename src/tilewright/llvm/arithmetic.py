@@ -7,7 +7,7 @@ from tilewright.dialects.tilewright import ROUNDED
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation
 from tilewright.ir.attributes import DenseElements, DenseResource, array_of, element_attribute
-from tilewright.ir.types import F16, F32, MemRefType, Type, VectorType, bit_width, element_of
+from tilewright.ir.types import F16, F32, F64, MemRefType, Type, VectorType, bit_width, element_of
 from tilewright.llvm.writer import Typed, Writer, literal, llvm_type, mangled, translates
 
 
@@ -121,8 +121,21 @@ def _index_cast(w: Writer, op: Operation) -> None:
 @translates("arith.fptosi", "arith.fptoui")
 def _saturate(w: Writer, op: Operation) -> None:
     (source,), type = op.operands, op.result.type
-    name = f"llvm.{op.name.removeprefix('arith.')}.sat.{mangled(type)}.{mangled(source.type)}"
-    w[op.result] = w.call(llvm_type(type), name, w[source])
+    how, bits, integers = op.name.removeprefix("arith."), bit_width(type), llvm_type(type)
+    if not isinstance(type, VectorType) or element_of(source.type) not in (F32, F64) or bits == 1:
+        name = f"llvm.{how}.sat.{mangled(type)}.{mangled(source.type)}"
+        w[op.result] = w.call(integers, name, w[source])
+        return
+    # On x86, LLVM's own saturating conversion takes the lanes one at a time.
+    low = -(1 << (bits - 1)) if how == "fptosi" else 0
+    beyond, result = low + (1 << bits), w.let(f"{how} {w[source]} to {integers}")
+    floats, lanes = llvm_type(element_of(source.type)), llvm_type(type.element)
+    cases = ("oge", beyond, beyond - 1), ("ole", low, low), ("uno", 0, 0)
+    for test, edge, value in cases:
+        holds = w.let(f"fcmp {test} {w[source]}, splat ({floats} {edge}.0)")
+        chosen = f"{integers} splat ({lanes} {value}), {integers} {result}"
+        result = w.let(f"select <{type.lanes} x i1> {holds}, {chosen}")
+    w[op.result] = result
 
 
 def _as_float(type: Type) -> str:

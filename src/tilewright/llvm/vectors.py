@@ -140,6 +140,7 @@ _DOTS = {
     "vpdpbusd": ("i32", {256: "x86.avx512.vpdpbusd.256", 512: "x86.avx512.vpdpbusd.512"}),
     "vpdpwssd": ("i32", {256: "x86.avx512.vpdpwssd.256", 512: "x86.avx512.vpdpwssd.512"}),
     "vpmaddwd": ("i16", {256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}),
+    "vpmaddubsw": ("i8", {256: "x86.avx2.pmadd.ub.sw", 512: "x86.avx512.pmaddubs.w.512"}),
     "sdot": ("i8", {128: "aarch64.neon.sdot.v4i32.v16i8"}),
 }
 
@@ -150,8 +151,15 @@ def _dot(w: Writer, op: Operation) -> None:
     element, intrinsics = _DOTS[instruction]
     type = f"<{bits // int(element.replace('bfloat', 'i16')[1:])} x {element}>"
     factors = [Typed(type, w.let(f"bitcast {w[value]} to {type}")) for value in op.operands[1:]]
+    if instruction == "vpmaddubsw":  # it adds pairs, and then pairs of those are added
+        type = f"<{bits // 16} x i16>"
+        pairs = w.call(type, f"llvm.{intrinsics[bits]}", *factors)
+        instruction, factors = "vpmaddwd", [Typed(type, pairs), Typed(type, "splat (i16 1)")]
+        intrinsics = _DOTS[instruction][1]
     if instruction == "vpmaddwd":  # it only multiplies
         products = w.call(total.type, f"llvm.{intrinsics[bits]}", *factors)
-        w[op.result] = w.let(f"add {total}, {products}")
+        added = Typed(total.type, w.let(f"add {total}, {products}"))
+        # Or LLVM adds the products of several steps first, and runs out of registers.
+        w[op.result] = w.let(f'call {total.type} asm sideeffect "", "=v,0"({added})')
     else:
         w[op.result] = w.call(total.type, f"llvm.{intrinsics[bits]}", total, *factors)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from tilewright.backends.cpu.candidates import candidates, contraction
+from tilewright.backends.cpu.candidates.instructions import weight_limit
 from tilewright.backends.cpu.candidates.layouts import LayoutCosts
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.emit import emit
@@ -48,6 +49,9 @@ class CpuGenerator(Generator):
         if not isinstance(best, ContractionPlan) or best.encoding is None:
             return {}
         return {best.placement.factors(group.first.view)[1].operand: best.encoding}
+
+    def weight_limit(self, group: Group) -> tuple[int, int] | None:
+        return weight_limit(self.chip, group.first.view)
 
     def last_passes(self) -> Passes:
         converts_f16 = self.chip.converts_f16

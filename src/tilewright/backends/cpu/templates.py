@@ -56,7 +56,8 @@ class DotProduct:
     narrow: Type
     wide: Type
     first_is_unsigned: bool = False
-    accumulates: bool = True  # or else an addition follows it
+    instructions: int = 1  # with those that widen its products and add them
+    limit: int | None = None  # of the second factor's magnitude, beyond which it may saturate
 
     @property
     def group(self) -> int:
@@ -65,7 +66,8 @@ class DotProduct:
 
 _BYTES = DotProduct("vpdpbusd", I8, I32, first_is_unsigned=True)
 _HALVES = DotProduct("vpdpwssd", I16, I32)
-_PAIRS = DotProduct("vpmaddwd", I16, I32, accumulates=False)
+_PAIRS = DotProduct("vpmaddwd", I16, I32, instructions=2)
+_SMALL_BYTES = DotProduct("vpmaddubsw", I8, I32, True, instructions=3, limit=64)
 
 # For each instruction set, best first, with the feature that each needs.
 DOT_PRODUCTS = {
@@ -73,9 +75,10 @@ DOT_PRODUCTS = {
         ("avx512bf16", DotProduct("vdpbf16ps", BF16, F32)),
         ("avx512vnni", _BYTES),
         ("avx512vnni", _HALVES),
+        ("avx512bw", _SMALL_BYTES),
         ("avx512bw", _PAIRS),
     ),
-    AVX2: (("avxvnni", _BYTES), ("avxvnni", _HALVES), ("avx2", _PAIRS)),
+    AVX2: (("avxvnni", _BYTES), ("avxvnni", _HALVES), ("avx2", _SMALL_BYTES), ("avx2", _PAIRS)),
     NEON: (("dotprod", DotProduct("sdot", I8, I32)),),
     PORTABLE: (),
 }

@@ -66,7 +66,7 @@ def together(*parts: Mapping[str, float]) -> Demands:
 def tile_step(chip: Chip, tile: RegisterTile, rows: int, vectors: int) -> Demands:
     """One step along the depth. A sum must wait for its last multiply-add."""
     is_whole = tile.unrolls(rows, vectors)
-    sums = rows * vectors * (2 if tile.dot and not tile.dot.accumulates else 1)
+    sums = rows * vectors * (tile.dot.instructions if tile.dot else 1)
     return {
         "multiply-adds": sums,
         "loads": 1.3 * rows + vectors,  # rows that lie apart meet in the banks of L1

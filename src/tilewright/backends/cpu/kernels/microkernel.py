@@ -97,12 +97,10 @@ class Accumulators:
         e, tile, a, b = self.e, self.tile, list(map(_from, a)), _from(b)
 
         def steps(first: Index, stop: Index, count: int) -> None:
-            at = e.var(b.at(first))
-            with e.loop(first, stop, count, [*self.variables, at]) as k:
-                rows, panel = [_from(x.moved(0, k)) for x in a], _from(replace(b, offset=at))
+            with e.loop(first, stop, count, self.variables) as k:
+                panel = _from(b.moved(k))
                 for n in range(count):
-                    self.step(rows, panel, n)
-                at.set(at + times(count, b.row_stride))
+                    self.step([x.moved(0, k) for x in a], panel, n)
 
         is_large = tile.unrolls(len(self.rows), len(self.columns))
         unrolled = depth // tile.unrolled * tile.unrolled if is_large else 0

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tilewright.build.elementwise import loops, mapped
 from tilewright.build.indices import counter
 from tilewright.build.shapes import replaced
@@ -140,13 +142,24 @@ def _centred(n: Node, x: Tensor, zero: Tensor | None, later_axes: int) -> Tensor
 def _integer_matmul(
     n: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Any:
-    """Where `b` stays in bytes, so does `a`: its zero point comes off the sums instead."""
-    right = _centred(n, b, b_zero, 0)
-    if right.dtype == INT16 or a_zero is None or a_zero.count != 1 or b.rank != 2:
-        return matmul(n, _centred(n, a, a_zero, 1), right, INT32)
+    """Both stay in bytes, which chips multiply fastest. Their zero points come off the sums:
+
+    sum((a - x) * (b - y)) = sum(a * b) - x * sum(b - y) - y * sum(a)
+    """
+    if b.rank != 2 or (a_zero is not None and a_zero.count != 1):
+        return matmul(n, _centred(n, a, a_zero, 1), _centred(n, b, b_zero, 0), INT32)
+    right, shift = b, None if b_zero is None or _is_zero(b_zero) else n.cast(b_zero, INT32)
+    if b.dtype == UINT8:
+        right = apply(n, [b], np.dtype(np.int8), lambda x: x ^ -128)
+        shift = n.op("Sub", Tensor.listing(n.scope, 0, INT32) if shift is None else shift, 128)
     total = matmul(n, _centred(n, a, None, 0), right, INT32)
-    columns = n.op("ReduceSum", n.cast(right, INT32), axes=[0], keepdims=0)
-    return n.op("Sub", total, n.op("Mul", columns, n.cast(n.reshape(a_zero, []), INT32)))
+    if a_zero is not None and not _is_zero(a_zero):
+        columns = n.op("ReduceSum", n.cast(_centred(n, b, b_zero, 0), INT32), axes=[0], keepdims=0)
+        total = n.op("Sub", total, n.op("Mul", columns, n.cast(n.reshape(a_zero, []), INT32)))
+    if shift is not None:
+        rows = n.op("ReduceSum", n.cast(a, INT32), axes=[-1], keepdims=1)
+        total = n.op("Sub", total, n.op("Mul", rows, n.reshape(shift, [shift.count])))
+    return total
 
 
 @lowers("ConvInteger")

@@ -348,6 +348,16 @@ class AttentionKernel:
             return iter([microkernel.clamped(first, count, self.tile.rows)])
         return microkernel.strip(self.e, heights, first, count)
 
+    def _value_strips(self, first: Index, count: Index, vectors: int) -> Iterator[list[Index]]:
+        """The rows of a whole tile are neighbours, and so need only one register for addresses."""
+        rows, heights = self.tile.rows, self.plan.value_heights
+        is_even = known(self.values.size % rows, 0)
+        for is_whole in self.e.branches(is_even or (vectors == self.tile.vectors and count >= rows)):
+            if is_whole:
+                yield [first + i for i in range(rows)]
+            else:
+                yield from self._strips(first, count, heights, vectors)
+
     def _weights(self, panel: Panel, vectors: int, key: Index, keys: Index) -> None:
         e, lanes, body = self.e, self.tile.lanes, self.op.op.body
         scores, columns = self._plane("scores"), range(0, vectors * lanes, lanes)
@@ -382,7 +392,7 @@ class AttentionKernel:
     def _accumulate(self, panel: Panel, vectors: int, v: Rows, keys: Index) -> None:
         e, tile, buffer, count = self.e, self.tile, self.buffer, self.values.size
         with e.loop(0, count, tile.rows) as first:
-            for rows in self._strips(first, count - first, self.plan.value_heights, vectors):
+            for rows in self._value_strips(first, count - first, vectors):
                 starts = [v.start(i) for i in rows]
                 sums = microkernel.multiply(
                     e, tile, v, starts, self._plane("scores"), keys, vectors

@@ -14,12 +14,11 @@ from tilewright.backends.cpu.kernels.contraction import panels
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane
 from tilewright.backends.cpu.templates import DotProduct, RegisterTile
-from tilewright.build.contractions import Factor, value_range
+from tilewright.build.contractions import Factor, stored_as, value_range
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index, Val, ceil_div, choose, equal, known, minimum
 from tilewright.ir.types import BF16, I16, I32, VectorType, bit_width
 
-_WIDENINGS = ("arith.extsi", "arith.extui", "arith.extf")
 _SIGN_BITS = 0x80808080 - (1 << 32)  # of the four bytes of a word
 
 
@@ -27,8 +26,7 @@ def are_in_place(p: Problem, tile: RegisterTile) -> bool:
     """Whether the rows of `a` already lie in memory as whole words."""
     assert tile.dot is not None
     a = p.factor
-    stored = a.value.op.operands[0] if a.value.made_by(*_WIDENINGS) and a.value.op else None
-    if stored is None or stored.op or stored.type != tile.dot.narrow or _is_shifted(tile.dot, a):
+    if stored_as(a) != tile.dot.narrow or _is_shifted(tile.dot, a):
         return False
     is_dense = len(p.a.columns.loops) == 1 and known(p.a.column_stride, 1) and not p.a.window
     return is_dense and p.nest.row_major[a.operand] is not None and known(p.k % tile.group, 0)
