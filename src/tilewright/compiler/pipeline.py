@@ -22,6 +22,7 @@ from tilewright.passes.aliasing import order_overlaps, protect_constants
 from tilewright.passes.bufferize import bufferize
 from tilewright.passes.bufferize.buffers import free_memrefs, pass_destinations
 from tilewright.passes.bufferize.globals import update_globals
+from tilewright.passes.bufferize.parts import write_parts_in_place
 from tilewright.passes.canonicalize import canonicalize
 from tilewright.passes.cse import cse
 from tilewright.passes.decompose import decompose
@@ -32,6 +33,7 @@ from tilewright.passes.layouts import choose_layouts
 from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
 from tilewright.passes.support import check_support
 from tilewright.passes.weights import hoist_weights
+from tilewright.passes.weights.stacking import stack_products
 from tilewright.sharding.drop import for_one_device
 
 
@@ -68,6 +70,7 @@ def passes_for(
         ("choose-layouts", partial(choose_layouts, costs=generator.layout_costs)),
         ("keep-roundings", fuse.keep_roundings),
         ("hoist-weights", hoist_weights),
+        ("stack-products", stack_products),
         # What runs as one kernel.
         ("widen-sums", partial(widen_sums, has_blocks=generator.sums_in_blocks)),
         ("form-groups", form_groups),
@@ -77,6 +80,7 @@ def passes_for(
         ("free-memrefs", free_memrefs),
         ("bufferize", bufferize),
         ("update-globals", update_globals),
+        ("write-parts-in-place", write_parts_in_place),
         ("pass-destinations", pass_destinations),
         # To code.
         ("emit-sorts", emit_sorts),
