@@ -149,8 +149,9 @@ def evaluate(
     indices: Sequence[Index] = (),
     mask: Val | None = None,
     only: Value | None = None,
+    instead: Sequence[Value] = (),
 ) -> list[Val]:
-    """Emit `body`, and give what it yields, or just the value `only`.
+    """Emit `body`, and give what it yields or the values `instead`; or emit just the value `only`.
 
     Any argument or loop index may be a vector; then so is everything that depends on it. Lanes
     outside `mask` touch no memory and raise no error. An unused argument may be None.
@@ -170,7 +171,7 @@ def evaluate(
         elif (result := _on_lanes(e, op, operands, mask)) is not None:
             values[op.result] = result.value
     e.location = saved
-    wanted = body.terminator.operands if only is None else [only]
+    wanted = (instead or body.terminator.operands) if only is None else [only]
     return [e.val(values.get(value, value)) for value in wanted]
 
 

@@ -38,7 +38,7 @@ def softmax(e: Emitter, tensor: Value, axes: Sequence[int], element: Type, log: 
         return by_row(e, tensor, axes, rows, lambda x, m, s: (x.to(wide) - m - s).to(element))
     powers = by_row(e, tensor, axes, [peak], lambda x, m: (x.to(wide) - m).math("exp"))
     total = reduce(e, powers, axes, SUM)
-    return by_row(e, powers, axes, [total], lambda x, s: (x / s).to(element))
+    return by_row(e, powers, axes, [total], lambda x, s: (x * (1.0 / s)).to(element))
 
 
 def count_along(e: Emitter, tensor: Value, axes: Sequence[int], element: Type) -> Val:

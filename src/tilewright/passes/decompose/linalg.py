@@ -41,7 +41,7 @@ def _softmax(e: Emitter, op: Operation) -> Sequence[Value]:
     scratch = empty_of(e, type.with_element(wide), sizes)
     powers = finish(source, peak, scratch, lambda x, m: e.apply("math.exp", x.to(wide) - m))
     total = reduce(powers, 0.0, Val.__add__)
-    result = finish(powers, total, op["output"], lambda x, s: (x / s).to(type.element))
+    result = finish(powers, total, op["output"], lambda x, s: (x * (1.0 / s)).to(type.element))
     return [result] if op.results else []
 
 

@@ -18,6 +18,7 @@ from tilewright.backends.cpu.plans.loops import (
     Vectors,
 )
 from tilewright.build import bodies
+from tilewright.build.reductions import working_type
 from tilewright.build.values import Condition, Index, ceil_div, dot, every, known, maximum, product
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir.dtypes import byte_size
@@ -28,6 +29,7 @@ from tilewright.kernels.outputs import Traversal, can_reorder
 from tilewright.kernels.plans import NEVER, Candidate, Rule, assumed
 from tilewright.kernels.regrouping import Changes
 from tilewright.kernels.rows import Rows, sharing_rows
+from tilewright.kernels.selections import search_of, selection_of
 from tilewright.kernels.threads import Grain
 from tilewright.schedule.throughput import CYCLES, Step, estimate
 
@@ -35,6 +37,9 @@ _WORK_PER_THREAD = 1 << 17  # simple operations
 _FEW_RESULTS = 256
 _BLOCK_ELEMENTS = 2048  # of one operand, in the rows that several ops take at a time
 _LARGE = 16  # trips of a loop, from which on its code is the same for any number
+_PICKING = 60  # instructions to turn a row's extreme into a place, and to run the body there
+_BUNDLED_OPS = 32
+_POLYNOMIALS = [f"math.{name}" for name in ("exp", "exp2", "expm1", "tanh", "erf", "sin", "cos")]
 _TRANSPOSED_OPS = 4  # each is emitted once for every row of a block
 _TRANSPOSED_SIDE = 16
 
@@ -176,6 +181,8 @@ def _options(nest: Nest, chip: Chip, repeats: float = 1) -> list[Option]:
     for loop in loops:
         reduces = loop in order.inner
         vectors = Vectors(loop.number if loop else None, lanes if loop else 1, reduces, operations)
+        if loop and (reduces or not order.inner) and _gains_by_bundles(view, loop):
+            vectors = replace(vectors, bundles=True)
         asked = scaled(_asked(nest, order, loop, vectors, chip), repeats)
         steps = [Step("loops", asked)]
         if loop and not reduces and not known(loop.strides[len(view.inputs)], 1):
@@ -183,7 +190,47 @@ def _options(nest: Nest, chip: Chip, repeats: float = 1) -> list[Option]:
             size = repeats * demands.size_of(order.outer) * byte_size(view.elements[-1])
             steps.append(Step("scattering the results", demands.handing_over(size)))
         found.append((vectors, steps))
+    if lanes > 1 and order.inner and (picking := _picking(nest, order, chip, repeats)):
+        found.append(picking)
     return found
+
+
+def _gains_by_bundles(view: Structured, loop: Loop) -> bool:
+    """A math function is one long chain of multiply-adds. A core's scheduler holds too few such
+    chains to fill its pipes, unless they arrive interleaved. A long body has its own to overlap.
+    """
+    ops = view.body.without_terminator()
+    return (
+        any(op.name in _POLYNOMIALS for op in ops)
+        and demands.operation_count(view) <= _BUNDLED_OPS
+        and bodies.is_plain(view.body)
+        and all(known(stride, 0) or known(stride, 1) for stride in loop.strides)
+    )
+
+
+def _picking(nest: Nest, order: Traversal, chip: Chip, repeats: float) -> Option | None:
+    """Only the key is computed on vectors, so the width of an index costs no lanes."""
+    view, loop = nest.view, order.inner[-1]
+    if search := search_of(view, loop.number):
+        key = search.is_found
+    elif selection := selection_of(view, loop.number):
+        key = selection.key
+    else:
+        return None
+    ops, arguments = bodies.dependencies(key, view.body)
+    for operand in (argument.index for argument in arguments):
+        is_strided = not any(known(loop.strides[operand], n) for n in (0, 1))
+        if is_strided and any(known(x.strides[operand], 1) for x in order.outer.loops):
+            return None  # each lane would fetch a line that the next results need again
+    types = [value.type for value in (key, *arguments, *(op.result for op in ops))]
+    widest = max(byte_size(working_type(type)) for type in types)
+    lanes, operations = chip.isa.vector_bytes // widest, demands.operation_count(view)
+    bits = 32 if widest >= 4 else 16
+    vectors = Vectors(loop.number, lanes, True, operations, picks=True, place_bits=bits)
+    asked = _asked(nest, order, loop, replace(vectors, operations=len(ops) + 4), chip)
+    rows = demands.size_of(order.outer) * math.prod(assumed(x.size) for x in order.inner[:-1])
+    asked["instructions"] += _PICKING * rows
+    return vectors, [Step("loops", scaled(asked, repeats))]
 
 
 def _asked(nest: Nest, order: Traversal, loop: Loop | None, v: Vectors, chip: Chip) -> Demands:

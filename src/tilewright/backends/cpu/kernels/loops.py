@@ -7,13 +7,16 @@ results is shared among threads too.
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from tilewright.backends.cpu.kernels.launch import in_parallel
+from tilewright.backends.cpu.kernels.launch import CACHE_LINE, in_parallel
 from tilewright.backends.cpu.kernels.packing import load_strided, store_strided
+from tilewright.backends.cpu.kernels.partials import partials_for
+from tilewright.backends.cpu.kernels.picking import Row, pick
 from tilewright.backends.cpu.plans.loops import LoopsPlan, Space, Vectors
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
@@ -34,12 +37,12 @@ from tilewright.build.values import (
 from tilewright.dialects.indexing import Reach
 from tilewright.dialects.structured import is_array
 from tilewright.dialects.sums import is_sum
+from tilewright.ir import Value
+from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import MemRefType
 from tilewright.kernels.groups import Member
 from tilewright.kernels.nest import UNIT, Loop, Nest, Walk
-from tilewright.kernels.outputs import (
-    Traversal,
-)
+from tilewright.kernels.outputs import Traversal
 from tilewright.kernels.sums import LongSums
 from tilewright.kernels.threads import available_threads
 from tilewright.passes.guards import within
@@ -148,12 +151,21 @@ class LoopKernel:
                 counters: Counters = dict(zip(rows.loops, [*fixed, counter]))
                 self._read_fixed(counters)
                 if self.last is self.vector:
-                    chains = self.plan.chains if self.inner else 1
+                    chains = self.plan.chains if self.inner or self.plan.bundles else 1
                     for points, mask in self._vector_steps(counters, start, stop, chains, e.loop):
-                        self._elements(points, mask)
+                        if self.plan.bundles:
+                            self._with_lanes(self.lanes * len(points))._elements(points[:1], mask)
+                        else:
+                            self._elements(points, mask)
                 else:
                     with e.loop(start, stop) as position:
                         self._elements([{**counters, self.last: position}], None)
+
+    def _with_lanes(self, lanes: int | None) -> LoopKernel:
+        """For steps on scalars, or on a vector of several registers, which LLVM interleaves."""
+        twin = copy.copy(self)
+        twin.vector, twin.lanes = self.vector if lanes else None, lanes or 1
+        return twin
 
     def _read_fixed(self, counters: Counters) -> None:
         """LLVM cannot tell that stores leave these alone, but then hoists what is made of them."""
@@ -176,6 +188,11 @@ class LoopKernel:
         if not isinstance(loop.size, int) or loop.size >= step:
             with repeat(start, end, step) as at:
                 yield [{**counters, loop: at + n * self.lanes} for n in range(chains)], None
+        if self.plan.bundles and (not isinstance(loop.size, int) or loop.size % step > self.lanes):
+            start, end = end, end + (stop - end) // self.lanes * self.lanes
+            with repeat(start, end, self.lanes) as at:  # since masked stores are slow
+                yield [{**counters, loop: at}], None
+            step = self.lanes
         if not isinstance(loop.size, int) or loop.size % step:
             is_whole = isinstance(loop.size, int) and loop.size % self.lanes == 0
             with repeat(end, stop, self.lanes) as at:
@@ -201,7 +218,9 @@ class LoopKernel:
             return e.var(value)
 
         held = [[start(output, point) for output in outputs] for point in points]
-        if self.plan.reduces:
+        if self.plan.picks:
+            self._pick(points[0], _carried(held))
+        elif self.plan.reduces:
             self._reduce(points[0], held[0])
         else:
             sums = self._long_sums(held, product(loop.size for loop in self.inner))
@@ -243,53 +262,101 @@ class LoopKernel:
 
     def _reduce(self, point: Counters, totals: list[Var | None]) -> None:
         """Partial results in every lane of several vectors, combined at the end."""
-        e, vector = self.e, self.vector
+        e, vector, count = self.e, self.vector, self.plan.chains
         assert vector is not None
-
-        def partial(total: Var | None, update: bodies.Update | None) -> Var | None:
-            if total is None or update is None:
-                return None
-            return e.var(e.splat(update.neutral(total), self.lanes))
-
-        chains = [list(map(partial, totals, self.updates)) for _ in range(self.plan.chains)]
-        carry, others = _carried(chains), [loop for loop in self.inner if loop is not vector]
+        partials = {
+            n: partials_for(total, update, self.lanes, count, self.initial[n])
+            for n, (total, update) in enumerate(zip(totals, self.updates))
+            if total is not None and update is not None
+        }
+        carry = [variable for each in partials.values() for variable in each.variables]
+        others = [loop for loop in self.inner if loop is not vector]
         # The first chain also takes the vectors after the last whole group.
-        steps = vector.size // (self.lanes * self.plan.chains) + self.plan.chains
-        sums = self._long_sums(chains, product([*(loop.size for loop in others), steps]))
+        steps = vector.size // (self.lanes * count) + count
+        terms = product([*(loop.size for loop in others), steps])
+        sums = LongSums(e, [v for n in self.sums for v in partials[n].variables], terms)
         repeat = functools.partial(sums.loop, carry=carry)
         for inner in self._inner_loops(others, [*carry, *sums.variables]):
             for points, mask in self._vector_steps(
-                {**point, **inner}, *self._range(vector), self.plan.chains, repeat
+                {**point, **inner}, *self._range(vector), count, repeat
             ):
-                for position, variables in zip(points, chains):
-                    self._step(position, variables, mask)
+                bundle = len(points) if self.plan.bundles else 1
+                wide = self._with_lanes(self.lanes * bundle)
+                found = [wide._terms_at(position, totals, mask) for position in points[::bundle]]
+                for n, each in partials.items():
+                    each.take([x for row in found for x in self._split(row[n], bundle)], mask)
         sums.finish()
-        for total, update, *partials in zip(totals, self.updates, *chains):
-            if total is not None and update is not None:
-                combine = functools.partial(e.apply, update.op.name)
-                rest: Val = functools.reduce(combine, partials)
-                total.set(combine(total, e.fold_lanes(update.op.name, rest)))
+        for each in partials.values():
+            each.finish()
+
+    def _split(self, value: Val, count: int) -> list[Val]:
+        if count == 1 or not value.lanes:
+            return [self.e.splat(value, self.lanes)] * count
+        starts = range(0, value.lanes, self.lanes)
+        return [self.e.shuffle(value, value, range(n, n + self.lanes)) for n in starts]
+
+    def _terms_at(
+        self, point: Counters, totals: Sequence[Var | None], mask: Val | None
+    ) -> list[Val]:
+        """The body, once. It gives the term of each total, and writes the other outputs."""
+        yielded = zip(self.view.body.terminator.operands, totals, self.updates)
+        wanted = [
+            update.term if update and total is not None else x for x, total, update in yielded
+        ]
+        results = self._evaluate(point, totals, mask, instead=wanted)
+        for operand, (result, total) in enumerate(zip(results, totals), self.first_output):
+            if total is None:
+                self._write(operand, point, result, mask)
+        return results
+
+    def _pick(self, point: Counters, held: list[Var]) -> None:
+        """Vectors find the few elements that matter, and the body runs on those alone."""
+        vector, scalar = self.vector, self._with_lanes(None)
+        assert vector is not None
+
+        def row(counters: Counters) -> Row:
+            def vectors(
+                value: Value, start: Index, stop: Index, chains: int, carry: Sequence[Var]
+            ) -> Iterator[tuple[list[Val], Val | None]]:
+                repeat = functools.partial(self.e.loop, carry=carry)
+                for points, mask in self._vector_steps(counters, start, stop, chains, repeat):
+                    found = (self._evaluate(at, held, mask, only=value)[0] for at in points)
+                    yield [self.e.splat(x, self.lanes) for x in found], mask
+
+            return Row(
+                *self._range(vector),
+                vectors,
+                lambda value, at: scalar._evaluate({**counters, vector: at}, held, only=value)[0],
+                lambda at: scalar._step({**counters, vector: at}, held, None),
+            )
+
+        for inner in self._inner_loops(self.inner[:-1], held):
+            pick(self.view, row({**point, **inner}), held, self.plan)
 
     def _step(self, point: Counters, held: Sequence[Var | None], mask: Val | None) -> None:
         """The body, once."""
-        e, view = self.e, self.view
-        variables = [*[None] * self.first_output, *held]
-        arguments = [
-            (self._read(operand, point, mask) if argument.users else None)
-            if variable is None
-            else variable
-            for operand, (argument, variable) in enumerate(zip(view.body.arguments, variables))
-        ]
-        indices = self._indices(point) if bodies.uses_indices(view.body) else ()
-        results = bodies.evaluate(e, view.body, arguments, indices, mask)
+        results = self._evaluate(point, held, mask)
         for operand, (result, variable) in enumerate(zip(results, held), self.first_output):
             if variable is None:
                 self._write(operand, point, result, mask)
             else:
-                is_partial = mask is not None and self.plan.reduces
-                variable.set(
-                    e.select(mask, result, variable) if mask is not None and is_partial else result
-                )
+                variable.set(result)
+
+    def _evaluate(
+        self,
+        point: Counters,
+        held: Sequence[Val | None],
+        mask: Val | None = None,
+        only: Value | None = None,
+        instead: Sequence[Value] = (),
+    ) -> list[Val]:
+        body, given = self.view.body, [*[None] * self.first_output, *held]
+        arguments = [
+            (self._read(operand, point, mask) if argument.users else None) if x is None else x
+            for operand, (argument, x) in enumerate(zip(body.arguments, given))
+        ]
+        indices = self._indices(point) if bodies.uses_indices(body) else ()
+        return bodies.evaluate(self.e, body, arguments, indices, mask, only, instead)
 
     def _indices(self, point: Counters) -> list[Index]:
         indices = [loop.start for loop in self.nest.loops]
@@ -329,8 +396,10 @@ class LoopKernel:
     def _prefetch(self, operand: int, at: Index) -> None:
         if self.ahead and self.vector and self.vector.number != self.ahead[0]:
             distance = times(self.nest.loops[self.ahead[0]].strides[operand], self.ahead[1])
-            if not known(distance, 0):
-                self.e.prefetch(self.nest.buffer(operand), at + distance)
+            buffer = self.nest.buffer(operand)
+            lines = range(0, self.lanes, max(CACHE_LINE // byte_size(buffer.element), 1))
+            for line in () if known(distance, 0) else lines:
+                self.e.prefetch(buffer, at + distance + line)
 
     def _write(self, operand: int, point: Counters, value: Val, mask: Val | None) -> None:
         e, buffer = self.e, self.nest.buffer(operand)

@@ -38,11 +38,15 @@ class Vectors:
     operations: int  # simple ones, in a trip of the body
     chains: int = 4  # accumulators that advance side by side, to hide the latency of each
     unrolled: int = 4  # trips of an inner loop, such as a window's, that are not worth a loop
+    bundles: bool = False  # whether each op of the body runs on all chains before the next op
+    picks: bool = False  # whether the lanes only look for the elements that the body must see
+    chunk: int = 64  # vectors that it looks through at a time
+    place_bits: int = 32  # of a position in such a chunk
 
     def __str__(self) -> str:
         if self.loop is None:
             return "scalar loops"
-        how = "reduced" if self.reduces else "parallel"
+        how = "searched" if self.picks else "reduced" if self.reduces else "parallel"
         return f"loops with {self.lanes} lanes along {how} d{self.loop}"
 
 
