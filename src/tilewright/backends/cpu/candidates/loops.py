@@ -9,6 +9,7 @@ from dataclasses import replace
 from tilewright.backends.cpu.candidates import demands
 from tilewright.backends.cpu.candidates.demands import Demands, scaled, together
 from tilewright.backends.cpu.chips import Chip
+from tilewright.backends.cpu.kernels.scans import scan_of
 from tilewright.backends.cpu.plans.loops import (
     TASK_WORK,
     LoopsPlan,
@@ -21,6 +22,7 @@ from tilewright.build import bodies
 from tilewright.build.reductions import working_type
 from tilewright.build.values import Condition, Index, ceil_div, dot, every, known, maximum, product
 from tilewright.dialects.structured import Structured, is_array
+from tilewright.dialects.sums import is_sum
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import INDEX
 from tilewright.kernels.groups import Group
@@ -40,6 +42,8 @@ _LARGE = 16  # trips of a loop, from which on its code is the same for any numbe
 _PICKING = 60  # instructions to turn a row's extreme into a place, and to run the body there
 _BUNDLED_OPS = 32
 _POLYNOMIALS = [f"math.{name}" for name in ("exp", "exp2", "expm1", "tanh", "erf", "sin", "cos")]
+_STRIP = 4  # rows that are streamed side by side
+_SCATTERED_BYTES = 16  # what a lane's store is worth where each lane has a stream of its own
 _TRANSPOSED_OPS = 4  # each is emitted once for every row of a block
 _TRANSPOSED_SIDE = 16
 
@@ -183,16 +187,36 @@ def _options(nest: Nest, chip: Chip, repeats: float = 1) -> list[Option]:
         vectors = Vectors(loop.number if loop else None, lanes if loop else 1, reduces, operations)
         if loop and (reduces or not order.inner) and _gains_by_bundles(view, loop):
             vectors = replace(vectors, bundles=True)
+        if loop and not reduces and _gains_by_strips(view, order, loop):
+            vectors = replace(vectors, strip=_STRIP)
         asked = scaled(_asked(nest, order, loop, vectors, chip), repeats)
         steps = [Step("loops", asked)]
         if loop and not reduces and not known(loop.strides[len(view.inputs)], 1):
             # Each lane is stored to a line of its own, and threads take the neighbouring elements.
-            size = repeats * demands.size_of(order.outer) * byte_size(view.elements[-1])
+            each = byte_size(view.elements[-1])
+            if order.inner and not order.registers[0]:
+                each = _SCATTERED_BYTES * demands.size_of(Walk(order.inner))
+            size = repeats * each * demands.size_of(order.outer)
             steps.append(Step("scattering the results", demands.handing_over(size)))
         found.append((vectors, steps))
-    if lanes > 1 and order.inner and (picking := _picking(nest, order, chip, repeats)):
-        found.append(picking)
+    if lanes > 1 and order.inner:
+        special = _picking(nest, order, chip, repeats), _scanning(nest, order, lanes, chip, repeats)
+        found += filter(None, special)
     return found
+
+
+def _scanning(
+    nest: Nest, order: Traversal, lanes: int, chip: Chip, repeats: float
+) -> Option | None:
+    scan, loop = scan_of(nest.view), order.inner[-1]
+    if scan is None or not all(known(stride, 0) or known(stride, 1) for stride in loop.strides):
+        return None
+    vectors = Vectors(loop.number, lanes, True, demands.operation_count(nest.view), scans=True)
+    asked = _asked(nest, order, loop, replace(vectors, chains=1), chip)
+    terms = demands.size_of(order.outer) * demands.size_of(Walk(order.inner))
+    asked["instructions"] += 2 * terms
+    asked[CYCLES] = chip.core.latency * terms / (lanes if scan.is_exact else 1)
+    return vectors, [Step("loops", scaled(asked, repeats))]
 
 
 def _gains_by_bundles(view: Structured, loop: Loop) -> bool:
@@ -206,6 +230,19 @@ def _gains_by_bundles(view: Structured, loop: Loop) -> bool:
         and bodies.is_plain(view.body)
         and all(known(stride, 0) or known(stride, 1) for stride in loop.strides)
     )
+
+
+def _gains_by_strips(view: Structured, order: Traversal, loop: Loop) -> bool:
+    """Going down whole columns, as a scan along a leading axis would, defeats the prefetchers.
+
+    A float sum's compensation cannot wait in memory, and threads may share what can be reordered.
+    """
+    if len(order.inner) != 1 or assumed(order.inner[0].size) <= _STRIP or can_reorder(view):
+        return False
+    if any(is_sum(view, output) for output in range(len(view.outputs))):
+        return False
+    strides = zip(loop.strides, order.inner[0].strides)
+    return any(known(across, 1) and assumed(down) > 1 for across, down in strides)
 
 
 def _picking(nest: Nest, order: Traversal, chip: Chip, repeats: float) -> Option | None:

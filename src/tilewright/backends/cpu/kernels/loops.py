@@ -17,6 +17,7 @@ from tilewright.backends.cpu.kernels.launch import CACHE_LINE, in_parallel
 from tilewright.backends.cpu.kernels.packing import load_strided, store_strided
 from tilewright.backends.cpu.kernels.partials import partials_for
 from tilewright.backends.cpu.kernels.picking import Row, pick
+from tilewright.backends.cpu.kernels.scans import scan_of
 from tilewright.backends.cpu.plans.loops import LoopsPlan, Space, Vectors
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
@@ -29,6 +30,7 @@ from tilewright.build.values import (
     choose,
     dot,
     known,
+    maximum,
     minimum,
     product,
     round_up,
@@ -75,6 +77,7 @@ class LoopKernel:
         self.e, self.nest, self.plan, self.ahead = e, nest, plan, ahead
         self.initial = [None if value is None else e.val(value) for value in member.initial]
         self.share: _Share | None = None
+        self.strip: tuple[Val, Index] | None = None  # the trips of the inner loop that are at hand
         self.fixed: dict[int, Val] = {}  # operands that the loops being emitted do not move in
         view, order = nest.view, Traversal.of(nest)
         self.view, self.first_output = view, len(view.inputs)
@@ -136,6 +139,8 @@ class LoopKernel:
 
     def _range(self, loop: Loop) -> tuple[Index, Index]:
         """The trips of an inner loop that are this task's."""
+        if self.strip:
+            return self.strip
         if self.share is None or loop is not self.inner[0]:
             return 0, loop.size
         step = self.lanes * self.plan.chains if loop is self.vector else 1
@@ -151,15 +156,29 @@ class LoopKernel:
                 counters: Counters = dict(zip(rows.loops, [*fixed, counter]))
                 self._read_fixed(counters)
                 if self.last is self.vector:
-                    chains = self.plan.chains if self.inner or self.plan.bundles else 1
-                    for points, mask in self._vector_steps(counters, start, stop, chains, e.loop):
-                        if self.plan.bundles:
-                            self._with_lanes(self.lanes * len(points))._elements(points[:1], mask)
-                        else:
-                            self._elements(points, mask)
+                    for _ in self._strips():
+                        self._sweep(counters, start, stop)
                 else:
                     with e.loop(start, stop) as position:
                         self._elements([{**counters, self.last: position}], None)
+
+    def _strips(self) -> Iterator[None]:
+        """Emits the caller's loop body for each strip. The outputs wait in memory in between."""
+        if self.plan.strip is None:
+            yield
+            return
+        size, length = self.inner[0].size, self.plan.strip_length(self.last.size)
+        with self.e.loop(0, maximum(size, 1), length) as first:
+            self.strip = first, minimum(first + length, size)
+            yield
+
+    def _sweep(self, counters: Counters, start: Index, stop: Index) -> None:
+        chains = self.plan.chains if self.inner or self.plan.bundles else 1
+        for points, mask in self._vector_steps(counters, start, stop, chains, self.e.loop):
+            if self.plan.bundles:
+                self._with_lanes(self.lanes * len(points))._elements(points[:1], mask)
+            else:
+                self._elements(points, mask)
 
     def _with_lanes(self, lanes: int | None) -> LoopKernel:
         """For steps on scalars, or on a vector of several registers, which LLVM interleaves."""
@@ -188,7 +207,8 @@ class LoopKernel:
         if not isinstance(loop.size, int) or loop.size >= step:
             with repeat(start, end, step) as at:
                 yield [{**counters, loop: at + n * self.lanes} for n in range(chains)], None
-        if self.plan.bundles and (not isinstance(loop.size, int) or loop.size % step > self.lanes):
+        has_more = not isinstance(loop.size, int) or loop.size % step > self.lanes
+        if has_more and (self.plan.bundles or self.plan.strip):
             start, end = end, end + (stop - end) // self.lanes * self.lanes
             with repeat(start, end, self.lanes) as at:  # since masked stores are slow
                 yield [{**counters, loop: at}], None
@@ -212,6 +232,8 @@ class LoopKernel:
             value, operand = self.initial[output], self.first_output + output
             if value is None and bodies.overwrites(self.view, output):
                 value = e.const(0, self.view.elements[operand])
+            if value is not None and self.strip:
+                value = e.select(self.strip[0].eq(0), value, self._read(operand, point, mask))
             value = e.splat(self._read(operand, point, mask) if value is None else value, lanes)
             if self.share and (update := self.updates[output]):
                 value = e.select(self.share.number.eq(0), value, update.neutral(value))
@@ -220,6 +242,8 @@ class LoopKernel:
         held = [[start(output, point) for output in outputs] for point in points]
         if self.plan.picks:
             self._pick(points[0], _carried(held))
+        elif self.plan.scans:
+            self._scan(points[0], held[0])
         elif self.plan.reduces:
             self._reduce(points[0], held[0])
         else:
@@ -332,6 +356,20 @@ class LoopKernel:
 
         for inner in self._inner_loops(self.inner[:-1], held):
             pick(self.view, row({**point, **inner}), held, self.plan)
+
+    def _scan(self, point: Counters, held: list[Var | None]) -> None:
+        """The body runs on vectors of the running total, and on scalars at the end of a row."""
+        e, vector, scan, carry = self.e, self.vector, scan_of(self.view), _carried([held])
+        assert vector is not None and scan is not None
+        end = vector.size // self.lanes * self.lanes
+        for inner in self._inner_loops(self.inner[:-1], carry):
+            with e.loop(0, end, self.lanes, carry) as at:
+                here = {**point, **inner, vector: at}
+                terms = e.splat(self._evaluate(here, held, only=scan.term)[0], self.lanes)
+                before = e.var(scan.advance(carry[0], terms))
+                self._step(here, [None if x is None else before for x in held], None)
+            with e.loop(end, vector.size, 1, carry) as at:
+                self._with_lanes(None)._step({**point, **inner, vector: at}, held, None)
 
     def _step(self, point: Counters, held: Sequence[Var | None], mask: Val | None) -> None:
         """The body, once."""

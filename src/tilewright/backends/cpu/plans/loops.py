@@ -19,6 +19,7 @@ from tilewright.kernels.plans import Plan, Rule
 from tilewright.kernels.threads import Grain
 
 TASK_WORK = 1 << 16  # simple operations in one task, at least
+_STRIP_ELEMENTS = 1024
 _TASKS_PER_THREAD = 8
 _SHARES_PER_THREAD = 7
 
@@ -39,14 +40,23 @@ class Vectors:
     chains: int = 4  # accumulators that advance side by side, to hide the latency of each
     unrolled: int = 4  # trips of an inner loop, such as a window's, that are not worth a loop
     bundles: bool = False  # whether each op of the body runs on all chains before the next op
+    strip: int | None = None  # trips of the inner loop, at least, in one sweep along the lanes
+    scans: bool = False  # whether the lanes hold a running total
     picks: bool = False  # whether the lanes only look for the elements that the body must see
     chunk: int = 64  # vectors that it looks through at a time
     place_bits: int = 32  # of a position in such a chunk
 
+    def strip_length(self, width: Index) -> Index:
+        """Narrow rows lie close together, so many of them make one stream."""
+        assert self.strip is not None
+        return maximum(_STRIP_ELEMENTS // maximum(width, 1), self.strip)
+
     def __str__(self) -> str:
         if self.loop is None:
             return "scalar loops"
-        how = "searched" if self.picks else "reduced" if self.reduces else "parallel"
+        how = "reduced" if self.reduces else "parallel"
+        if self.picks or self.scans:
+            how = "searched" if self.picks else "scanned"
         return f"loops with {self.lanes} lanes along {how} d{self.loop}"
 
 

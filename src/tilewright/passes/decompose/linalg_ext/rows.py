@@ -7,18 +7,22 @@ from collections.abc import Sequence
 
 from tilewright.affine import AffineMap
 from tilewright.build.emitter import Emitter
-from tilewright.build.generics import compute
+from tilewright.build.generics import compute, fill
 from tilewright.build.indices import counters
+from tilewright.build.reductions import extreme, working_type
 from tilewright.build.tensors import empty_of
 from tilewright.build.values import Val
 from tilewright.dialects.linalg_ext import rows
 from tilewright.dialects.linalg_ext.operands import ins_of, outs_of
 from tilewright.dialects.sums import sole_op
 from tilewright.ir import Operation, Value
-from tilewright.ir.types import F32, F64, I32, INDEX
+from tilewright.ir.types import F32, F64, I32, INDEX, FloatType
 from tilewright.passes.decompose import elements
 from tilewright.passes.decompose.elements import read
 from tilewright.passes.decompose.table import on
+
+_ARITHMETIC = {"arith.addf": -0.0, "arith.mulf": 1.0, "arith.addi": 0, "arith.muli": 1}
+_EXTREMES = [f"arith.{stem}{kind}" for stem in ("max", "min") for kind in ("imumf", "si", "ui")]
 
 
 def _maps(op: Operation) -> tuple[AffineMap, AffineMap]:
@@ -30,32 +34,54 @@ def _maps(op: Operation) -> tuple[AffineMap, AffineMap]:
 
 @on(*rows.SCANS)
 def _scan(e: Emitter, op: Operation) -> Sequence[Value]:
-    """The accumulator holds the latest output of each row. Float sums and products run in f64."""
+    """The accumulator holds the latest output of each row."""
     elements.require_sizes(e, op)
     (input, output, accumulator), axis = op.operands, rows.dimension_of(op)
     last, (whole, row) = e.sizes(input)[axis] - 1, _maps(op)
-    element, totals = accumulator.shaped.element, accumulator
-    arithmetic = None if element == F64 else sole_op(op.body, "arith.addf", "arith.mulf")
-    if arithmetic:
-        wide = empty_of(e, accumulator.shaped.with_element(F64), e.sizes(accumulator))
-        totals = compute(e, [accumulator], wide, lambda x, _: x.to(F64))
-
-    def step(holds: Val, total: Val, term: Val, otherwise: Val) -> Val:
-        if arithmetic:
-            return e.select(holds, e.apply(arithmetic, total, term.to(F64)), otherwise.to(F64))
-        return elements.call_if(e, holds, op.body, [total, term], otherwise)
+    if name := sole_op(op.body, *_ARITHMETIC, *_EXTREMES):
+        return _plain_scan(e, op, name)
 
     def body(term: Val, unused: Val, total: Val) -> list[Val]:
         position = counters(e, axis + 1)[axis]
         if op.attributes["inclusive"].value:
-            total = step(position.ne(0), total, term, term)
+            return [elements.call_if(e, position.ne(0), op.body, [total, term], term)] * 2
+        return [total, elements.call_if(e, position.ne(last), op.body, [total, term], total)]
+
+    return elements.compute_all(e, [input], [output, accumulator], body, [whole, whole, row])
+
+
+def _plain_scan(e: Emitter, op: Operation, name: str) -> Sequence[Value]:
+    """A neutral number stands in for what is skipped, so that each step waits for one op alone.
+
+    Sums and products of floats run in f64.
+    """
+    (input, output, accumulator), axis = op.operands, rows.dimension_of(op)
+    length, (whole, row) = e.sizes(input)[axis], _maps(op)
+    element, is_inclusive = accumulator.shaped.element, op.attributes["inclusive"].value
+    if name in _ARITHMETIC:
+        wide = F64 if isinstance(element, FloatType) else element
+        neutral = e.const(_ARITHMETIC[name], wide)
+    else:
+        wide = working_type(element)
+        neutral = e.const(extreme(wide, "max" in name, name.endswith("ui")).neutral, wide)
+    totals = empty_of(e, accumulator.shaped.with_element(wide), e.sizes(accumulator))
+    if is_inclusive:
+        totals = fill(e, neutral.value, totals)
+    else:
+        totals = compute(e, [accumulator], totals, lambda x, _: x.to(wide))
+
+    def body(term: Val, unused: Val, total: Val) -> list[Val]:
+        if is_inclusive:
+            total = e.apply(name, total, term.to(wide))
             return [total.to(element), total]
-        return [total.to(element), step(position.ne(last), total, term, total)]
+        is_last = counters(e, axis + 1)[axis].eq(length - 1)
+        return [total.to(element), e.apply(name, total, e.select(is_last, neutral, term.to(wide)))]
+
+    def latest(total: Val, old: Val) -> Val:
+        return e.select(length > 0, total.to(element), old)
 
     results = elements.compute_all(e, [input], [output, totals], body, [whole, whole, row])
-    if not arithmetic:
-        return results
-    narrow = compute(e, results[1:] or [totals], accumulator, lambda x, _: x.to(element))
+    narrow = compute(e, results[1:] or [totals], accumulator, latest)
     return [results[0], narrow] if results else []
 
 
