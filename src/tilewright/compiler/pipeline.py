@@ -28,6 +28,7 @@ from tilewright.passes.extract import extract_function
 from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
 from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
+from tilewright.passes.lowering.raising import raise_loops
 from tilewright.passes.support import check_support
 from tilewright.passes.weights import hoist_weights
 from tilewright.sharding.drop import for_one_device
@@ -52,6 +53,7 @@ def passes_for(
         ("check-support", check_support),
         ("decompose", decompose),
         ("protect-constants", protect_constants),
+        ("raise-loops", raise_loops),
         ("order-overlaps", order_overlaps),
         ("widen-accumulators", widen_accumulators),
         ("insert-guards", insert_guards),

@@ -6,6 +6,7 @@ an op whose operands overlap takes its steps one by one, in order, as the interp
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,9 @@ from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import I1, INDEX, MemRefType
 from tilewright.passes.guards import require_operand_sizes
 
+APART = "tilewright.apart"
+"""On an op that runs only where `may_overlap` has been found false."""
+
 _VIEWS = (
     *("memref.subview", "memref.cast", "memref.expand_shape", "memref.collapse_shape"),
     *("memref.reinterpret_cast", "memref.extract_strided_metadata"),
@@ -48,6 +52,8 @@ def order_overlaps(module: Operation) -> None:
     """Give each structured op and copy on memrefs a second form, for operands that overlap."""
     for op in list(module.walk()):
         if not any(map(_is_buffer, op.operands)):
+            continue
+        if op.attributes.pop(APART, None) is not None:
             continue
         if op.name == "memref.copy":
             _order_copy(Emitter.before(op), op)
@@ -160,6 +166,15 @@ class _Extent:
             return sum(e.select(s <= axes[axis][1], times(n - 1, s), 0) for n, s in others)
 
         return either(*(every(n > 1, s <= reach(axis)) for axis, (n, s) in enumerate(axes)))
+
+
+def may_overlap(e: Emitter, written: Sequence[Value], used: Sequence[Value]) -> Condition:
+    """Whether a store to one of some memrefs might be seen by another name or index."""
+    hazards = [_Extent.of(e, buffer).repeats(e) for buffer in written if _may_repeat(buffer)]
+    for a, b in itertools.product(written, used):
+        if a is not b and not _are_apart(a, b):
+            hazards.append(_Extent.of(e, a).meets(_Extent.of(e, b)))
+    return either(*hazards)
 
 
 def _hazards(e: Emitter, view: Structured) -> Iterator[Condition]:
