@@ -12,6 +12,7 @@ from tilewright.kernels.groups import Group
 from tilewright.kernels.plans import ASSUMED_SIZE, Candidate, Ranked, rank
 from tilewright.llvm.interface import Interface
 from tilewright.llvm.machine import Machine
+from tilewright.passes.layouts import Costs
 
 Pass = Callable[[Operation], None]
 Passes = Sequence[tuple[str, Pass]]
@@ -35,6 +36,9 @@ class Generator(ABC):
     assumed_size: int = ASSUMED_SIZE
     """What its candidates take a dynamic size to be. Reports state it."""
 
+    layout_costs: Costs | None = None
+    """For choosing which images get their channels last."""
+
     links_kernels: bool = False
     """Whether each kernel's function can be compiled alone, and linked to the host's code."""
 
@@ -57,6 +61,10 @@ class Generator(ABC):
     def encodings(self, group: Group, constants: Sequence[int]) -> Mapping[int, Panels]:
         """Of a contraction's constant operands, those that its best plan would like encoded."""
         return {}
+
+    def weight_limit(self, group: Group) -> tuple[int, int] | None:
+        """An operand of a contraction, and a magnitude up to which it would have a faster plan."""
+        return None
 
     def can_outline(self, group: Group) -> bool:
         """Whether a planned group may become a function, which groups that are alike share."""

@@ -10,6 +10,7 @@ from tilewright.compiler.units import Units
 from tilewright.ir import Operation
 from tilewright.kernels.grouping import form_groups
 from tilewright.kernels.planning import encode_weights, plan_kernels
+from tilewright.kernels.ranges import specialise_weights
 from tilewright.kernels.routines import define_routines
 from tilewright.kernels.sorting import emit_sorts
 from tilewright.kernels.units import outline_kernels
@@ -27,6 +28,7 @@ from tilewright.passes.decompose import decompose
 from tilewright.passes.extract import extract_function
 from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
+from tilewright.passes.layouts import choose_layouts
 from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
 from tilewright.passes.lowering.raising import raise_loops
 from tilewright.passes.support import check_support
@@ -65,11 +67,13 @@ def passes_for(
         ("fold-weights", fuse.fold_weights),
         ("fuse-producers", fuse.fuse_producers),
         ("cse", cse),
+        ("choose-layouts", partial(choose_layouts, costs=generator.layout_costs)),
         ("keep-roundings", fuse.keep_roundings),
         ("hoist-weights", hoist_weights),
         # What runs as one kernel.
         ("widen-sums", partial(widen_sums, has_blocks=generator.sums_in_blocks)),
         ("form-groups", form_groups),
+        ("specialise-weights", partial(specialise_weights, limit_of=generator.weight_limit)),
         ("encode-weights", partial(encode_weights, encodings=generator.encodings)),
         # To buffers.
         ("free-memrefs", free_memrefs),
