@@ -31,6 +31,7 @@ from tilewright.passes.inline import inline
 from tilewright.passes.layouts import choose_layouts
 from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
 from tilewright.passes.lowering.raising import raise_loops
+from tilewright.passes.slicing import narrow_broadcasts
 from tilewright.passes.support import check_support
 from tilewright.passes.weights import hoist_weights
 from tilewright.sharding.drop import for_one_device
@@ -62,6 +63,7 @@ def passes_for(
         ("canonicalize", canonicalize),
         ("cse", cse),
         # Fewer and larger ops.
+        ("narrow-broadcasts", narrow_broadcasts),
         ("move-reshapes", fuse.move_reshapes),
         ("recognise-attention", fuse.recognise_attention),
         ("fold-weights", fuse.fold_weights),
