@@ -31,6 +31,8 @@ from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
 from tilewright.passes.layouts import choose_layouts
 from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
+from tilewright.passes.lowering.raising import raise_loops
+from tilewright.passes.slicing import narrow_broadcasts
 from tilewright.passes.support import check_support
 from tilewright.passes.weights import hoist_weights
 from tilewright.passes.weights.stacking import stack_products
@@ -56,12 +58,14 @@ def passes_for(
         ("check-support", check_support),
         ("decompose", decompose),
         ("protect-constants", protect_constants),
+        ("raise-loops", raise_loops),
         ("order-overlaps", order_overlaps),
         ("widen-accumulators", widen_accumulators),
         ("insert-guards", insert_guards),
         ("canonicalize", canonicalize),
         ("cse", cse),
         # Fewer and larger ops.
+        ("narrow-broadcasts", narrow_broadcasts),
         ("move-reshapes", fuse.move_reshapes),
         ("recognise-attention", fuse.recognise_attention),
         ("fold-weights", fuse.fold_weights),
