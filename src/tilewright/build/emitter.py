@@ -177,9 +177,12 @@ class Emitter(Builder):
         mask = self.const(1, shaped_like(value.type, I1)) if mask is None else mask
         self.op("vector.scatter", self.values([buffer, 0, offsets, mask, value]))
 
-    def prefetch(self, buffer: Val, at: Index, distant: bool = False) -> None:
+    def prefetch(
+        self, buffer: Val, at: Index, distant: bool = False, to_write: bool = False
+    ) -> None:
         """What is `distant` is needed only later, and is kept out of the first-level cache."""
-        attributes = {"distant": UNIT} if distant else {}
+        flags = {"distant": distant, "to_write": to_write}
+        attributes = {name: UNIT for name, is_set in flags.items() if is_set}
         self.op("tilewright.prefetch", self.values([buffer, at]), (), attributes)
 
     def retyped(self, buffer: Val, element: Type) -> Val:

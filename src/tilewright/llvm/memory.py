@@ -265,7 +265,8 @@ def _opaque(w: Writer, value: Typed) -> Typed:
 def _prefetch(w: Writer, op: Operation) -> None:
     where = f"ptr {address(w, op['memref'], op.group('indices'))}"
     nearness = 2 if "distant" in op.attributes else 3  # L2 or L1
-    w.call("void", "llvm.prefetch.p0", where, "i32 0", f"i32 {nearness}", "i32 1")  # to read; data
+    purpose = int("to_write" in op.attributes)
+    w.call("void", "llvm.prefetch.p0", where, f"i32 {purpose}", f"i32 {nearness}", "i32 1")  # data
 
 
 @translates("tilewright.fence")

@@ -41,6 +41,8 @@ class Zeroed(StrEnum):
     UNDEFINED = "hidden and NaN rows"
     EMPTY = "rows without keys"
     NONE = "no rows"
+
+
 """The attributes of an attention op that `is_natural`."""
 
 

@@ -1,7 +1,7 @@
 """Lets the ops that make one part of a concatenation write it where it belongs.
 
-    %p = alloc;  op outs(%p)                     %w = alloc;  %p = subview %w
-    %w = alloc;  copy %p, (subview %w)     ->    op outs(%p)
+%p = alloc;  op outs(%p)                     %w = alloc;  %p = subview %w
+%w = alloc;  copy %p, (subview %w)     ->    op outs(%p)
 """
 
 from __future__ import annotations

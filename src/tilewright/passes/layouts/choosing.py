@@ -107,7 +107,9 @@ class _Problem:
 
     def _add_structured(self, view: Structured) -> None:
         accesses = images.accesses(view)
-        found = [(v, axes[-1], axes[self.orders[v][-1]]) for v, axes in accesses if v in self.orders]
+        found = [
+            (v, axes[-1], axes[self.orders[v][-1]]) for v, axes in accesses if v in self.orders
+        ]
         if not found:
             return
         lead, _, channels = found[0]

@@ -36,7 +36,11 @@ def fold_scales(op: Operation, fixed: Fixed) -> None:
         return
     (user,) = op.result.users
     follower = common.maker(user.results[0], op.block) if user.results else None
-    if follower is None or not bodies.is_elementwise(follower) or not bodies.is_plain(follower.body):
+    if (
+        follower is None
+        or not bodies.is_elementwise(follower)
+        or not bodies.is_plain(follower.body)
+    ):
         return
     operand = follower.operands.index(op.result)
     if not follower.maps[operand].is_permutation:
@@ -103,11 +107,15 @@ class _Chain:
     def _applied(self, e: Emitter, start: float, names: Sequence[str]) -> Value:
         """For each point of the loops, what those ops that have these names make of a number."""
         view, element = self.view, self.ops[0].result.type
-        places = (Dim(self.loops.index(d)) if d in self.loops else Const(0) for d in range(view.num_loops))
+        places = (
+            Dim(self.loops.index(d)) if d in self.loops else Const(0) for d in range(view.num_loops)
+        )
         inner = AffineMap(len(self.loops), tuple(places))
 
         def body(*x: Val) -> Val:
-            copies: dict[Any, Any] = {view.body.arguments[n]: v.value for n, v in zip(self.inputs, x)}
+            copies: dict[Any, Any] = {
+                view.body.arguments[n]: v.value for n, v in zip(self.inputs, x)
+            }
             copies[view.body.arguments[self.operand]] = value = e.constant(start, element)
             for op in bodies.dependencies(self.ops[-1].result, view.body)[0]:
                 if op not in self.ops:
@@ -120,7 +128,9 @@ class _Chain:
         sizes = [view.bounds()[loop] or 0 for loop in self.loops]
         maps = [view.maps[n].compose(inner) for n in self.inputs]
         maps.append(AffineMap.identity(len(sizes)))
-        return compute(e, [view.inputs[n] for n in self.inputs], empty(e, element, sizes), body, maps)
+        return compute(
+            e, [view.inputs[n] for n in self.inputs], empty(e, element, sizes), body, maps
+        )
 
     def fold(self, product: Structured, weight: int, axes: Sequence[int], fixed: Fixed) -> None:
         """The product moves down to the follower, where all that these need is defined."""

@@ -112,7 +112,9 @@ def _stack(chains: Sequence[Chain]) -> None:
     grown = [*sizes[:place], len(chains), *sizes[place:]]
     start = common.maker(first.outputs[0], first.op.block)
     assert start is not None
-    result = compute(e, [], empty(e, first.elements[-1], grown), lambda _: bodies.fill_value(e, start))
+    result = compute(
+        e, [], empty(e, first.elements[-1], grown), lambda _: bodies.fill_value(e, start)
+    )
     for stage in zip(*chains):
         output = result if stage[0] is first else empty(e, stage[0].elements[-1], grown)
         result = _stacked_op(e, stage, first.op.result, result, output, place)

@@ -71,7 +71,9 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
                 not isinstance(x.keys, int) or x.keys >= 2 * KEYS_PER_SHARE,
                 _widths(tile, x.queries),
                 tile.heights(x.keys),
-                tile.heights(x.values % tile.rows or tile.rows if isinstance(x.values, int) else None),
+                tile.heights(
+                    x.values % tile.rows or tile.rows if isinstance(x.values, int) else None
+                ),
                 Grain.of(_WORK_PER_THREAD, x.work(tile.lanes)),
                 open_loops=(opened,),
             )

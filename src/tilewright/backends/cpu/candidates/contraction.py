@@ -317,7 +317,7 @@ class _Ways:
         deepest, chain = strip // width * tile.group, _CHAIN * tile.group
         is_in_place = microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)
         is_in_place = words.are_in_place(p, tile) if tile.dot else is_in_place
-        pieces = None if is_in_place or streams is not NEVER else self._pieces()
+        pieces = None if is_in_place or streams is not NEVER else self._pieces(deepest)
         deepest = min(deepest, chain) if pieces else deepest
         finishes = self.can_finish and streams is NEVER and assumed(x.k) <= deepest
         spare = x.n % tile.columns
@@ -349,12 +349,14 @@ class _Ways:
             grain,
         )
 
-    def _pieces(self) -> Pieces | None:
+    def _pieces(self, deepest: int) -> Pieces | None:
         walk, depth = segments.pieces_of(self.p.a), self.x.k
         if walk is None or self.tile.dot or not isinstance(depth, int):
             return None
         length = assumed(walk.inner.size)
-        return Pieces(length if length <= _SHORT_PIECE and depth <= _FINISHED_DEPTH else None)
+        if length <= _SHORT_PIECE and depth <= min(_FINISHED_DEPTH, deepest):
+            return Pieces(length)
+        return None if segments.cutting(self.p.a) else Pieces(None)
 
 
 def _heights(tile: RegisterTile, rows: Index, is_shared: bool) -> tuple[int, ...]:

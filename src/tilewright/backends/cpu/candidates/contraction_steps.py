@@ -143,7 +143,9 @@ class _Model:
         if way.pieces and (walk := segments.pieces_of(self.p.a)):
             pieces = k / assumed(walk.inner.size)
             each = _PIECE_CYCLES / (4 if way.pieces.length else 1)
-            yield waiting("finding windows", pieces * (each * total + _PIECE_CYCLES * strips * blocks))
+            yield waiting(
+                "finding windows", pieces * (each * total + _PIECE_CYCLES * strips * blocks)
+            )
         if way.packs_a:
             once = self._packing_a()
             moved = together(self._a, fetching(chip, a_bytes * (blocks - 1), a_bytes))

@@ -34,7 +34,11 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
     summed = [loop for loop in range(view.num_loops) if loop not in kept]
     if not can_reorder(view) or not 0 < math.prod(bounds[d] or 0 for d in summed) <= _MOST_TAPS:
         return
-    if 0 in bounds or (slide := _slide(view, bounds)) is None or set(group.paddings) - {slide.image}:
+    if (
+        0 in bounds
+        or (slide := _slide(view, bounds)) is None
+        or set(group.paddings) - {slide.image}
+    ):
         return
     nest, limits = padded_nest(Nest.sketch(view), group.paddings)
     if group.epilogue:

@@ -62,7 +62,7 @@ class Block:
     columns: Index
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Limit:
     """A padded axis. Its index moves as the nest's `operand` does, and must lie below `size`."""
 

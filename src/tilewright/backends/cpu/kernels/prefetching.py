@@ -72,8 +72,10 @@ class Fetcher:
             self.left.set(self.left - runs.rate)
 
 
-def prefetch_row(buffer: Val, at: Index, count: int, distant: bool = False) -> None:
+def prefetch_row(
+    buffer: Val, at: Index, count: int, distant: bool = False, to_write: bool = False
+) -> None:
     """Some elements, to their last byte, since they need not start on a cache line."""
     width = byte_size(buffer.element)
     for byte in range((count * width - 1) % CACHE_LINE, count * width, CACHE_LINE):
-        buffer.e.prefetch(buffer, at + byte // width, distant)
+        buffer.e.prefetch(buffer, at + byte // width, distant, to_write)

@@ -1,10 +1,10 @@
 """The kernel for depthwise convolution and pooling, where the channels lie last.
 
-    for each few neighbouring windows, in parallel:
-      note the address of each pixel that they read      # in the padding, a pixel of the fill
-      for each vector of channels:
-        read each pixel once, for all the windows that have it
-        the epilogue, on the registers
+for each few neighbouring windows, in parallel:
+  note the address of each pixel that they read      # in the padding, a pixel of the fill
+  for each vector of channels:
+    read each pixel once, for all the windows that have it
+    the epilogue, on the registers
 """
 
 from __future__ import annotations
@@ -59,10 +59,15 @@ class WindowKernel:
                 first, stop = (x * count // parts for x in (task.number, task.number + 1))
                 with e.loop(first // blocks, (stop - 1) // blocks + 1) as row:
                     counters, start = self.outer.counters(row), row * blocks
-                    ends = (minimum(x - start, blocks) for x in (e.select(first > start, first, start), stop))
+                    ends = (
+                        minimum(x - start, blocks)
+                        for x in (e.select(first > start, first, start), stop)
+                    )
                     with e.loop(*ends) as block:
                         at = block * plan.windows
-                        self._note(addresses, e.address(task.buffer, task.start + fill), counters, at)
+                        self._note(
+                            addresses, e.address(task.buffer, task.start + fill), counters, at
+                        )
                         self._windows(addresses, row, counters, at)
 
     def _note(self, addresses: Val, fill: Val, counters: Sequence[Index], first: Index) -> None:
@@ -103,7 +108,9 @@ class WindowKernel:
         def step(at: Index, mask: Val | None) -> None:
             (initial,) = self.group.first.initial
             sums = [
-                e.var(e.splat(e.val(initial), lanes) if initial else e.load(out, x + at, lanes, mask))
+                e.var(
+                    e.splat(e.val(initial), lanes) if initial else e.load(out, x + at, lanes, mask)
+                )
                 for x in targets
             ]
             with e.loop(0, self.taps.size, 1, sums) as number:

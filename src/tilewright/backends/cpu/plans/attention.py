@@ -21,7 +21,7 @@ from tilewright.kernels.plans import (
 from tilewright.kernels.threads import Grain
 
 KEYS_PER_SHARE = 256
-_MAX_QUERIES = 128  # in one task; all of them use each block of keys while it is in the cache
+_MAX_QUERIES = 256  # in one task; all of them use each block of keys while it is in the cache
 _TASKS_PER_HELPER = 16
 
 

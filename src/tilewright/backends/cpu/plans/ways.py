@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
+
+KN = lambda n, d: eval(os.environ.get(n, str(d)))
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.templates import RegisterTile
@@ -30,7 +33,8 @@ DISTANT_DEPTH = 4  # the same where b comes from main memory, and the next rows 
 
 _SHARE_STEP = 16  # so that shares start on whole vectors, and on whole groups of a dot product
 _TASKS_PER_HELPER = 8  # so that a slow thread holds up the end by little
-_SMALL_TASKS = 16  # for each thread, where more of them cost nothing
+_SMALL_TASKS = 24  # for each further thread, where a task packs nothing
+_STRIPS_PER_FETCH = 16  # of an encoded b, whose arithmetic then hides that well
 _ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the work
 _STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
 _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
@@ -176,14 +180,19 @@ class _Tasks:
         """
         x, tile, threads, l2_bytes = self.x, self.tile, self.threads, self.way.l2_bytes
         row = depth // tile.group * byte_size(tile.element)
-        is_tall = x.m * (x.k + x.n) >= x.k * x.n
-        room = choose(either(is_tall, self.way.packs_a), l2_bytes // 4, l2_bytes // 8)
+        has_rows = self.strips >= _STRIPS_PER_FETCH // 2 * threads
+        is_tall = either(x.m * (x.k + x.n) >= x.k * x.n, has_rows)
+        room = l2_bytes // choose(either(is_tall, self.way.packs_a), 4, 8)
         blocks = ceil_div(self.panels, maximum(room // (row * tile.columns), 1))
         blocks = choose(is_tall, blocks, minimum(round_up(blocks, threads), self.panels))
-        wanted = minimum((threads - 1) * 2 * _SMALL_TASKS, work // (self.way.grain.work or 1))
+        wanted = minimum((threads - 1) * _SMALL_TASKS, work // (self.way.grain.work or 1))
         chunks = ceil_div(maximum(wanted, 1), x.batch * self.shares * blocks)
-        cached = choose(blocks > 1, ceil_div(x.m * row, l2_bytes // 4), 1)
-        return blocks, choose(is_tall, round_up(maximum(chunks, cached), threads), chunks), is_tall
+        # Each chunk fetches all of b again, which should leave room in L2 for its rows of a.
+        few = maximum(
+            minimum(chunks, self.strips // _STRIPS_PER_FETCH), ceil_div(2 * x.m * row, l2_bytes)
+        )
+        tall = round_up(choose(blocks > 1, few, chunks), threads)
+        return blocks, choose(is_tall, tall, chunks), is_tall
 
     def _is_level(self, blocks: Index) -> Condition:
         """Whether these many blocks are about equally wide."""

@@ -80,7 +80,9 @@ def _join(kernels: Kernels, p: Problem, ranges: KeyRanges) -> None:
             weight = weight_of(Scoring(e, p.op), read("max", part) - shift_of(peak))
             total.set(total + weight * read("sum", part))
             output.set(output + weight * read("output", part))
-        results: dict[str, Val] = {"output": output if p.op.is_online else divided(p, output, total)}
+        results: dict[str, Val] = {
+            "output": output if p.op.is_online else divided(p, output, total)
+        }
         if p.op.is_online:
             results |= {"max": reported_peak(peak, total), "sum": total}
         for role, result in results.items():

@@ -352,7 +352,9 @@ class AttentionKernel:
         """The rows of a whole tile are neighbours, and so need only one register for addresses."""
         rows, heights = self.tile.rows, self.plan.value_heights
         is_even = known(self.values.size % rows, 0)
-        for is_whole in self.e.branches(is_even or (vectors == self.tile.vectors and count >= rows)):
+        for is_whole in self.e.branches(
+            is_even or (vectors == self.tile.vectors and count >= rows)
+        ):
             if is_whole:
                 yield [first + i for i in range(rows)]
             else:
@@ -413,9 +415,10 @@ class AttentionKernel:
                 met_nan = total.ne(total) & peak.ne(math.inf)
                 e.store(e.select(met_nan, total, peak), buffer, panel.peak + column)
             else:
+                inverse = 1.0 / total  # which is at least 1, unless it is 0
                 with e.loop(0, self.values.size) as row:
                     at = panel.output.at(row, column)
-                    quotient = e.load(buffer, at, tile.lanes) / total
+                    quotient = e.load(buffer, at, tile.lanes) * inverse
                     e.store(self.scoring.result(quotient, total, self.keys.size), buffer, at)
         for role, plane, block in self._state(panel):
             packing.unpack(e, plane, self.matrix[role], block, tile.lanes)

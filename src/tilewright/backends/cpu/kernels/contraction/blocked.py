@@ -30,7 +30,7 @@ from tilewright.backends.cpu.kernels.launch import Scratch, Task, tasks
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane
 from tilewright.backends.cpu.kernels.prefetching import Fetcher, Runs
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
-from tilewright.backends.cpu.plans.ways import Tiles
+from tilewright.backends.cpu.plans.ways import KN, Tiles
 from tilewright.build.values import (
     Condition,
     Index,
@@ -90,7 +90,7 @@ class TileKernel:
         self.strip_stride = round_up(steps, tile.lanes) + tile.lanes
         self.strip = self.scratch.reserve(self.strip_stride * tile.rows if way.packs_a else 0)
         if way.pieces:
-            self.fill = self.scratch.reserve(steps)
+            self.fill = self.scratch.reserve(segments.room_for_fill(p.a, steps))
             self.table = self.scratch.reserve(segments.room(p.a, steps, tile.element))
 
     def _columns(self, block: Index) -> tuple[Index, Index]:
@@ -126,7 +126,7 @@ class TileKernel:
             packed, is_last = self._panels(task, b, block), start + depth >= share.stop
             turns = ceil_div(block.columns, tile.columns) * self._stretches(block)
             next_block, origin, quota = self._next_block(b, share, block, chunk, is_last, turns)
-            next_strip = self._next_strip(a, block, chunk, turns)
+            next_strip = self._next_strip(a, block, turns)
             is_fresh = e.like(every(share.replaces, equal(start, share.start)), I1)
             of_b = packed.first.offset, packed.first.row_stride, packed.spacing, block.rows
             offset, stride, spacing, steps = map(e.like, of_b)
@@ -139,8 +139,13 @@ class TileKernel:
                 left, pieces, starts = self._strip(task, a, rows, heights)
                 targets = [e.like(share.row_offset(row + i) + block.column) for i in heights]
                 of_sums = sums, is_fresh, share.initial
-                strip = Strip(left, pieces, packed.first.buffer, offset, stride, spacing, steps, *of_sums)
-                line, part = Line(strip, starts, targets), Block(row, count, block.column, block.columns)
+                strip = Strip(
+                    left, pieces, packed.first.buffer, offset, stride, spacing, steps, *of_sums
+                )
+                line, part = (
+                    Line(strip, starts, targets),
+                    Block(row, count, block.column, block.columns),
+                )
                 ahead = next_block.part(number - origin, quota)
                 if self.way.finishes:
                     self._finished_tiles(share, line, part, ahead)
@@ -285,13 +290,12 @@ class TileKernel:
     def _nothing(self) -> Runs:
         return Runs.of(self.e, Plane(self.p.out.buffer, 0, 0), 0, 1, 1)
 
-    def _next_strip(self, a: Matrix, block: Block, chunk: _Chunk, turns: Index) -> Runs:
+    def _next_strip(self, a: Matrix, block: Block, turns: Index) -> Runs:
         """Without its offset. Rows that an earlier block has left in L2 need no help."""
-        if not _has_dense_rows(a):
+        if not _has_dense_rows(a) or self.is_encoded or KN("NOSTRIP", 0):
             return self._nothing()
         size = self.p.m * self.p.k * byte_size(a.buffer.element)
-        is_near = choose(self.cuts.is_tall, chunk.block, choose(2 * size <= self.way.l2_bytes, 1, 0))
-        rows = choose(either(self.streams, is_near > 0), 0, self.tile.rows)
+        rows = choose(either(self.streams, 2 * size <= self.way.l2_bytes), 0, self.tile.rows)
         return Runs.of(self.e, Plane(a.buffer, 0, a.row_stride), rows, block.rows, turns)
 
     def _fetches_nothing(self, b: Matrix) -> bool:

@@ -57,7 +57,12 @@ class Epilogue:
             if known(across[n], 1) and not known(down[n], 0):
                 ahead = column + len(rows) * down[n]
                 for starts in rows:
-                    prefetch_row(self.nest.buffer(n), starts[position] + ahead, count)
+                    prefetch_row(
+                        self.nest.buffer(n),
+                        starts[position] + ahead,
+                        count,
+                        to_write=position >= len(self.view.inputs),
+                    )
 
     def finish(
         self,
@@ -138,7 +143,9 @@ class Epilogue:
             self._store([e.splat(x, lanes) for x in results], starts, at, mask)
 
         done: Index = 0
-        is_dense = all(known(s, 0) or known(s, 1) for s in self.columns.inner.strides[self.operands[0] :])
+        is_dense = all(
+            known(s, 0) or known(s, 1) for s in self.columns.inner.strides[self.operands[0] :]
+        )
         is_long = is_dense and any(op.name.startswith("math.") for op in self.view.body)
         for width in (_CHAINS * lanes, lanes) if is_long else (lanes,):
             with e.loop(done, done := length // width * width, width) as at:

@@ -117,7 +117,10 @@ class Multiplier:
                 for target in line.targets
                 for v in range(vectors)
             ]
-            totals, is_fresh = [x for row in sums for x in row], every(s.is_fresh, equal(chain[0], 0))
+            totals, is_fresh = (
+                [x for row in sums for x in row],
+                every(s.is_fresh, equal(chain[0], 0)),
+            )
             add_to_memory(e, totals, s.sums, places, is_fresh, s.initial)
 
     def _chains(
@@ -154,7 +157,7 @@ class WholeTiles(Routine):
                     at = self.multiplier.panel(s, column).at(k)
                     prefetch_row(s.b, at, tile.columns, distant=True)
             for target in line.targets:
-                prefetch_row(s.sums, target + column, tile.columns)
+                prefetch_row(s.sums, target + column, tile.columns, to_write=True)
             with e.loop(0, rows) as row:
                 prefetch_row(beside.buffer, beside.at(row, column), tile.columns)
             self.multiplier.add_to_memory(line, column, tile.vectors, None, fetchers)
@@ -172,7 +175,9 @@ class LastTile(Routine):
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
         line, (column, columns, *runs) = self.multiplier.unpacked(arguments)
         lanes, line = self.multiplier.tile.lanes, line.of_height(self.height)
-        mask = e.first_lanes(columns - (self.vectors - 1) * lanes, lanes) if self.is_masked else None
+        mask = (
+            e.first_lanes(columns - (self.vectors - 1) * lanes, lanes) if self.is_masked else None
+        )
         self.multiplier.add_to_memory(line, column, self.vectors, mask, _fetchers(runs))
 
 

@@ -100,7 +100,9 @@ class Words:
         with e.region("tilewright.outline"), e.loop(0, words) as k:
             with e.loop(0, block.columns, tile.columns) as column:
                 rows = [
-                    e.splat(b.converted(source.read(k * group + n, column, tile.columns)), tile.columns)
+                    e.splat(
+                        b.converted(source.read(k * group + n, column, tile.columns)), tile.columns
+                    )
                     for n in range(group)
                 ]
                 while len(rows) > 1:
