@@ -1,9 +1,9 @@
 """Forms the groups, on tensors, by rules that all backends share.
 
 An op joins the group that makes one of its operands, if nothing else has needed that group yet. A
-group stands where its last op stood. A contraction or a pooling takes in the padding of its operands
-and a chain of elementwise ops. Other ops join if they work on the same rows, so that softmax and
-layer norm pass over memory once. An op takes in the fill that its output starts from.
+group stands where its last op stood. A contraction or a pooling takes in its operands' padding and
+a chain of elementwise ops. Other ops join if they work on the same rows, so that softmax and layer
+norm pass over memory once. An op takes in the fill that its output starts from.
 """
 
 from __future__ import annotations

@@ -66,7 +66,8 @@ def _are_apart(first: Operation, second: Operation) -> bool:
     names = ("offsets", "sizes", "strides")
     one, other = (zip(*(static_sizes(op, name) for name in names)) for op in (first, second))
     for (a, m, s), (b, n, t) in zip(one, other):
-        if a is not None and b is not None and m is not None and n is not None and s == t == 1:
-            if a + m <= b or b + n <= a:
-                return True
+        if a is None or b is None or m is None or n is None:
+            continue
+        if s == t == 1 and (a + m <= b or b + n <= a):
+            return True
     return False

@@ -165,7 +165,8 @@ def _best_subset(
     for (inside, outside), loss in links.items():
         room[inside][outside] = round(loss)
     while True:
-        reached, pending = dict[object, object](source=None), deque[object](["source"])
+        reached: dict[object, object] = {"source": None}
+        pending = deque(reached)
         while pending and "sink" not in reached:
             node = pending.popleft()
             more = [other for other, left in room[node].items() if left and other not in reached]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import filterfalse
 
 from tilewright.build import bodies
 from tilewright.build.contractions import factors, reuses_factors, slides
@@ -127,12 +128,12 @@ def _rules(
                 if len(own := loops if kept is None else loops & kept) == 1:
                     yield from both((value, axis), (view.op, min(own)))
     for op in ops:
-        result, *others = sliced(op) or [None]
-        for tensor in (x for x in others if x and not is_blank(x)):
+        for tensor in filterfalse(is_blank, sliced(op)[1:]):
             for axis in range(tensor.shaped.rank):
-                yield from both((result, axis), (tensor, axis))
+                yield from both((op.result, axis), (tensor, axis))
         if op.name in RESHAPES:
             coarse, fine = reshaped(op)
             for axis, group in enumerate(views.reassociation(op)):
                 yield [(fine, n) for n in group if fine.shaped.shape[n] != 1], (coarse, axis)
-                yield from (([(coarse, axis)], (fine, n)) for n in group)
+                for n in group:
+                    yield [(coarse, axis)], (fine, n)

@@ -65,9 +65,9 @@ def _weight(view: Structured, fixed: Fixed) -> int | None:
         return None
     for factor in factors(view) or ():
         tensor, map = view.inputs[factor.operand], view.maps[factor.operand]
-        if fixed.origins.get(tensor) is Origin.PARAMETERS and factor.value.op is None:
-            if map.positions is not None and tensor.users == {view.op: 1}:
-                return factor.operand
+        is_plain = factor.value.op is None and map.positions is not None
+        if is_plain and fixed.origins.get(tensor) is Origin.PARAMETERS and len(tensor.users) == 1:
+            return factor.operand
     return None
 
 

@@ -78,7 +78,7 @@ def _elementwise(op: Operation) -> Structured | None:
 
 
 def _place(product: Structured) -> int | None:
-    """The first axis of the result that the weight has, if all later ones are the weight's alone."""
+    """The first axis of the result that the weight has, if it alone has those from there on."""
     pairs = sorted(zip(product.inputs, product.maps), key=lambda pair: _is_weight(pair[0]))
     (_, other), (_, weight) = pairs
     kept = product.maps[-1].positions or ()

@@ -328,7 +328,7 @@ class _Ways:
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)
         deep = Rule("a long depth, or a streamed factor", is_deep).settled(x)
         is_whole = finishes or (pieces is not None and pieces.length is not None)
-        may_dot = widths and not (tile.dot or pieces or finishes or self.is_encoded)
+        may_dot = widths and not (tile.dot or pieces or finishes)
         return Tiles(
             not is_in_place and pieces is None,
             pieces,

@@ -142,9 +142,9 @@ class _Model:
             yield from self._dot_products(m, dotted, layers)
         if way.pieces and (walk := segments.pieces_of(self.p.a)):
             pieces = k / assumed(walk.inner.size)
-            each = _PIECE_CYCLES / (4 if way.pieces.length else 1)
+            entering = _PIECE_CYCLES / (4 if way.pieces.length else 1)
             yield waiting(
-                "finding windows", pieces * (each * total + _PIECE_CYCLES * strips * blocks)
+                "finding windows", pieces * (entering * total + _PIECE_CYCLES * strips * blocks)
             )
         if way.packs_a:
             once = self._packing_a()

@@ -23,7 +23,7 @@ class Runs(NamedTuple):
     stride: Val
     length: Val
     first: Val  # of the lines to fetch
-    count: Val
+    lines: Val
     rate: Val  # lines at a time
 
     @staticmethod
@@ -38,12 +38,12 @@ class Runs(NamedTuple):
 
     def part(self, number: Index, size: Index) -> Runs:
         first = self.first + number * size
-        return self._replace(first=first, count=first.e.like(minimum(self.count - first, size)))
+        return self._replace(first=first, lines=first.e.like(minimum(self.lines - first, size)))
 
     def after(self, turns: Index) -> Runs:
         """What is left."""
         done = self.rate * turns
-        return self._replace(first=self.first + done, count=self.count - done)
+        return self._replace(first=self.first + done, lines=self.lines - done)
 
 
 class Fetcher:
@@ -52,7 +52,7 @@ class Fetcher:
     def __init__(self, runs: Runs, distant: bool):
         e = self.e = runs.buffer.e
         self.runs, self.distant = runs, distant
-        self.at, self.line, self.left = e.var(runs.offset), e.var(0), e.var(runs.count)
+        self.at, self.line, self.left = e.var(runs.offset), e.var(0), e.var(runs.lines)
         for _ in e.when(runs.first > 0, self.variables):
             self.at.set(runs.offset + runs.first // runs.length * runs.stride)
             self.line.set(runs.first % runs.length)

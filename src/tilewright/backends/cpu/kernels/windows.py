@@ -18,7 +18,17 @@ from tilewright.backends.cpu.kernels.microkernel import clamped
 from tilewright.backends.cpu.plans.windows import WindowsPlan
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Index, Val, Var, ceil_div, known, minimum, round_up, times
+from tilewright.build.values import (
+    Index,
+    Val,
+    Var,
+    ceil_div,
+    known,
+    maximum,
+    minimum,
+    round_up,
+    times,
+)
 from tilewright.dialects.structured import is_array
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import INDEX
@@ -39,7 +49,7 @@ class WindowKernel:
         self.outer, self.taps = nest.walk(plan.outer), nest.walk(plan.taps)
         self.across, self.tap = nest.loops[slide.across], nest.loops[slide.tap]
         (self.channels,) = nest.walk(plan.channels).loops
-        self.entry = round_up(len(self.readers), _ADDRESSES)
+        self.entry = len(self.readers) + -len(self.readers) % _ADDRESSES
 
     def emit(self) -> None:
         e, plan, image = self.e, self.plan, self.nest.buffer(self.plan.slide.image)
@@ -59,11 +69,7 @@ class WindowKernel:
                 first, stop = (x * count // parts for x in (task.number, task.number + 1))
                 with e.loop(first // blocks, (stop - 1) // blocks + 1) as row:
                     counters, start = self.outer.counters(row), row * blocks
-                    ends = (
-                        minimum(x - start, blocks)
-                        for x in (e.select(first > start, first, start), stop)
-                    )
-                    with e.loop(*ends) as block:
+                    with e.loop(maximum(first - start, 0), minimum(stop - start, blocks)) as block:
                         at = block * plan.windows
                         self._note(
                             addresses, e.address(task.buffer, task.start + fill), counters, at

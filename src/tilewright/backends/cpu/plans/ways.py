@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 
-KN = lambda n, d: eval(os.environ.get(n, str(d)))
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.templates import RegisterTile
@@ -143,7 +141,8 @@ class Tiles:
         small = self.l2_bytes // (4 if self.packs_a or self.pieces else 8)
         room = choose(self.looks_ahead.holds(x), small, self.l2_bytes // 2)
         widest = choose(streams, streamed_columns, room // (packed // tile.group * width))
-        tasks, is_tall = _Tasks(self, tile, x, threads, shares.count), False
+        tasks = _Tasks(self, tile, x, threads, shares.count)
+        is_tall: Condition = False
         if self.is_encoded:
             blocks, chunks, is_tall = tasks.of_encoded(packed, work)
         else:

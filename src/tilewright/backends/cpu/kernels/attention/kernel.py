@@ -306,7 +306,7 @@ class AttentionKernel:
         return holds(self.e, self.op.op.body, loop_ranges(self.e, len(self.nest.loops), stretches))
 
     def _mask(self, panel: Panel, key: Index, keys: Index) -> Index:
-        """Packs the mask, as what it adds to the scores. Gives the keys up to the last it leaves."""
+        """Packs the mask, as what it adds to the scores. Counts the keys to the last it leaves."""
         if "mask" not in self.matrix:
             return keys
         e, tile, plane = self.e, self.tile, self._plane("mask")

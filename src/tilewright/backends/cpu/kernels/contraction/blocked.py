@@ -30,7 +30,7 @@ from tilewright.backends.cpu.kernels.launch import Scratch, Task, tasks
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane
 from tilewright.backends.cpu.kernels.prefetching import Fetcher, Runs
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
-from tilewright.backends.cpu.plans.ways import KN, Tiles
+from tilewright.backends.cpu.plans.ways import Tiles
 from tilewright.build.values import (
     Condition,
     Index,
@@ -292,7 +292,7 @@ class TileKernel:
 
     def _next_strip(self, a: Matrix, block: Block, turns: Index) -> Runs:
         """Without its offset. Rows that an earlier block has left in L2 need no help."""
-        if not _has_dense_rows(a) or self.is_encoded or KN("NOSTRIP", 0):
+        if not _has_dense_rows(a) or self.is_encoded:
             return self._nothing()
         size = self.p.m * self.p.k * byte_size(a.buffer.element)
         rows = choose(either(self.streams, 2 * size <= self.way.l2_bytes), 0, self.tile.rows)
@@ -329,7 +329,7 @@ class TileKernel:
         exists = every(either(self.is_encoded, self.looks_ahead), following < cuts.blocks, is_new)
         strips = choose(is_shared, cuts.strips, chunk.stop - chunk.first)
         runs = Runs.of(self.e, plane, choose(exists, depth, 0), columns, strips * turns)
-        return runs, choose(is_shared, 0, chunk.first), ceil_div(runs.count, strips)
+        return runs, choose(is_shared, 0, chunk.first), ceil_div(runs.lines, strips)
 
 
 def _has_dense_rows(a: Matrix) -> bool:

@@ -88,7 +88,7 @@ def _copy_cut_pieces(
 
 class Table(NamedTuple):
     entries: Val
-    count: Val
+    pieces: Val
 
     @staticmethod
     def of(a: Matrix, block: Block, rows: Sequence[Index], entries: Val, fill: Val) -> Table:
@@ -124,6 +124,6 @@ class Table(NamedTuple):
         self, e: Emitter, element: Type, height: int, carry: Sequence[Var]
     ) -> Iterator[tuple[list[Val], Val]]:
         """Emits the caller's loop body for each piece, with its rows and its length."""
-        with e.loop(0, self.count * _ENTRY, _ENTRY, carry) as at:
+        with e.loop(0, self.pieces * _ENTRY, _ENTRY, carry) as at:
             rows = [e.memory_at(e.load(self.entries, at + i), element) for i in range(height)]
             yield rows, e.load(self.entries, at + _ROWS)

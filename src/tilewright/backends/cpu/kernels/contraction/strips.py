@@ -149,7 +149,7 @@ class WholeTiles(Routine):
 
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
         whole, (count, is_distant, *rest) = self.multiplier.unpacked(arguments)
-        beside, rows, fetchers = Plane(*rest[:3]), rest[3], _fetchers(rest[4:])
+        beside, rows, fetchers = Plane(rest[0], rest[1], rest[2]), rest[3], _fetchers(rest[4:])
         tile, line, s = self.multiplier.tile, whole.of_height(self.height), whole.strip
         with e.loop(0, count * tile.columns, tile.columns, microkernel.carried(fetchers)) as column:
             for _ in e.when(every(self.multiplier.may_stream, is_distant)):
