@@ -217,7 +217,7 @@ def test_exact_float_ops(name, chip):
 @pytest.mark.parametrize("scalar", [False, True])
 @pytest.mark.parametrize("name", FLOATS)
 def test_inexact_float_ops(name, scalar):
-    """This shows that each op is the right function. The C library sets the bounds of most."""
+    """This shows that each op is the right function, in every format."""
     unary = """acos acosh asin asinh atan atanh cbrt cos cosh exp exp2 expm1 log log10 log1p log2
         sin sinh tan tanh"""
     x, y = combinations(floats(FLOATS[name]), floats(FLOATS[name]))

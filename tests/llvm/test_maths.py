@@ -1,125 +1,140 @@
-"""The f32 math functions keep the bounds that docs/numerics.md gives, against float64."""
+"""The math functions keep the bounds that docs/numerics.md gives, against wider arithmetic."""
 
-import math
 import re
+from functools import cache
 
 import numpy as np
 import pytest
-from support.lanes import CHIPS, assert_same, combinations, library_calls, program, run, ulps
+from support.lanes import CHIPS, assert_same, run, ulps
+from support.maths import FLOATS, OPS, around, every_function, exact, scattered, with_partners
 from support.outside import ROOT
+from support.stages import lower
 
-_ROW = re.compile(r"^\| `(\w+)` \| ([\d.]+) \|", re.MULTILINE)
-BOUNDS = {name: float(n) for name, n in _ROW.findall((ROOT / "docs/numerics.md").read_text())}
-UNARY = "exp exp2 expm1 log log2 log10 log1p tanh sinh cosh erf erfc sin cos tan"
-OPS = {name: f"math.{name} %x : f32" for name in UNARY.split()}
-POWER = "math.powf %x, %y : f32"
+import tilewright
+from tilewright.backends.cpu.chips import named_chip
+from tilewright.dialects import parse
+
+_ROW = re.compile(r"^\| `(\w+)` \| ([\d.]+) \|[^|]+\| ([\d.]+) \|", re.MULTILINE)
+BOUNDS = {
+    name: dict(zip(FLOATS, map(float, bounds)))
+    for name, *bounds in _ROW.findall((ROOT / "docs/numerics.md").read_text())
+}
+_IS_LONG = np.finfo(np.longdouble).nmant > 52
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+each_chip = pytest.mark.parametrize("chip", CHIPS)
+each_type = pytest.mark.parametrize(
+    "type",
+    ["f32", pytest.param("f64", marks=pytest.mark.skipif(not _IS_LONG, reason="no long double"))],
+)
 
 
-def exact(name, *arrays):
-    function = getattr(np, name, None) or np.vectorize(getattr(math, name))
-    return function(*(array.astype(np.float64) for array in arrays))
-
-
-def around(numbers):
-    """The f32 nearest to each number and to its negative, with their neighbours."""
-    bits = np.float32(numbers).view(np.int32)[:, None] + np.arange(-2, 3, dtype=np.int32)
-    return np.concatenate([bits.view(np.float32), -bits.view(np.float32)], axis=None)
-
-
-def sample():
-    random = np.random.default_rng(0)
-    parts = [
-        random.integers(0, 2**32, 40_000, np.uint32).view(np.float32),
-        *(random.uniform(-limit, limit, 20_000) for limit in (0.5, 4, 12, 160)),
-        around([0, np.inf, np.nan, *2.0 ** np.arange(-149, 128)]),
-        around(np.arange(1, 320) / 2),  # where the reduction of an exponential changes
-        around(np.arange(1, 320) * np.log(2) / 2),
-        around(np.arange(1, 2**22, 2011) * np.pi / 2),
-        around([16367173 * 2.0**72, 252.89821, 52516.434]),  # very near multiples of pi / 2
+@cache
+def sample(type):
+    random, dtype = np.random.default_rng(0), FLOATS[type]
+    limits = np.finfo(dtype)
+    steps = np.arange(1, 2 * (limits.nmant - limits.minexp) + 20) / 2
+    numbers = [
+        *2.0 ** np.arange(limits.minexp - limits.nmant, limits.maxexp, 1 if type == "f32" else 7),
+        *steps[:: 1 if type == "f32" else 5],  # where the reduction of an exponential changes
+        *steps[:: 1 if type == "f32" else 5] * np.log(2),
+        *np.log([limits.max, limits.smallest_subnormal]),  # where one overflows or vanishes
+        np.arccosh(limits.max),
+        *np.arange(1, 2**22, 8011) * np.pi / 2,
+        *(16367173 * 2.0**72, 252.89821, 52516.434, 6411027962775774 * 2.0**-47),  # very near those
     ]
-    return np.concatenate(parts, dtype=np.float32)
+    x = scattered(random, 8000 if type == "f32" else 2000, dtype)
+    return with_partners(random, np.concatenate([x, around(numbers, dtype)]))
 
 
-X = sample()
+@cache
+def compiled(type, **options):
+    return tilewright.compile(every_function(type, scalar=options.pop("scalar", False)), **options)
 
 
-@pytest.fixture(scope="module", params=CHIPS)
-def chip(request):
-    return request.param
+def evaluate(type, *arrays, **options):
+    return dict(zip(OPS, compiled(type, **options)["f"](*map(FLOATS[type], arrays))))
 
 
-def evaluate(x, **options):
-    return dict(
-        zip(OPS, run({"x": "f32"}, dict.fromkeys(OPS.values(), "f32"), x, **options).values())
-    )
+@cache
+def results(type, chip):
+    return evaluate(type, *sample(type), chip=chip)
 
 
-@pytest.fixture(scope="module")
-def results(chip):
-    return evaluate(X, chip=chip)
-
-
+@each_type
 @pytest.mark.parametrize("name", OPS)
-def test_the_documented_bound_holds(results, name):
-    error = ulps(results[name], exact(name, X))
-    assert error.max() <= BOUNDS[name], f"at {X[error.argmax()]}"
+def test_the_documented_bound_holds(type, name):
+    step = 23 if type == "f64" and name.startswith("erf") else 1  # mpmath is slow
+    arrays = [array[::step] for array in sample(type)]
+    expected = exact(name, *arrays)
+    for chip in CHIPS:
+        error = ulps(results(type, chip)[name][::step], expected)
+        assert error.max() <= BOUNDS[name][type], f"at {[x[error.argmax()] for x in arrays]}"
 
 
-def test_a_scalar_gets_the_bits_of_a_vector_lane(results, chip):
-    for name, actual in evaluate(X, chip=chip, scalar=True).items():
-        assert_same(actual, results[name], name, X)
+@each_type
+def test_a_scalar_gets_the_bits_of_a_vector_lane(type):
+    for name, actual in evaluate(type, *sample(type), chip=None, scalar=True).items():
+        assert_same(actual, results(type, None)[name], name, *sample(type))
 
 
-@pytest.mark.parametrize("name", ["tanh", "erf", "sin", "cos"])
-def test_bounded_functions_stay_within_one(results, name):
-    assert np.nanmax(abs(results[name])) == 1
+@each_type
+def test_a_gpu_keeps_the_bounds(type):
+    """Less the functions whose rare arguments need NVIDIA's library."""
+    names = [name for name in OPS if name not in ("sin", "cos", "tan", "remf")]
+    arrays = [array[::199] for array in sample(type)]
+    found = tilewright.compile(every_function(type, names), "cuda-emulator")["f"](*arrays)
+    for name, actual in zip(names, found, strict=True):
+        assert ulps(actual, exact(name, *arrays)).max() <= BOUNDS[name][type], name
 
 
-def test_round_numbers_are_exact(chip):
-    whole, decades = np.arange(-149, 128), np.arange(11)
-    for name, x, expected in [
-        ("exp2", whole, 2.0**whole),
-        ("log2", 2.0**whole, whole),
-        ("log10", 10.0**decades, decades),
-        *((name, [0], [1]) for name in ("exp", "cos", "cosh", "erfc")),
+@each_chip
+@each_type
+def test_bounded_functions_stay_within_one(type, chip):
+    for name in ("tanh", "erf", "sin", "cos"):
+        assert np.nanmax(abs(results(type, chip)[name])) == 1, name
+
+
+@each_chip
+@each_type
+def test_round_numbers_are_exact(type, chip):
+    limits = np.finfo(FLOATS[type])
+    whole = np.arange(limits.minexp - limits.nmant, limits.maxexp)
+    decades, small = np.arange(11 if type == "f32" else 23), np.arange(-200, 201)
+    powers = [(x, n, x**n) for x in range(-99, 100) for n in range(60)]
+    bases, exponents, powers = zip(*(p for p in powers if abs(p[2]) < 2**limits.nmant))
+    for name, x, y, expected in [
+        ("exp2", whole, whole, 2.0**whole),
+        ("log2", 2.0**whole, whole, whole),
+        ("log10", 10.0**decades, decades, decades),
+        ("cbrt", small**3, small, small),
+        ("powf", bases, exponents, powers),
+        ("powf", whole * 0 + 2, whole, 2.0**whole),
+        ("powf", small**2, small * 0 + 0.5, abs(small)),
+        ("atan", [1, np.inf], [0, 0], [np.pi / 4, np.pi / 2]),
+        ("atan2", [1, 1, 0, 1], [1, 0, -1, -1], np.pi * np.array([0.25, 0.5, 1, 0.75])),
+        ("asin", [1], [0], [np.pi / 2]),
+        ("acos", [1, 0, -1], [0, 0, 0], [0, np.pi / 2, np.pi]),
+        *((name, [0], [0], [1]) for name in ("exp", "cos", "cosh", "erfc")),
     ]:
-        np.testing.assert_array_equal(evaluate(np.float32(x), chip=chip)[name], expected, name)
+        actual = evaluate(type, x, y, y, chip=chip)[name]
+        np.testing.assert_array_equal(actual, FLOATS[type](expected), name)
 
 
-def test_powers(chip):
-    random = np.random.default_rng(1)
-    edges = around([0, 0.5, 1, 2, 3, 2.0**23, 2.0**24, 2.0**60, np.inf, np.nan])
-    bases = np.concatenate([abs(X), 1 + random.uniform(-0.5, 0.5, 50_000) ** 5], dtype=np.float32)
-    exponents = random.uniform(-155, 130, bases.size) / np.log2(bases)  # so that results are finite
-    pairs = [
-        combinations(edges, edges),
-        (bases, exponents),
-        (X, random.integers(-9, 10, X.size)),
-    ]
-    x, y = (np.concatenate(column, dtype=np.float32) for column in zip(*pairs))
-    vector, scalar = (
-        run({"x": "f32", "y": "f32"}, {POWER: "f32"}, x, y, chip=chip, scalar=scalar)[POWER]
-        for scalar in (False, True)
-    )
-    error = ulps(vector, exact("power", x, y))
-    assert error.max() <= BOUNDS["powf"], f"at {x[error.argmax()]}, {y[error.argmax()]}"
-    assert_same(scalar, vector, POWER, x, y)
+@each_type
+def test_constant_exponents(type):
+    x, ops = sample(type)[0][::3], {}
+    for n in (-64, -3, -1, 0, 1, 2, 3, 7, 64, 65) if type == "f32" else (-1, 2, 3):
+        ops[f"%i{n} = arith.constant {n} : i32\nmath.fpowi %x, %i{n} : {type}, i32"] = n
+        ops[f"%f{n} = arith.constant {n}.0 : {type}\nmath.powf %x, %f{n} : {type}"] = n
+    ops[f"%part = arith.constant 2.5 : {type}\nmath.powf %x, %part : {type}"] = 2.5
+    for op, actual in run({"x": type}, dict.fromkeys(ops, type), x).items():
+        error = ulps(actual, exact("powf", x, None, np.full(x.size, ops[op])))
+        assert error.max() <= BOUNDS["powf"][type], f"{op} at {x[error.argmax()]}"
 
 
-def test_constant_exponents():
-    powers = (-64, -3, -1, 0, 1, 2, 3, 7, 64, 65)
-    ops = {}
-    for n in powers:
-        ops[f"%i{n} = arith.constant {n} : i32\nmath.fpowi %x, %i{n} : f32, i32"] = n
-        ops[f"%f{n} = arith.constant {n}.0 : f32\nmath.powf %x, %f{n} : f32"] = n
-    ops["%part = arith.constant 2.5 : f32\nmath.powf %x, %part : f32"] = 2.5
-    for op, actual in run({"x": "f32"}, dict.fromkeys(ops, "f32"), X).items():
-        error = ulps(actual, exact("power", X, np.full(X.size, ops[op])))
-        assert error.max() <= BOUNDS["powf"], f"{op} at {X[error.argmax()]}"
-
-
-def test_only_huge_angles_need_the_c_library():
-    ops = dict.fromkeys([*OPS.values(), "math.powf %x, %x : f32"], "f32")
-    assert library_calls(program({"x": "f32"}, ops), "x86-64") == {"sin", "cos", "tan"}
+@each_type
+def test_only_huge_angles_and_quotients_need_the_c_library(type):
+    module = lower(parse(every_function(type)), "f", named_chip("x86-64"))
+    left = {op.name for op in module.walk() if op.name.startswith(("math.", "arith.remf"))}
+    assert left == {"math.absf", "math.sqrt", "math.sin", "math.cos", "math.tan", "arith.remf"}

@@ -98,12 +98,12 @@ def assert_same(actual, expected, what, *inputs):
 
 
 def ulps(actual, exact):
-    """The error against f64 values. A wrong NaN, infinity, zero or sign counts as infinite."""
+    """The error against wider values. A wrong NaN, infinity, zero or sign counts as infinite."""
     limits = np.finfo(actual.dtype)
     with np.errstate(all="ignore"):
         nearest = exact.astype(actual.dtype)
         exponent = np.maximum(np.frexp(exact)[1] - 1, limits.minexp)
-        error = abs(actual - exact) / np.ldexp(1.0, exponent - limits.nmant)
+        error = abs(actual - exact) / np.ldexp(exact.dtype.type(1), exponent - limits.nmant)
     is_same = np.where(np.isnan(exact), np.isnan(actual), as_bits(actual) == as_bits(nearest))
     is_ordinary = np.isfinite(nearest) & (exact != 0) & ~np.isnan(actual)
     is_ordinary &= np.signbit(actual) == np.signbit(exact)

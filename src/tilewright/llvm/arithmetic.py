@@ -30,11 +30,7 @@ _INTRINSICS = {
     "vector.fma": "fmuladd",
 }
 _DEFINED_AT_THE_EDGE = ("abs", "ctlz", "cttz")  # these take a flag that would make it poison
-_LIBRARY = _table(
-    "math",
-    """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 log log10 log1p
-    log2 powf=pow sin sinh tan tanh""",
-)
+_LIBRARY = _table("math", "cos sin tan")  # what `expand-maths` leaves, for huge f64 angles
 _CASTS = _table("arith", "extsi=sext extui=zext trunci=trunc sitofp uitofp bitcast")
 _CASTS["tilewright.reinterpret"] = "bitcast"
 
@@ -73,7 +69,7 @@ def _library_call(w: Writer, op: Operation) -> None:
     """The C library works on one number at a time."""
     type = op.result.type
     scalar = llvm_type(element_of(type))
-    name = _LIBRARY[op.name] + ("f" if element_of(type) == F32 else "")
+    name = _LIBRARY[op.name]
 
     def call(*arguments: str) -> str:
         typed = (Typed(scalar, argument) for argument in arguments)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Val
 from tilewright.ir import Operation, Rewrites, Value
 from tilewright.ir.attributes import FloatAttr, IntegerAttr
-from tilewright.ir.types import F32, F64, I1, IntegerType, bit_width
+from tilewright.ir.types import F32, F64, I1, IntegerType, Type, bit_width
 
 Expansion = Callable[..., Val | None]
 """Takes an Emitter and the op's operands, scalars or vectors. None declines."""
@@ -36,7 +36,8 @@ def bits_of(x: Val) -> Val:
 
 
 EXPANSIONS = Rewrites()
-_MAX_MULTIPLIED = 64  # the largest constant exponent that becomes a chain of products
+# The constant exponents for which a chain of products is as accurate as the general power.
+_MULTIPLIED: dict[Type, Collection[int]] = {F32: set(range(-64, 65)) - {0}, F64: (-1, 1, 2, 3)}
 
 
 def _inexact(e: Emitter, a: Val, b: Val, same_signs: bool) -> Val:
@@ -95,12 +96,12 @@ def _known_number(x: Val) -> float | None:
 def _small_power(e: Emitter, x: Val, exponent: Val) -> Val | None:
     """Squares, cubes and the like, by multiplying in f64 so that an f32 is rounded only once."""
     n = _known_number(exponent)
-    if x.element != F32 or n is None or not 1 <= abs(n) <= _MAX_MULTIPLIED or n % 1:
+    if n is None or n not in _MULTIPLIED.get(x.element, ()):
         return None
     result = base = x.to(F64)
     for digit in f"{abs(int(n)):b}"[1:]:
         result = result * result * base if digit == "1" else result * result
-    return (result if n > 0 else 1.0 / result).to(F32)
+    return (result if n > 0 else 1.0 / result).to(x.element)
 
 
 @expands(EXPANSIONS, "math.fpowi")
