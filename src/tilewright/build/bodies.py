@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.build import complexes
 from tilewright.build.emitter import Emitter
 from tilewright.build.strided import Strided
 from tilewright.build.values import Index, Val, dot, known
@@ -17,7 +18,7 @@ from tilewright.ir.types import ComplexType, ShapedType, shaped_like
 INDEX_OPS = ("linalg.index", INDEX_OP)
 _LANEWISE = (*INDEX_OPS, "arith.constant", "memref.load", "memref.dim", "tilewright.require")
 ON_TENSORS = ("tensor.extract", "tensor.dim")  # which are lanewise once they are on buffers
-_NOT_LANES = (ShapedType, ComplexType)
+COMPLEX_OPS = ("complex.re", "complex.im", "complex.create", "complex.constant")
 _ARITHMETIC = Trait.ELEMENTWISE | Trait.CONSTANT
 _HARMLESS = Trait.PURE | Trait.READS | Trait.RECURSIVE
 
@@ -101,20 +102,34 @@ def fill_value(e: Emitter, view: Structured) -> Val:
 
 
 def is_lanewise(body: Block, also: Sequence[str] = ()) -> bool:
-    """Whether `evaluate` can run this body on vectors, if it could run the ops named `also`."""
-    values = list(body.arguments)
+    """Whether `evaluate` can run this body on vectors, if it could run the ops named `also`.
+
+    Complex numbers can lie in lanes, but kernels carry no such vector from one trip to the next.
+    """
+    values, names = list(body.arguments), (*_LANEWISE, *COMPLEX_OPS, *also)
+    outputs = values[len(values) - len(body.terminator.operands) :]
+    if any(_is_complex(value) and value.users for value in outputs):
+        return False
     for op in body.without_terminator():
-        if op.name not in _LANEWISE and op.name not in also and not op.has(Trait.ELEMENTWISE):
+        if op.name not in names and not op.has(Trait.ELEMENTWISE):
             return False
         values += op.results
-    return not any(isinstance(value.type, _NOT_LANES) for value in values)
+    return not any(isinstance(value.type, ShapedType) for value in values)
+
+
+def _is_complex(value: Value) -> bool:
+    return isinstance(value.type, ComplexType)
 
 
 def is_plain(body: Block) -> bool:
-    """Whether the body only computes on its arguments and its position."""
-    return all(
-        op.has(_ARITHMETIC) or op.name in INDEX_OPS for op in body.without_terminator()
-    ) and is_lanewise(body)
+    """Whether the body only computes on its arguments and its position, in real numbers."""
+    ops = body.without_terminator()
+    values = (*body.arguments, *(value for op in body for value in op.operands))
+    return (
+        all(op.has(_ARITHMETIC) or op.name in INDEX_OPS for op in ops)
+        and not any(map(_is_complex, values))
+        and is_lanewise(body)
+    )
 
 
 def has_effects(body: Block) -> bool:
@@ -195,6 +210,10 @@ def _on_lanes(e: Emitter, op: Operation, operands: list[Val], mask: Val | None) 
                 e.require(e.lane(holds, lane), op.attributes["message"], *shown)
         return None
     aligned = [e.like(operand, model) for operand in operands]
+    if op.name == "complex.create":
+        return complexes.joined(*aligned)
+    if op.name in COMPLEX_OPS:
+        return complexes.part(operands[0], op.name)
     return e.make(op.name, aligned, shaped_like(model, op.result.type), **op.attributes)
 
 

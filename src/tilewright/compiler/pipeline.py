@@ -26,6 +26,7 @@ from tilewright.passes.bufferize.parts import write_parts_in_place
 from tilewright.passes.canonicalize import canonicalize
 from tilewright.passes.cse import cse
 from tilewright.passes.decompose import decompose
+from tilewright.passes.decompose.complex_sums import split_complex_sums
 from tilewright.passes.extract import extract_function
 from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
@@ -64,6 +65,7 @@ def passes_for(
         ("insert-guards", insert_guards),
         ("canonicalize", canonicalize),
         ("cse", cse),
+        ("split-complex-sums", split_complex_sums),
         # Fewer and larger ops.
         ("narrow-broadcasts", narrow_broadcasts),
         ("move-reshapes", fuse.move_reshapes),

@@ -54,6 +54,8 @@ def llvm_type(type: Type) -> str:
     if type is INDEX:  # as most are
         return "i64"
     if isinstance(type, VectorType):
+        if isinstance(type.element, ComplexType):  # the parts alternate, as they do in memory
+            return f"<{2 * type.lanes} x {llvm_type(type.element.element)}>"
         return f"<{type.lanes} x {llvm_type(type.element)}>"
     if isinstance(type, OpaqueType):  # only device code has the llvm dialect's own types
         from tilewright.dialects.llvm.types import spelled

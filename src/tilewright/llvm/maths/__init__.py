@@ -8,6 +8,7 @@ Each module imported here adds its functions to the one table.
 from __future__ import annotations
 
 from tilewright.ir import Operation, Rewrites
+from tilewright.llvm.complex_vectors import COMPLEX_VECTORS
 from tilewright.llvm.expansions import EXPANSIONS
 from tilewright.llvm.maths import (
     arcs,  # noqa: F401
@@ -23,4 +24,4 @@ from tilewright.llvm.maths.table import APPROXIMATIONS
 
 def expand_maths(module: Operation) -> None:
     """Replace math functions, and the ops that LLVM lacks, by plain arithmetic."""
-    Rewrites(EXPANSIONS, APPROXIMATIONS).apply(module)
+    Rewrites(EXPANSIONS, COMPLEX_VECTORS, APPROXIMATIONS).apply(module)

@@ -59,10 +59,13 @@ def _reciprocal(z: _Pair) -> _Pair:
 
 
 def _magnitude(z: _Pair) -> Val:
-    e, x, y = z.re.e, _call("absf", z.re), _call("absf", z.im)
-    large, small = _call("arith.maximumf", x, y), _call("arith.minimumf", x, y)
-    ratio = e.select(large.eq(0.0), 0.0, small / large)
-    finite = large * _call("sqrt", ratio * ratio + 1.0)
+    e, x, y = z.re.e, abs(z.re), abs(z.im)
+    if all(part.value.made_by("arith.extf") for part in z):  # so their squares are in range
+        finite = _call("sqrt", x * x + y * y)
+    else:
+        large, small = _where(x < y, (y, x), _Pair(x, y))
+        ratio = e.select(small.eq(0.0), 0.0, small / large)
+        finite = large * _call("sqrt", ratio * ratio + 1.0)
     return e.select(x.eq(math.inf) | y.eq(math.inf), math.inf, finite)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tilewright.build.complexes import joined
 from tilewright.build.values import Val
 from tilewright.dialects.complex import part_of
 from tilewright.ir.types import F64, ComplexType
@@ -17,10 +18,6 @@ Pair = tuple[Val, Val]
 def parts(z: Val) -> Pair:
     re, im = (z.e.make(f"complex.{name}", [z], part_of(z.type)) for name in ("re", "im"))
     return re, im
-
-
-def joined(re: Val, im: Val) -> Val:
-    return re.e.make("complex.create", [re, im], ComplexType(re.type))
 
 
 def conjugate(x: Val) -> Val:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from tilewright.build.complexes import joined
 from tilewright.build.elementwise import each, full, loops, mapped, tabulate
 from tilewright.build.indices import counters
 from tilewright.build.reductions import accumulate
@@ -14,7 +15,7 @@ from tilewright.build.values import Index, Val, equal
 from tilewright.dialects.stablehlo.attributes import case, integers
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import F64, I1, ComplexType
-from tilewright.passes.stablehlo.complexes import conjugate, joined, parts
+from tilewright.passes.stablehlo.complexes import conjugate, parts
 from tilewright.passes.stablehlo.lowering import Lowering, lowers, result_element
 from tilewright.passes.stablehlo.scalars import converted
 

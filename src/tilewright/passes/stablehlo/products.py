@@ -1,8 +1,7 @@
-"""Rules for dot products and convolutions. Each is a contraction in its tensors' own layouts."""
+"""Rules for dot products and convolutions. Each is one contraction, in its tensors' own layouts."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tilewright.affine import Dim, Expr
@@ -14,35 +13,11 @@ from tilewright.build.tensors import sizes_of
 from tilewright.build.values import Index, Val, choose, equal, maximum
 from tilewright.dialects.stablehlo.attributes import DotAxes, integer, integers, layouts, others
 from tilewright.ir import Operation, Value
-from tilewright.ir.types import I1, ComplexType, FloatType, Type, bit_width
-from tilewright.passes.stablehlo.complexes import joined
+from tilewright.ir.types import I1, FloatType, bit_width
 from tilewright.passes.stablehlo.listed import indices, pointwise
 from tilewright.passes.stablehlo.lowering import Lowering, is_unsigned, lowers, result_element
-from tilewright.passes.stablehlo.scalars import FUNCTIONS, converted
+from tilewright.passes.stablehlo.scalars import converted
 from tilewright.passes.stablehlo.shapes import dilated, padded
-
-_REUSE = 8  # uses of each element that pay for a copy of it
-
-
-def _reuses_both(reads: Sequence[Read], sizes: Sequence[Index]) -> bool:
-    """Whether each factor is read many times over. An open size is taken to be large."""
-
-    def uses(at: Sequence[Expr]) -> int:
-        own = {loop for index in at for loop in index.dims}
-        across = (size for loop, size in enumerate(sizes) if loop not in own)
-        return math.prod(size if isinstance(size, int) else _REUSE for size in across)
-
-    return all(uses(at) >= _REUSE for _, at in reads)
-
-
-def _by_parts(e: Lowering, reads: Sequence[Read], sizes: Sequence[Index], part: Type) -> Value:
-    """A complex contraction as four real ones, since only those have fast kernels."""
-    left, right = (
-        [(pointwise(e, [x], FUNCTIONS["c"][name]), at) for name in ("real", "imag")]
-        for x, at in reads
-    )
-    sums = [accumulate(e, [x, y], sizes, part, Val.__mul__) for x in left for y in right]
-    return pointwise(e, sums, lambda rr, ri, ir, ii: joined(rr - ii, ri + ir))
 
 
 def _contract(e: Lowering, op: Operation, reads: Sequence[Read], sizes: Sequence[Index]) -> Value:
@@ -50,8 +25,6 @@ def _contract(e: Lowering, op: Operation, reads: Sequence[Read], sizes: Sequence
     to, given = result_element(op), [value.shaped.element for value in op.operands[:2]]
     if any(tensor.shaped.count == 0 for tensor, _ in reads):
         return full(e, sizes, e.const(0, to))
-    if isinstance(to, ComplexType) and given == [to, to] and _reuses_both(reads, sizes):
-        return _by_parts(e, reads, sizes, to.element)
     floats = [type for type in (to, *given) if isinstance(type, FloatType)]
     wide = working_type(max(floats, key=bit_width)) if to in floats else to
 

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.build import special
+from tilewright.build.complexes import joined
 from tilewright.build.reductions import extreme, working_type
 from tilewright.build.values import Val
 from tilewright.ir.types import F64, I1, ComplexType, FloatType, IntegerType, Type, bit_width
 from tilewright.passes.stablehlo import complexes
-from tilewright.passes.stablehlo.complexes import joined, parts
+from tilewright.passes.stablehlo.complexes import parts
 
 Function = Callable[..., Val]
 
