@@ -174,7 +174,7 @@ def _best_subset(
             pending += more
         if "sink" not in reached:
             return {node for node in reached if isinstance(node, Value)}
-        path, node = [], "sink"
+        path, node = list[tuple[object, object]](), "sink"
         while node != "source":
             path.append((reached[node], node))
             node = reached[node]
