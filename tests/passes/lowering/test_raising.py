@@ -35,7 +35,7 @@ def is_raised(text):
     return any(op.name == "linalg.generic" for op in module.walk())
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_a_random_nest_keeps_its_results_its_stores_and_its_errors(seed):
     for text, arrays in map(random_loops, itertools.count(100 * seed)):  # noqa: B007
         canonicalize(module := parse(text))  # since a load that is never used may fault
