@@ -56,7 +56,7 @@ def passes_for(
         ("check-support", check_support),
         ("decompose", decompose),
         ("protect-constants", protect_constants),
-        ("raise-loops", raise_loops),
+        *([("raise-loops", raise_loops)] if generator.has_threads else []),
         ("order-overlaps", order_overlaps),
         ("widen-accumulators", widen_accumulators),
         ("insert-guards", insert_guards),
