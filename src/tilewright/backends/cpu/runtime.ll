@@ -89,20 +89,23 @@ done:
 ; ---- The thread pool ----
 ;
 ; One job runs at a time; a caller that finds the pool taken does its tasks alone. The owner
-; publishes the job and opens the gate. Workers enter while it is open, and take task numbers from a
-; shared counter. When none is left the owner closes the gate and waits only for those inside, so a
-; worker that is slow to wake delays nobody.
+; publishes the job and opens the gate. Workers enter while it is open, and take tasks. When none is
+; left the owner closes the gate and waits only for those inside, so a worker that is slow to wake
+; delays nobody.
+;
+; Thread n starts on the nth range of consecutive tasks, and then helps with the others. So it tends
+; to get the same part of an array in one kernel after another, and finds that in its own cache.
 ;
 ; The gate is one word: the job's serial number from bit 32 up, whether it is open in bit 31, and
 ; the number of workers inside below that. Worker n (from 1) serves only jobs for more than n
 ; threads. It spins for a moment after a job, since the next often follows at once, and then sleeps.
 
-%Job = type {ptr, ptr, ptr, i64}  ; frame, task function, captured values, number of tasks
+%Job = type {ptr, ptr, ptr, i64}  ; frame, task function, captured values, number of ranges
+%Range = type {i64, i64, [14 x i64]}  ; the next task, the end, and room up to the next cache line
+%Notice = type {i64, i64, %Job}  ; the gate, the number of threads, and the job: one cache line
 
-@job = internal global %Job zeroinitializer, align 128
-@job.threads = internal global i64 0, align 8
-@gate = internal global i64 0, align 128
-@next.task = internal global i64 0, align 128
+@gate = internal global %Notice zeroinitializer, align 128
+@ranges = internal global [$RANGES x %Range] zeroinitializer, align 128
 @status = internal global i32 0, align 128
 @taken = internal global i32 0, align 128
 @workers = internal global i64 0
@@ -114,6 +117,7 @@ done:
 define void @tw_reset_pool() {
   store i64 0, ptr @gate
   store i32 0, ptr @taken
+  store i32 0, ptr @status
   store i32 0, ptr @buffers.locked
   store ptr null, ptr @spares  ; a fork may have come while their list was being changed
   store i64 0, ptr @spare.bytes
@@ -124,26 +128,36 @@ define void @tw_reset_pool() {
   ret void
 }
 
-; Runs tasks from the counter at %next until none is left. A failure uses up the rest.
-; Task 0 is kept for thread 0, so that in a repeated call each core finds its data in its own cache.
-define internal void @drain(ptr %job, ptr %next, ptr %status, i64 %thread) {
+; Runs tasks until none is left or one has failed: those of the thread's own range, and then the rest
+; of each other range.
+define internal void @drain(ptr %job, ptr %ranges, ptr %status, i64 %thread) {
 entry:
   %all = load %Job, ptr %job
   %frame = extractvalue %Job %all, 0
   %function = extractvalue %Job %all, 1
   %captured = extractvalue %Job %all, 2
   %count = extractvalue %Job %all, 3
-  %is.owner = icmp eq i64 %thread, 0
-  br i1 %is.owner, label %check, label %take
+  %home = urem i64 %thread, %count
+  br label %open
+open:
+  %number = phi i64 [%home, %entry], [%number.next, %leave]
+  %turn.first = phi i64 [0, %entry], [%turn, %leave]
+  %next.at = getelementptr %Range, ptr %ranges, i64 %number, i32 0
+  %end.at = getelementptr %Range, ptr %ranges, i64 %number, i32 1
+  %end = load i64, ptr %end.at
+  br label %look
+look:  ; a plain load, so that a range that is used up can stay in every core's cache
+  %turn = phi i64 [%turn.first, %open], [%turn.next, %poll]
+  %next = load atomic i64, ptr %next.at monotonic, align 8
+  %state = load atomic i32, ptr %status monotonic, align 4
+  %remains = icmp ult i64 %next, %end
+  %healthy = icmp eq i32 %state, 0
+  %tries = and i1 %remains, %healthy
+  br i1 %tries, label %take, label %leave
 take:
-  %turn.taking = phi i64 [0, %entry], [%turn.next, %poll]
-  %taken = atomicrmw add ptr %next, i64 1 monotonic
-  br label %check
-check:
-  %turn = phi i64 [0, %entry], [%turn.taking, %take]
-  %task = phi i64 [0, %entry], [%taken, %take]
-  %exists = icmp slt i64 %task, %count
-  br i1 %exists, label %run, label %done
+  %task = atomicrmw add ptr %next.at, i64 1 monotonic
+  %exists = icmp ult i64 %task, %end
+  br i1 %exists, label %run, label %leave
 run:
   %result = call i32 %function(ptr %frame, ptr %captured, i64 %task, i64 %thread)
   %good = icmp eq i32 %result, 0
@@ -152,11 +166,40 @@ poll:
   %turn.next = add i64 %turn, 1
   %verdict = call i32 @poll_sometimes(ptr %frame, i64 %turn, i64 4)
   %goes.on = icmp eq i32 %verdict, 0
-  br i1 %goes.on, label %take, label %failed
+  br i1 %goes.on, label %look, label %failed
+leave:
+  %after = add i64 %number, 1
+  %wraps = icmp eq i64 %after, %count
+  %number.next = select i1 %wraps, i64 0, i64 %after
+  %round = icmp eq i64 %number.next, %home
+  br i1 %round, label %done, label %open
 failed:
   store atomic i32 1, ptr %status monotonic, align 4
-  store atomic i64 %count, ptr %next monotonic, align 8
   br label %done
+done:
+  ret void
+}
+
+; Cuts the tasks into %count ranges, whose lengths differ by at most one.
+define internal void @deal(ptr %ranges, i64 %count, i64 %tasks) {
+entry:
+  %each = udiv i64 %tasks, %count
+  %extra = urem i64 %tasks, %count
+  br label %cut
+cut:
+  %number = phi i64 [0, %entry], [%number.next, %cut]
+  %start = phi i64 [0, %entry], [%end, %cut]
+  %is.longer = icmp ult i64 %number, %extra
+  %more = zext i1 %is.longer to i64
+  %length = add i64 %each, %more
+  %end = add i64 %start, %length
+  %next.at = getelementptr %Range, ptr %ranges, i64 %number, i32 0
+  %end.at = getelementptr %Range, ptr %ranges, i64 %number, i32 1
+  store i64 %start, ptr %next.at
+  store i64 %end, ptr %end.at
+  %number.next = add i64 %number, 1
+  %last = icmp eq i64 %number.next, %count
+  br i1 %last, label %done, label %cut
 done:
   ret void
 }
@@ -215,13 +258,15 @@ woken:
 define internal ptr @worker(ptr %argument) {
 entry:
   %thread = ptrtoint ptr %argument to i64
+  %threads.at = getelementptr %Notice, ptr @gate, i64 0, i32 1
+  %job.at = getelementptr %Notice, ptr @gate, i64 0, i32 2
   br label %wait
 wait:
   %served = phi i64 [-1, %entry], [%serial, %rest], [%served, %enter], [%serial, %unwanted]
   %spin.until = phi i64 [0, %entry], [%deadline, %rest], [%spin.until, %enter], [0, %unwanted]
   %gate = call i64 @await_job(i64 %served, i64 %spin.until)
   %serial = lshr i64 %gate, 32
-  %threads = load atomic i64, ptr @job.threads monotonic, align 8
+  %threads = load atomic i64, ptr %threads.at monotonic, align 8
   %wanted = icmp slt i64 %thread, %threads
   br i1 %wanted, label %knock, label %unwanted
 unwanted:
@@ -236,7 +281,7 @@ enter:
   %inside = extractvalue {i64, i1} %swap, 1
   br i1 %inside, label %work, label %wait
 work:
-  call void @drain(ptr @job, ptr @next.task, ptr @status, i64 %thread)
+  call void @drain(ptr %job.at, ptr @ranges, ptr @status, i64 %thread)
   atomicrmw sub ptr @gate, i64 1 release
   br label %rest
 rest:
@@ -277,12 +322,11 @@ done:
 define i32 @tw_parallel(ptr %frame, ptr %function, ptr %captured, i64 %tasks, i64 %limit) {
 entry:
   %own.job = alloca %Job
-  %own.next = alloca i64
+  %own.range = alloca %Range
   %own.status = alloca i32
   %j0 = insertvalue %Job poison, ptr %frame, 0
   %j1 = insertvalue %Job %j0, ptr %function, 1
   %j2 = insertvalue %Job %j1, ptr %captured, 2
-  %job = insertvalue %Job %j2, i64 %tasks, 3
   %threads = call i64 @llvm.smin.i64(i64 %tasks, i64 %limit)
   %several = icmp sgt i64 %threads, 1
   br i1 %several, label %claim, label %alone
@@ -291,10 +335,12 @@ claim:
   %claimed = extractvalue {i32, i1} %swap, 1
   br i1 %claimed, label %staff, label %alone
 alone:
-  store %Job %job, ptr %own.job
-  store i64 1, ptr %own.next
+  %lone.job = insertvalue %Job %j2, i64 1, 3
+  store %Job %lone.job, ptr %own.job
+  %lone.tasks = call i64 @llvm.smax.i64(i64 %tasks, i64 0)
+  call void @deal(ptr %own.range, i64 1, i64 %lone.tasks)
   store i32 0, ptr %own.status
-  call void @drain(ptr %own.job, ptr %own.next, ptr %own.status, i64 0)
+  call void @drain(ptr %own.job, ptr %own.range, ptr %own.status, i64 0)
   %own.result = load i32, ptr %own.status
   ret i32 %own.result
 staff:
@@ -306,10 +352,13 @@ hire:
   call void @start_workers(i64 %wanted)
   br label %publish
 publish:
-  store %Job %job, ptr @job
-  store atomic i64 %threads, ptr @job.threads monotonic, align 8
-  store atomic i64 1, ptr @next.task monotonic, align 8
-  store atomic i32 0, ptr @status monotonic, align 4
+  %count = call i64 @llvm.smin.i64(i64 %threads, i64 $RANGES)
+  call void @deal(ptr @ranges, i64 %count, i64 %tasks)
+  %job = insertvalue %Job %j2, i64 %count, 3
+  %threads.at = getelementptr %Notice, ptr @gate, i64 0, i32 1
+  %job.at = getelementptr %Notice, ptr @gate, i64 0, i32 2
+  store %Job %job, ptr %job.at
+  store atomic i64 %threads, ptr %threads.at monotonic, align 8
   atomicrmw add ptr @gate, i64 6442450944 seq_cst  ; the next serial number, and open
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
   %any = icmp ne i64 %asleep, 0
@@ -320,7 +369,7 @@ rouse:
   call i32 @pthread_cond_broadcast(ptr @wake)
   br label %work
 work:
-  call void @drain(ptr @job, ptr @next.task, ptr @status, i64 0)
+  call void @drain(ptr %job.at, ptr @ranges, ptr @status, i64 0)
   atomicrmw sub ptr @gate, i64 2147483648 acq_rel
   br label %look
 look:
@@ -339,6 +388,12 @@ idle:
 done:
   %status = load atomic i32, ptr @status monotonic, align 4
   %result = or i32 %status, %stopped
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %clear, label %leave
+clear:  ; it is written only after a failure, so that it stays in the workers' caches
+  store atomic i32 0, ptr @status monotonic, align 4
+  br label %leave
+leave:
   store atomic i32 0, ptr @taken release, align 4
   ret i32 %result
 }

@@ -29,6 +29,7 @@ _PYTHON = (
 )
 _SIGNAL_NANOSECONDS = 100_000_000  # between looks, each of which may wait 5 ms for the GIL
 _SPIN_NANOSECONDS = 2_000_000  # long enough to bridge the Python between two calls of a model
+_RANGES = 64  # of a job's tasks; threads beyond so many share them
 _SPARE_BYTES = 256 << 20  # of freed buffers, kept for later calls
 _PAUSES = {  # the declaration and the call of the hint that a loop is only waiting
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
@@ -56,6 +57,7 @@ def runtime_text(chip: Chip) -> str:
         SPIN_NANOSECONDS=_SPIN_NANOSECONDS,
         SIGNAL_NANOSECONDS=_SIGNAL_NANOSECONDS,
         INTERRUPTED=INTERRUPTED,
+        RANGES=_RANGES,
         SPARE_BYTES=_SPARE_BYTES,
         HUGE_BYTES=4 << 20 if is_linux else 2**63 - 1,
         DECLARE_PAUSE=declaration,
