@@ -21,7 +21,7 @@ from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans import ways
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
-from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow, Pieces, Tiles
+from tilewright.backends.cpu.plans.ways import Dots, Extents, Groups, OneRow, Pieces, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import (
     Condition,
@@ -58,6 +58,7 @@ _FINISHED_DEPTH = 256  # with more, a pass over the stored sums costs too little
 _FINISHED_WORK = 1 << 21  # multiply-adds; with fewer, it saves too little to be worth compiling
 _FINISHED_OPS = 12  # each is emitted once for every register of a tile
 _IDLE_ROWS = 0.015  # the share of all rows that may be computed twice, to save the code of an edge
+_FETCHED_BYTES = 512  # of each row of a block of b, for memory to deliver it well
 _PAGE_BYTES = 4096
 _FOLD_COST = 5  # of adding up a vector's lanes, in steps along the depth
 _WIDE_ROW = 16  # vectors; the sums of fewer would wait for each other
@@ -88,6 +89,7 @@ def candidates(group: Group, chip: Chip, constants: Collection[int] = ()) -> Ite
         offers = direct if direct and not group.encodings else offers
     elif group.paddings:
         offers += [_Offer.of(group, chip, x, tuple(group.paddings)) for x in placed]
+    offers += filter(None, (offer.in_groups() for offer in list(offers)))
     for offer in offers:
         yield from offer.candidates(constants)
 
@@ -101,6 +103,7 @@ class _Offer:
     placement: Placement
     changes: Changes
     view: Structured
+    groups: Groups | None = None
 
     @staticmethod
     def of(group: Group, chip: Chip, placement: Placement, copied: tuple[int, ...]) -> _Offer:
@@ -125,6 +128,26 @@ class _Offer:
         view, changes = view._replace(outputs=(sums,), maps=maps), replace(changes, turned=turned)
         return _Offer(group, chip, replace(placement, columns=columns), changes, view)
 
+    def in_groups(self) -> _Offer | None:
+        """With the last batch loop among the columns, so that all groups share a strip's table."""
+        placed, bounds, nest = self.placement, self.view.bounds(), Nest.sketch(self.view)
+        if self.changes.turned or self.changes.copied or not placed.batch:
+            return None
+        loop, output = placed.batch[-1], len(self.view.inputs)
+        count, columns = bounds[loop], nest.walk(placed.columns).size
+        stride = nest.loops[loop].strides[placed.factors(self.view)[0].operand]
+        if not (isinstance(count, int) and isinstance(columns, int) and isinstance(stride, int)):
+            return None
+        wider = replace(placed, batch=placed.batch[:-1], columns=(loop, *placed.columns))
+        is_padded = any(
+            low is not None and loop in index.dims
+            for operand, padding in self.group.paddings.items()
+            for low, index in zip(padding.low, self.view.maps[operand].results)
+        )
+        if is_padded or stride < 0 or len(nest.walk(wider.columns, True, [output]).loops) > 1:
+            return None
+        return replace(self, placement=wider, groups=Groups(count, columns, stride))
+
     def candidates(self, constants: Collection[int]) -> Iterator[Candidate]:
         chip, view, group = self.chip, self.view, self.group
         b = self.placement.factors(view)[1]
@@ -143,7 +166,8 @@ class _Offer:
             may_encode = encoding and (given or b.operand in constants)
             encoding = encoding if may_encode else None
             is_whole = known(p.n % tile.lanes, 0)
-            for found in _Ways(p, tile, chip, encoding is not None, can_finish).each():
+            offered = _Ways(p, tile, chip, encoding is not None, can_finish)
+            for found in offered.in_groups(self.groups) if self.groups else offered.each():
                 plan = ContractionPlan(
                     chip.isa.name, tile, self.placement, found, is_whole, encoding, fused
                 )
@@ -167,9 +191,11 @@ class _Offer:
         usual = p.tile
         if dot := dot_product(self.chip, usual.element, *self.placement.factors(self.view)):
             return [replace(usual, dot=dot)]
+        others = (replace(usual, rows=r, vectors=v) for r, v in self.chip.isa.other_shapes)
+        if self.groups:
+            return [usual, *others]
         if not isinstance(p.m, int) or not isinstance(p.n, int):
             return [usual]
-        others = (replace(usual, rows=r, vectors=v) for r, v in self.chip.isa.other_shapes)
         return [usual, *(tile for tile in others if _fits_better(tile, usual, p.m, p.n))]
 
     def _encoding(self, p: Problem, tile: RegisterTile) -> Panels | None:
@@ -241,6 +267,12 @@ class _Ways:
             yield ((self._tiles(ALWAYS, NEVER), ALWAYS),)
         yield from (((way, ALWAYS),) for way in possible)
 
+    def in_groups(self, groups: Groups) -> Iterator[Ways]:
+        """A tile must not straddle two of them."""
+        way = self._tiles(NEVER, self._rules()[1], groups)
+        if way.pieces and groups.columns % self.tile.columns == 0:
+            yield ((way, ALWAYS),)
+
     def _by_rules(self, offered: list[tuple[Way, Rule[Extents]]]) -> Ways:
         settled = [(way, rule.settled(self.x)) for way, rule in offered]
         last = next(n for n, (_, rule) in enumerate(settled) if rule is ALWAYS)
@@ -297,7 +329,7 @@ class _Ways:
             f"at most {_SHORT_ROWS} rows, as many columns and a depth of {_SHALLOW}", is_short
         )
 
-    def _tiles(self, streams: Rule[Extents], looks_ahead: Rule[Extents]) -> Tiles:
+    def _tiles(self, streams: Rule[Extents], looks_ahead: Rule[Extents], groups: Groups | None = None) -> Tiles:
         p, x, tile, chip, width = self.p, self.x, self.tile, self.chip, self.width
 
         def is_distant(x: Extents) -> Condition:
@@ -317,14 +349,18 @@ class _Ways:
         deepest, chain = strip // width * tile.group, _CHAIN * tile.group
         is_in_place = microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)
         is_in_place = words.are_in_place(p, tile) if tile.dot else is_in_place
-        pieces = None if is_in_place or streams is not NEVER else self._pieces(deepest)
+        is_in_place = is_in_place and not groups
+        pieces = None if is_in_place or streams is not NEVER else self._pieces(deepest, groups)
         deepest = min(deepest, chain) if pieces else deepest
         finishes = self.can_finish and streams is NEVER and assumed(x.k) <= deepest
         spare = x.n % tile.columns
         widths = () if known(spare, 0) else tuple(range(tile.vectors, 0, -1))
         if isinstance(spare, int) and (finishes or not _is_large(x.n)):
             widths = tuple(n for n in widths if (n - 1) * tile.lanes < spare)
-        step = min(deepest, chain) if streams is NEVER else ways.DISTANT_DEPTH
+        ahead = deepest
+        if p.b.is_plane and known(p.b.column_stride, 1) and not (self.is_encoded or finishes or pieces):
+            ahead = min(deepest, chip.l2_bytes // 4 // _FETCHED_BYTES * tile.group)
+        step = min(ahead, chain) if streams is NEVER else ways.DISTANT_DEPTH
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)
         deep = Rule("a long depth, or a streamed factor", is_deep).settled(x)
         is_whole = finishes or (pieces is not None and pieces.length is not None)
@@ -340,6 +376,7 @@ class _Ways:
             NEVER if grain.work is None or is_whole else deep,
             Rule("a few spare columns", has_dots) if may_dot else NEVER,
             deepest,
+            ahead,
             chip.l2_bytes,
             _heights(tile, x.m, is_shared=not finishes),
             widths,
@@ -349,14 +386,16 @@ class _Ways:
             grain,
         )
 
-    def _pieces(self, deepest: int) -> Pieces | None:
+    def _pieces(self, deepest: int, groups: Groups | None) -> Pieces | None:
         walk, depth = segments.pieces_of(self.p.a), self.x.k
         if walk is None or self.tile.dot or not isinstance(depth, int):
             return None
-        length = assumed(walk.inner.size)
+        length, is_cut = assumed(walk.inner.size), bool(segments.cutting(self.p.a))
+        if is_cut and groups:
+            return None
         if length <= _SHORT_PIECE and depth <= min(_FINISHED_DEPTH, deepest):
-            return Pieces(length)
-        return None if segments.cutting(self.p.a) else Pieces(None)
+            return Pieces(length, groups)
+        return None if is_cut else Pieces(None, groups)
 
 
 def _heights(tile: RegisterTile, rows: Index, is_shared: bool) -> tuple[int, ...]:

@@ -34,6 +34,7 @@ _SMALL_TASKS = 24  # for each further thread, where a task packs nothing
 _STRIPS_PER_FETCH = 16  # of an encoded b, whose arithmetic then hides that well
 _ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the work
 _STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
+_SMALL_BLOCK = 128 * 1024  # bytes of b; in less, its rows are too short to fetch well
 _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
 
 
@@ -81,10 +82,20 @@ class TileCuts:
 
 
 @dataclass(frozen=True)
+class Groups:
+    """Each few columns read channels of their own, as in a grouped convolution."""
+
+    count: int
+    columns: int  # of each
+    stride: int  # in `a`, from one to the next
+
+
+@dataclass(frozen=True)
 class Pieces:
     """`a` is read in place, though each of its rows lies in several pieces."""
 
     length: int | None  # of each, if that is too short for a loop
+    groups: Groups | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,7 @@ class Tiles:
     is_deep: Rule[Extents]  # whether threads may share the depth
     has_dots: Rule[Extents]  # whether the columns beyond the last whole vector are dot products
     deepest: int  # block, so that a strip of a stays in L1
+    deepest_ahead: int  # the same where blocks are small
     l2_bytes: int
     heights: tuple[int, ...]  # of the tiles that there is code for, falling
     widths: tuple[int, ...]  # the same for the last tile of a strip, in vectors
@@ -129,15 +141,17 @@ class Tiles:
         cached = minimum(maximum(_STREAMED_BYTES // (x.n * width), STREAMED_DEPTH), MOST_ADDITIONS)
         streamed = choose(self.is_distant.holds(x), DISTANT_DEPTH, cached)
         step = choose(
-            streams, streamed, min(self.deepest, (self.chain or self.deepest) * tile.group)
+            streams, streamed, min(self.deepest_ahead, (self.chain or self.deepest) * tile.group)
         )
         shares = Shares.of(x.k, choose(is_shared, threads, 1), step, self.may_drift)
         some = maximum(shares.length, 1)
-        packed = ceil_div(some, ceil_div(some, self.deepest))
+        deepest = choose(self.looks_ahead.holds(x), self.deepest_ahead, self.deepest)
+        packed = ceil_div(some, ceil_div(some, deepest))
         packed = round_up(packed, tile.group * tile.unrolled)
 
         # Small blocks of b leave room in L2 for the next one to arrive meanwhile.
-        small = self.l2_bytes // (4 if self.packs_a or self.pieces else 8)
+        small = max(self.l2_bytes // (4 if self.packs_a or self.pieces else 8), _SMALL_BLOCK)
+        small = min(small, self.l2_bytes // 4)
         room = choose(self.looks_ahead.holds(x), small, self.l2_bytes // 2)
         widest = choose(streams, streamed_columns, room // (packed // tile.group * width))
         tasks = _Tasks(self, tile, x, threads, shares.count)

@@ -90,7 +90,9 @@ class TileKernel:
         self.strip_stride = round_up(steps, tile.lanes) + tile.lanes
         self.strip = self.scratch.reserve(self.strip_stride * tile.rows if way.packs_a else 0)
         if way.pieces:
-            self.fill = self.scratch.reserve(segments.room_for_fill(p.a, steps))
+            groups = way.pieces.groups
+            self.filled = steps + (groups.count * groups.stride if groups and p.a.window else 0)
+            self.fill = self.scratch.reserve(self.filled + segments.room_for_copies(p.a, steps))
             self.table = self.scratch.reserve(segments.room(p.a, steps, tile.element))
 
     def _columns(self, block: Index) -> tuple[Index, Index]:
@@ -119,7 +121,7 @@ class TileKernel:
         a, b = (matrix.within(p.batch, share.counters) for matrix in (p.a, p.b))
         low, taller = p.m // self.cuts.strips, p.m % self.cuts.strips
         if self.way.pieces:
-            segments.clear_fill(a, task.buffer, task.start + self.fill, depth, tile.lanes)
+            segments.clear_fill(a, task.buffer, task.start + self.fill, self.filled, tile.lanes)
         stop = maximum(share.stop, share.start + 1)  # an empty sum is stored too
         with e.loop(share.start, stop, depth) as start:
             block = Block(start, minimum(depth, share.stop - start), *self._columns(chunk.block))
@@ -140,7 +142,7 @@ class TileKernel:
                 targets = [e.like(share.row_offset(row + i) + block.column) for i in heights]
                 of_sums = sums, is_fresh, share.initial
                 strip = Strip(
-                    left, pieces, packed.first.buffer, offset, stride, spacing, steps, *of_sums
+                    left, pieces, e.like(block.column), packed.first.buffer, offset, stride, spacing, steps, *of_sums
                 )
                 line, part = (
                     Line(strip, starts, targets),

@@ -33,6 +33,7 @@ class Epilogue:
         self.rows = nest.walk(placed.rows, True, self.operands)
         self.columns = nest.walk(placed.columns, True, self.operands)
         self.is_whole = is_whole and len(self.columns.loops) == 1
+        self.chains = _CHAINS if any(op.name.startswith("math.") for op in view.body) else 1
 
     def emit(self, batch: Walk, counters: Sequence[Index], block: Block, lanes: int) -> None:
         e = self.e
@@ -75,14 +76,25 @@ class Epilogue:
 
         All is read before anything is written, since the last rows of an edge tile may be one.
         """
-        e, lanes, stores = self.e, sums[0][0].lanes or 1, []
-        for v in range(len(sums[0])):
-            at, edge = column + v * lanes, mask if v == len(sums[0]) - 1 else None
-            for totals, starts in zip(sums, rows):
-                fixed = {**self._fixed(starts), self.operands[0]: totals[v]}
-                stores.append((self._results(starts, fixed, at, lanes, edge), starts, at, edge))
-        for results, starts, at, edge in stores:
-            self._store([e.splat(x, lanes) for x in results], starts, at, edge)
+        e, lanes, last = self.e, sums[0][0].lanes or 1, len(sums[0]) - 1
+        places = [
+            (totals[v], starts, column + v * lanes, mask if v == last else None)
+            for v in range(last + 1)
+            for totals, starts in zip(sums, rows)
+        ]
+        results: list[list[Val]] = []
+        while left := len(places) - len(results):
+            count = min(self.chains, 1 << (left.bit_length() - 1))
+            read = [
+                self._read(starts, {**self._fixed(starts), self.operands[0]: total}, at, lanes, edge)
+                for total, starts, at, edge in places[len(results) :][:count]
+            ]
+            found = self._results([_joined(parts, lanes) for parts in zip(*read)], count * lanes)
+            for n in range(count):
+                own = range(n * lanes, (n + 1) * lanes)
+                results.append([e.shuffle(x, x, own) for x in found] if count > 1 else found)
+        for found, (_, starts, at, edge) in zip(results, places):
+            self._store(found, starts, at, edge)
 
     def stream(
         self, batch: Walk, counters: Sequence[Index], row: Index, column: Index
@@ -108,7 +120,7 @@ class Epilogue:
                 fixed[n] = e.load(self.nest.buffer(n), start)
         return fixed
 
-    def _results(
+    def _read(
         self,
         starts: Sequence[Index],
         fixed: Mapping[int, Val],
@@ -116,16 +128,20 @@ class Epilogue:
         lanes: int,
         mask: Val | None,
     ) -> list[Val]:
-        e, view, strides = self.e, self.view, self.columns.inner.strides
-        arguments = [
+        e, strides = self.e, self.columns.inner.strides
+        return [
             fixed[n]
             if n in fixed
             else load_strided(
                 e, self.nest.buffer(n), start + times(at, strides[n]), strides[n], lanes, mask
             )
-            for n, start in zip(self.operands[: len(view.inputs)], starts)
+            for n, start in zip(self.operands[: len(self.view.inputs)], starts)
         ]
-        return bodies.evaluate(e, view.body, [*arguments, *[None] * len(view.outputs)], mask=mask)
+
+    def _results(self, inputs: Sequence[Val], lanes: int) -> list[Val]:
+        """The body is plain arithmetic, so lanes that are masked off do no harm."""
+        arguments = [*inputs, *[None] * len(self.view.outputs)]
+        return [self.e.splat(x, lanes) for x in bodies.evaluate(self.e, self.view.body, arguments)]
 
     def _store(
         self, results: Sequence[Val], starts: Sequence[Index], at: Index, mask: Val | None
@@ -139,17 +155,25 @@ class Epilogue:
         e, fixed = self.e, self._fixed(starts)
 
         def step(at: Index, lanes: int, mask: Val | None) -> None:
-            results = self._results(starts, fixed, at, lanes, mask)
-            self._store([e.splat(x, lanes) for x in results], starts, at, mask)
+            inputs = self._read(starts, fixed, at, lanes, mask)
+            self._store(self._results(inputs, lanes), starts, at, mask)
 
         done: Index = 0
         is_dense = all(
             known(s, 0) or known(s, 1) for s in self.columns.inner.strides[self.operands[0] :]
         )
-        is_long = is_dense and any(op.name.startswith("math.") for op in self.view.body)
-        for width in (_CHAINS * lanes, lanes) if is_long else (lanes,):
+        for width in dict.fromkeys((self.chains * lanes if is_dense else lanes, lanes)):
             with e.loop(done, done := length // width * width, width) as at:
                 step(at, width, None)
         if not self.is_whole and not known(self.columns.inner.size % lanes, 0):
             for _ in e.when(done < length):
                 step(done, lanes, e.first_lanes(length - done, lanes))
+
+
+def _joined(parts: Sequence[Val], lanes: int) -> Val:
+    """One long vector. The number of parts is a power of 2."""
+    if len(parts) == 1:
+        return parts[0]
+    e, half = parts[0].e, len(parts) // 2
+    low, high = (e.splat(_joined(x, lanes), lanes) for x in (parts[:half], parts[half:]))
+    return e.shuffle(low, high, range(len(parts) * lanes))

@@ -46,9 +46,9 @@ def room(a: Matrix, depth: Index, element: Type) -> Index:
     return (depth // walk.inner.size + 2) * (_ENTRY * byte_size(INDEX) // byte_size(element))
 
 
-def room_for_fill(a: Matrix, depth: Index) -> Index:
-    """And for a row of the fill, after which come the copies of pieces that an edge cuts."""
-    return depth * (1 + _ROWS if cutting(a) else 1)
+def room_for_copies(a: Matrix, depth: Index) -> Index:
+    """Of the pieces that an edge cuts. They come after a row of the fill."""
+    return depth * _ROWS if cutting(a) else 0
 
 
 def clear_fill(a: Matrix, buffer: Val, start: Index, depth: Index, lanes: int) -> None:

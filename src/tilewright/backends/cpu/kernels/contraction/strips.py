@@ -29,6 +29,7 @@ class Strip(NamedTuple):
 
     a: Val  # or the entries of its `Table`
     pieces: Val  # in that
+    column: Val  # of the result, at which the block starts
     b: Val
     b_offset: Val
     b_stride: Val  # from one step to the next, where b may be streamed
@@ -92,10 +93,11 @@ class Multiplier:
             rows = [Plane(s.a, start + first, 0) for start in line.starts]
             found.steps(rows, panel.moved(first), count, fetchers)
         else:
-            done = e.var(0)
+            done, groups = e.var(0), self.pieces.groups
+            shift = (s.column + column) // groups.columns * groups.stride if groups else 0
             carry = [done, *found.variables, *microkernel.carried(fetchers)]
             for buffers, length in Table(s.a, s.pieces).each(e, tile.element, height, carry):
-                rows = [Plane(buffer, 0, 0) for buffer in buffers]
+                rows = [Plane(buffer, shift, 0) for buffer in buffers]
                 if self.pieces.length is None:
                     found.steps(rows, panel.moved(done), length, fetchers)
                 for k in range(self.pieces.length or 0):
