@@ -11,7 +11,7 @@ from tilewright.build.emitter import Emitter
 from tilewright.build.indices import counter
 from tilewright.build.products import contract
 from tilewright.build.reductions import Combiner, accumulate, extreme, working_type
-from tilewright.build.shapes import pad, regroup, replaced
+from tilewright.build.shapes import collapse, pad, regroup, replaced
 from tilewright.build.taps import Tap, filtered
 from tilewright.build.tensors import empty, sizes_of
 from tilewright.build.values import (
@@ -110,9 +110,20 @@ def transposed_convolution(
     images, filters = _in_groups(e, images, 1, groups), _in_groups(e, filters, 0, groups)
     batch, group, out, *rest, channel = loops(4 + 2 * rank)
     image = images, [batch, group, channel, *rest[rank:]]
+    if all(map(_tile_exactly, windows, sizes)):  # so each product is one element of the result
+        image = images, [batch, group, channel, *rest[::2]]
+        extents = [*lead, *(n for w in windows for n in (w.count, w.size))]
+        result = contract(e, image, (filters, [group, channel, out, *rest[1::2]]), extents)
+        pairs = ([axis, axis + 1] for axis in range(1, len(extents), 2))
+        return collapse(e, result, [[0], *pairs])
     extents = [*lead, *(w.size for w in windows), *(w.count for w in windows)]
     patches = contract(e, image, (filters, [group, channel, out, *rest[:rank]]), extents)
     return _joined(e, overlap_add(e, patches, windows, sizes), 1)
+
+
+def _tile_exactly(w: Window, size: Index) -> bool:
+    is_plain = w.dilation == 1 and known(w.padding, 0) and known(w.size, w.stride)
+    return is_plain and isinstance(w.count, int) and known(size, w.count * w.stride)
 
 
 def overlap_add(

@@ -9,9 +9,10 @@ only where a tensor meets an argument, a result, or an op that has no maps.
 
 from __future__ import annotations
 
+from tilewright.build.contractions import slides
 from tilewright.ir import Operation
 from tilewright.passes.layouts.choosing import Costs, chosen
-from tilewright.passes.layouts.images import channels_last
+from tilewright.passes.layouts.images import channels_last, flexible, shorten_reshapes
 from tilewright.passes.layouts.turning import turn
 from tilewright.passes.weights.fixed import Fixed
 
@@ -20,8 +21,10 @@ __all__ = ["Costs", "choose_layouts"]
 
 def choose_layouts(module: Operation, costs: Costs | None) -> None:
     """A backend that has no `costs` keeps the program's own layouts."""
-    if costs is None or not (orders := channels_last(module)):
+    if costs is None or not any(slides(view) for view in map(flexible, module.walk()) if view):
         return
+    shorten_reshapes(module)
+    orders = channels_last(module)
     weights = {value for value, origin in Fixed(module).origins.items() if origin}
     if turned := chosen(module, orders, weights, costs):
         turn(module, {value: orders[value] for value in turned}, weights)

@@ -12,12 +12,14 @@ from itertools import filterfalse
 
 from tilewright.build import bodies
 from tilewright.build.contractions import factors, reuses_factors, slides
+from tilewright.build.emitter import Emitter
+from tilewright.build.shapes import regroup
 from tilewright.dialects import views
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import TensorType
 from tilewright.passes.fuse import common
-from tilewright.passes.fuse.chains import RESHAPES
+from tilewright.passes.fuse.chains import RESHAPES, reshapes_behind
 
 Order = tuple[int, ...]
 """The old axis behind each new one."""
@@ -71,13 +73,23 @@ def reshaped(op: Operation) -> tuple[Value, Value]:
     return (op["src"], op.result) if op.name == "tensor.expand_shape" else (op.result, op["src"])
 
 
+def shorten_reshapes(module: Operation) -> None:
+    """A way through a flat shape would hide that the axes at its two ends agree."""
+    for op in reversed([op for op in module.walk() if op.name in RESHAPES]):
+        steps, shape = reshapes_behind(op.result), op.result.shaped.static_shape
+        source = steps[-1]["src"]
+        is_plain = not any(getattr(x.type, "encoding", None) for x in (source, op.result))
+        if op.result.users and len(steps) > 1 and shape and source.shaped.count and is_plain:
+            op.result.replace_uses(regroup(Emitter.before(op), source, shape))
+        if op.is_dead:
+            op.erase()
+
+
 def channels_last(module: Operation) -> dict[Value, Order]:
     """For each image that has pixels last, the order that has them first."""
     ops = list(module.walk())
     found = [view for op in ops if (view := flexible(op))]
     pending = [(view.op, loop) for view in found if slides(view) for loop in _pixel_loops(view)]
-    if not pending:
-        return {}
     neighbours: dict[Hashable, list[tuple[Hashable, list[Hashable]]]] = defaultdict(list)
     for conditions, consequence in _rules(ops, found):
         for condition in conditions:

@@ -19,6 +19,7 @@ from tilewright.passes.fuse.reshapes import SIZES
 from tilewright.passes.layouts import images
 from tilewright.passes.layouts.choosing import Orders, permuted, permuted_map, regrouped
 from tilewright.passes.layouts.images import Order
+from tilewright.passes.layouts.spreading import spread
 from tilewright.text.format import mixed
 
 
@@ -34,6 +35,10 @@ def turn(module: Operation, orders: Orders, weights: Collection[Value]) -> None:
             turner.rewrite(op)
     turner.turn_back()
     SIZES.apply(module)
+    readers = {user: value for value in turner.turned.values() for user in value.users}
+    for op, operand in [(op, op.operands.index(value)) for op, value in readers.items()]:
+        if view := images.flexible(op):
+            spread(view, view.maps[operand])
     for op in reversed(list(module.walk())):
         if op.results and op.block is not None and op.is_dead:
             op.erase()

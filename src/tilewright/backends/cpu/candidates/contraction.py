@@ -329,7 +329,9 @@ class _Ways:
             f"at most {_SHORT_ROWS} rows, as many columns and a depth of {_SHALLOW}", is_short
         )
 
-    def _tiles(self, streams: Rule[Extents], looks_ahead: Rule[Extents], groups: Groups | None = None) -> Tiles:
+    def _tiles(
+        self, streams: Rule[Extents], looks_ahead: Rule[Extents], groups: Groups | None = None
+    ) -> Tiles:
         p, x, tile, chip, width = self.p, self.x, self.tile, self.chip, self.width
 
         def is_distant(x: Extents) -> Condition:
@@ -358,7 +360,11 @@ class _Ways:
         if isinstance(spare, int) and (finishes or not _is_large(x.n)):
             widths = tuple(n for n in widths if (n - 1) * tile.lanes < spare)
         ahead = deepest
-        if p.b.is_plane and known(p.b.column_stride, 1) and not (self.is_encoded or finishes or pieces):
+        if (
+            p.b.is_plane
+            and known(p.b.column_stride, 1)
+            and not (self.is_encoded or finishes or pieces)
+        ):
             ahead = min(deepest, chip.l2_bytes // 4 // _FETCHED_BYTES * tile.group)
         step = min(ahead, chain) if streams is NEVER else ways.DISTANT_DEPTH
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)

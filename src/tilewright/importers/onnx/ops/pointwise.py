@@ -202,13 +202,13 @@ def _power(n: Node, base: Tensor, exponent: Tensor) -> Tensor:
         if numbers.is_float(base.dtype)
         else DOUBLE
     )
-    is_square = exponent.listed is not None and exponent.count == 1 and exponent.only() == 2
+    number = exponent.only() if exponent.listed is not None and exponent.count == 1 else None
 
     def body(a: Val, b: Val) -> Val:
         x, y = converted(a, base.dtype, working), converted(b, exponent.dtype, working)
-        return converted(
-            x * x if is_square else x.math("ipowi" if is_whole else "powf", y), working, base.dtype
-        )
+        if number in (2, 3):
+            return converted(x * x if number == 2 else x * x * x, working, base.dtype)
+        return converted(x.math("ipowi" if is_whole else "powf", y), working, base.dtype)
 
     return apply(n, [base, exponent], base.dtype, body)
 

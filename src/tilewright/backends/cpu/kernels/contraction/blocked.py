@@ -142,7 +142,15 @@ class TileKernel:
                 targets = [e.like(share.row_offset(row + i) + block.column) for i in heights]
                 of_sums = sums, is_fresh, share.initial
                 strip = Strip(
-                    left, pieces, e.like(block.column), packed.first.buffer, offset, stride, spacing, steps, *of_sums
+                    left,
+                    pieces,
+                    e.like(block.column),
+                    packed.first.buffer,
+                    offset,
+                    stride,
+                    spacing,
+                    steps,
+                    *of_sums,
                 )
                 line, part = (
                     Line(strip, starts, targets),

@@ -86,7 +86,9 @@ class Epilogue:
         while left := len(places) - len(results):
             count = min(self.chains, 1 << (left.bit_length() - 1))
             read = [
-                self._read(starts, {**self._fixed(starts), self.operands[0]: total}, at, lanes, edge)
+                self._read(
+                    starts, {**self._fixed(starts), self.operands[0]: total}, at, lanes, edge
+                )
                 for total, starts, at, edge in places[len(results) :][:count]
             ]
             found = self._results([_joined(parts, lanes) for parts in zip(*read)], count * lanes)
