@@ -21,7 +21,7 @@ from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans import ways
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
-from tilewright.backends.cpu.plans.ways import Dots, Extents, Groups, OneRow, Pieces, Tiles
+from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows, Groups, Pieces, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import (
     Condition,
@@ -59,6 +59,8 @@ _FINISHED_WORK = 1 << 21  # multiply-adds; with fewer, it saves too little to be
 _FINISHED_OPS = 12  # each is emitted once for every register of a tile
 _IDLE_ROWS = 0.015  # the share of all rows that may be computed twice, to save the code of an edge
 _FETCHED_BYTES = 512  # of each row of a block of b, for memory to deliver it well
+_ROWS_PER_COLUMN = 6  # with fewer, turning a thin b costs more than its dot products save
+_SEVERAL = 16  # rows, whose sums stay in L1 while b streams by
 _PAGE_BYTES = 4096
 _FOLD_COST = 5  # of adding up a vector's lanes, in steps along the depth
 _WIDE_ROW = 16  # vectors; the sums of fewer would wait for each other
@@ -255,6 +257,14 @@ class _Ways:
             return
         is_usual = (self.tile.rows, self.tile.vectors) == (self.p.tile.rows, self.p.tile.vectors)
         possible = [way for way, _ in special if is_usual and self._is_possible(way)]
+        if any(
+            isinstance(way, FewRows) and way.rows > 1 and rule.holds(x)
+            for way, rule in special
+            if way in possible
+        ):
+            yield ((next(way for way in possible if isinstance(way, FewRows)), ALWAYS),)
+            return
+        possible = [way for way in possible if not isinstance(way, FewRows) or way.rows == 1]
         if self.is_encoded and possible and x.n >= _WIDE_ROW * self.tile.lanes:
             # Tiles tie with it where memory is the limit, but one stream cannot reach that limit.
             yield ((possible.pop(), ALWAYS),)
@@ -278,28 +288,30 @@ class _Ways:
         last = next(n for n, (_, rule) in enumerate(settled) if rule is ALWAYS)
         return tuple((way, rule) for way, rule in settled[: last + 1] if rule is not NEVER)
 
-    def _is_possible(self, way: Way) -> bool:
+    def _is_possible(self, way: Dots | FewRows) -> bool:
         if isinstance(way, Dots):
             few, many = (self.x.m, self.x.n) if way.has_few_rows else (self.x.n, self.x.m)
             return bool(few < 2 * self.tile.lanes and few <= max(assumed(many), self.tile.lanes))
-        return known(self.x.m, 1)
+        return known(self.x.m, 1) if way.rows == 1 else 1 < assumed(self.x.m) <= _SEVERAL
 
     def _may_drift(self, step: int) -> bool:
         """Whether a sum in memory could take too many additions, at one for each `step`."""
         is_short = isinstance(self.x.k, int) and self.x.k <= step * ways.MOST_ADDITIONS
         return isinstance(self.tile.element, FloatType) and not is_short
 
-    def _special(self) -> Iterator[tuple[Way, Rule[Extents]]]:
+    def _special(self) -> Iterator[tuple[Dots | FewRows, Rule[Extents]]]:
         p, x, tile, half = self.p, self.x, self.tile, self.chip.core.l1_bytes // 2
         is_flat = all(len(walk.loops) == 1 for walk in (p.a.columns, p.b.rows, p.b.columns))
         is_plain = is_flat and not p.a.window and not p.b.window and known(p.b.column_stride, 1)
         if microkernel.reads_in_place(p.a) if self.is_encoded else is_plain:
             columns = _STREAMS * tile.columns if self.is_encoded else tile.lanes
             grain = Grain.of(_STREAM_WORK, x.batch * x.n * x.k)
-            way = OneRow(_STREAMS, columns, half, self._may_drift(ways.MOST_ADDITIONS), grain)
+            way = FewRows(1, _STREAMS, columns, half, self._may_drift(ways.MOST_ADDITIONS), grain)
             least = _WIDE_ROW * tile.lanes
             words = f"one row, and at least {least} columns"
             yield way, Rule(words, lambda x: every(equal(x.m, 1), x.n >= least))
+            if not self.is_encoded and not tile.dot:
+                yield self._several_rows(way, least)
         if self.is_encoded or p.a.window or p.b.window:
             return
         may_drift = self._may_drift(half // self.width // (2 * tile.lanes))
@@ -310,7 +322,26 @@ class _Ways:
         if _lies_along_the_depth(p.a):
             dots = Dots(False, half, may_drift, Grain.of(_STREAM_WORK, x.batch * x.m * x.k))
             words = "very few columns, and a first factor that lies along the depth"
-            yield dots, Rule(words, lambda x: _dots_pay(tile, x.n, x.k))
+            pays: Rule[Extents] = Rule(
+                words,
+                lambda x: every(
+                    _dots_pay(tile, x.n, x.k),
+                    either(2 * x.n <= tile.lanes, x.m >= _ROWS_PER_COLUMN * x.n),
+                ),
+            )
+            yield dots, pays
+
+    def _several_rows(self, one: FewRows, least: int) -> tuple[FewRows, Rule[Extents]]:
+        """Tiles read more rows of b side by side than memory, or a set of L1, can take."""
+        columns, far = self.chip.isa.registers // 8 * self.tile.lanes, 2 * self.chip.l3_bytes
+
+        def holds(x: Extents) -> Condition:
+            collides = equal(x.n * self.width % (_PAGE_BYTES // 2), 0)
+            is_far = every(x.k * x.n * self.width > far, x.m <= ways.STREAMED_ROWS)
+            return every(x.m <= _SEVERAL, x.n >= least, either(collides, is_far))
+
+        words = f"at most {_SEVERAL} rows, and a second factor that is far or whose rows collide"
+        return replace(one, rows=2, columns=columns), Rule(words, holds)
 
     def _rules(self) -> tuple[Rule[Extents], Rule[Extents]]:
         """When b is streamed, and when it is fetched ahead in small blocks."""
@@ -333,10 +364,6 @@ class _Ways:
         self, streams: Rule[Extents], looks_ahead: Rule[Extents], groups: Groups | None = None
     ) -> Tiles:
         p, x, tile, chip, width = self.p, self.x, self.tile, self.chip, self.width
-
-        def is_distant(x: Extents) -> Condition:
-            is_large = every(x.k * x.n * width > chip.l3_bytes, x.n * width >= _PAGE_BYTES)
-            return every(streams.holds(x), is_large, x.m <= tile.rows)
 
         def is_deep(x: Extents) -> Condition:
             is_small = x.m * x.n <= _SHORT_ROWS**2
@@ -366,7 +393,7 @@ class _Ways:
             and not (self.is_encoded or finishes or pieces)
         ):
             ahead = min(deepest, chip.l2_bytes // 4 // _FETCHED_BYTES * tile.group)
-        step = min(ahead, chain) if streams is NEVER else ways.DISTANT_DEPTH
+        step = min(ahead // 2, chain) if streams is NEVER else ways.STREAMED_DEPTH
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)
         deep = Rule("a long depth, or a streamed factor", is_deep).settled(x)
         is_whole = finishes or (pieces is not None and pieces.length is not None)
@@ -374,10 +401,10 @@ class _Ways:
         return Tiles(
             not is_in_place and pieces is None,
             pieces,
+            is_in_place and len(p.a.rows.loops) == len(p.out.rows.loops) == 1,
             self.is_encoded,
             finishes,
             streams,
-            Rule("a streamed factor that no cache holds", is_distant).settled(x),
             looks_ahead,
             NEVER if grain.work is None or is_whole else deep,
             Rule("a few spare columns", has_dots) if may_dot else NEVER,

@@ -20,7 +20,7 @@ from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.contraction import segments
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
-from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow, Tiles
+from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows, Tiles
 from tilewright.build.values import known
 from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.groups import Group
@@ -40,7 +40,7 @@ def steps(plan: ContractionPlan, p: Problem, group: Group, chip: Chip) -> list[S
     if isinstance(way, Tiles):
         own = model.tiles(way)
     else:
-        own = model.one_row(way) if isinstance(way, OneRow) else model.dots(way)
+        own = model.few_rows(way) if isinstance(way, FewRows) else model.dots(way)
     threads = way.cuts(plan.tile, model.extents, demands.THREADS).threads
     found = demands.shared((Step(x.name, scaled(x.demands, model.batch)) for x in own), threads)
     found += [waiting("starting", chip.core.launch)]
@@ -207,11 +207,15 @@ class _Model:
         )
         yield waiting("starting", _TASK_CYCLES)
 
-    def one_row(self, way: OneRow) -> Iterator[Step]:
+    def few_rows(self, way: FewRows) -> Iterator[Step]:
         tile = self.plan.tile
         vectors = self.k * math.ceil(self.n / way.columns) * way.columns / tile.lanes
         each: Demands = {"multiply-adds": 1, "loads": len(self.p.b.arrays), "instructions": 1.5}
-        if not self.plan.encoding:
+        if way.rows > 1:
+            rows = self.m + self.m % way.rows
+            loads = rows * (1 / way.streams + tile.lanes / way.columns) + 1
+            each = {"multiply-adds": 1.3 * rows, "loads": loads, "instructions": 1.5 * rows + loads}
+        elif not self.plan.encoding:
             memory = {"loads": 1, "stores": 1, "instructions": 4}
             each = together(each, scaled(memory, 1 / way.streams))
             yield waiting("starting", self.k / way.streams * 2 * self.chip.core.latency)

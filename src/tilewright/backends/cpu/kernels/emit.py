@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.backends.cpu.kernels.attention.kernel import AttentionKernel
-from tilewright.backends.cpu.kernels.contraction import blocked, one_row, thin
+from tilewright.backends.cpu.kernels.contraction import blocked, few_rows, thin
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.loops import emit_loops
 from tilewright.backends.cpu.kernels.rows import emit_rows
@@ -14,7 +14,7 @@ from tilewright.backends.cpu.kernels.windows import WindowKernel
 from tilewright.backends.cpu.plans.attention import AttentionPlan
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
 from tilewright.backends.cpu.plans.loops import LoopsPlan, RowsPlan, TransposePlan
-from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow
+from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows
 from tilewright.backends.cpu.plans.windows import WindowsPlan
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import every
@@ -48,8 +48,8 @@ def _contraction(
     for holds in p.e.branches(rule.holds(p.extents)):
         if not holds:
             _contraction(p, plan, others)
-        elif isinstance(way, OneRow):
-            one_row.emit(p, way, is_encoded=plan.encoding is not None)
+        elif isinstance(way, FewRows):
+            few_rows.emit(p, way, is_encoded=plan.encoding is not None)
         elif isinstance(way, Dots):
             thin.DotKernel(p, way).emit()
         else:

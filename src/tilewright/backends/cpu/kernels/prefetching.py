@@ -36,9 +36,9 @@ class Runs(NamedTuple):
         numbers = offset, stride, lines, 0, count, ceil_div(count, maximum(turns, 1))
         return Runs(e.retyped(plane.buffer, I8), *map(e.like, numbers))
 
-    def part(self, number: Index, size: Index) -> Runs:
-        first = self.first + number * size
-        return self._replace(first=first, lines=first.e.like(minimum(self.lines - first, size)))
+    def part(self, first: Index, lines: Index) -> Runs:
+        e = self.buffer.e
+        return self._replace(first=e.like(first), lines=e.like(minimum(self.lines - first, lines)))
 
     def after(self, turns: Index) -> Runs:
         """What is left."""
@@ -49,9 +49,9 @@ class Runs(NamedTuple):
 class Fetcher:
     """Loops that call `turn` must carry its `variables`."""
 
-    def __init__(self, runs: Runs, distant: bool):
+    def __init__(self, runs: Runs):
         e = self.e = runs.buffer.e
-        self.runs, self.distant = runs, distant
+        self.runs = runs
         self.at, self.line, self.left = e.var(runs.offset), e.var(0), e.var(runs.lines)
         for _ in e.when(runs.first > 0, self.variables):
             self.at.set(runs.offset + runs.first // runs.length * runs.stride)
@@ -65,7 +65,7 @@ class Fetcher:
         e, runs = self.e, self.runs
         for _ in e.when(self.left > 0, self.variables):
             with e.loop(0, minimum(runs.rate, self.left), 1, [self.at, self.line]):
-                e.prefetch(runs.buffer, self.at + self.line * CACHE_LINE, self.distant)
+                e.prefetch(runs.buffer, self.at + self.line * CACHE_LINE, distant=True)
                 ends = (self.line + 1).eq(runs.length)
                 self.at.set(e.select(ends, self.at + runs.stride, self.at))
                 self.line.set(e.select(ends, 0, self.line + 1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.backends.cpu.plans.ways import Dots, Extents, OneRow, Tiles
+from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.dialects.encodings import Panels
 from tilewright.ir.types import Shape
@@ -21,7 +21,7 @@ from tilewright.kernels.plans import (
     static_only,
 )
 
-Way = Tiles | OneRow | Dots
+Way = Tiles | FewRows | Dots
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,6 @@ from tilewright.kernels.threads import Grain
 MOST_ADDITIONS = 256  # to one float sum, which then stays within 5e-6 whatever its terms
 STREAMED_ROWS = 12  # with no more than these, packing b would cost more than multiplying it
 STREAMED_DEPTH = 16  # rows of b that are read side by side
-DISTANT_DEPTH = 4  # the same where b comes from main memory, and the next rows are prefetched
 
 _SHARE_STEP = 16  # so that shares start on whole vectors, and on whole groups of a dot product
 _TASKS_PER_HELPER = 8  # so that a slow thread holds up the end by little
@@ -35,6 +34,8 @@ _STRIPS_PER_FETCH = 16  # of an encoded b, whose arithmetic then hides that well
 _ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the work
 _STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
 _SMALL_BLOCK = 128 * 1024  # bytes of b; in less, its rows are too short to fetch well
+_CALL_WORK = 1 << 13  # multiply-adds for each row of a tile, beside which a call costs little
+_LEAST_WORK = 1 << 9
 _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
 
 
@@ -104,10 +105,10 @@ class Tiles:
 
     packs_a: bool
     pieces: Pieces | None
+    is_flat: bool  # whether a is read in place, and its rows and the result's are evenly spaced
     is_encoded: bool  # whether b is
     finishes: bool  # whether the epilogue runs on the tile's registers
     streams: Rule[Extents]  # whether b is read where it lies, and not packed
-    is_distant: Rule[Extents]  # whether such a b comes from main memory
     looks_ahead: Rule[Extents]  # whether blocks of b are small, and the next is fetched meanwhile
     is_deep: Rule[Extents]  # whether threads may share the depth
     has_dots: Rule[Extents]  # whether the columns beyond the last whole vector are dot products
@@ -130,6 +131,14 @@ class Tiles:
         words = (words for words, is_so in extras.items() if is_so)
         return ", ".join([f"tiles in blocks up to {self.deepest} deep", ahead, *words])
 
+    def strips_together(self, tile: RegisterTile, depth: Index, columns: Index) -> Index:
+        """Small strips share one call of the microkernel."""
+        if not self.is_flat or self.finishes:
+            return 1
+        return maximum(
+            _CALL_WORK // maximum(depth * round_up(columns, tile.columns), _LEAST_WORK), 1
+        )
+
     def cuts(self, tile: RegisterTile, x: Extents, available: Index) -> TileCuts:
         width, streams = byte_size(tile.element), self.streams.holds(x)
         work = x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group
@@ -138,14 +147,24 @@ class Tiles:
         pieces = ceil_div(x.n, choose(streams, streamed_columns, 2 * tile.columns))
         is_shared = every(self.is_deep.holds(x), x.batch * pieces < 2 * threads)
 
-        cached = minimum(maximum(_STREAMED_BYTES // (x.n * width), STREAMED_DEPTH), MOST_ADDITIONS)
-        streamed = choose(self.is_distant.holds(x), DISTANT_DEPTH, cached)
+        streamed = minimum(
+            maximum(_STREAMED_BYTES // (x.n * width), STREAMED_DEPTH), MOST_ADDITIONS
+        )
         step = choose(
-            streams, streamed, min(self.deepest_ahead, (self.chain or self.deepest) * tile.group)
+            streams,
+            streamed,
+            min(self.deepest_ahead // 2, (self.chain or self.deepest) * tile.group),
         )
         shares = Shares.of(x.k, choose(is_shared, threads, 1), step, self.may_drift)
         some = maximum(shares.length, 1)
         deepest = choose(self.looks_ahead.holds(x), self.deepest_ahead, self.deepest)
+        if (
+            not self.is_encoded and self.is_flat and not self.finishes
+        ):  # then a may be read only once
+            fitting = (
+                self.l2_bytes // 2 // width * tile.group // round_up(x.n + tile.lanes, tile.columns)
+            )
+            deepest = choose(2 * fitting >= deepest, minimum(fitting, deepest), deepest)
         packed = ceil_div(some, ceil_div(some, deepest))
         packed = round_up(packed, tile.group * tile.unrolled)
 
@@ -249,9 +268,10 @@ class Cuts:
 
 
 @dataclass(frozen=True)
-class OneRow:
-    """One row against a wide b, of which some rows, or some panels, are read side by side."""
+class FewRows:
+    """One row or a few against a wide b, of which some rows, or some panels, are read side by side."""
 
+    rows: int  # in one step. With 1, that is all that there are
     streams: int
     columns: int  # in one step
     sum_bytes: int  # of a task, which stay in L1
@@ -259,11 +279,12 @@ class OneRow:
     grain: Grain
 
     def __str__(self) -> str:
-        return "one row that streams the second factor"
+        rows = "one row that streams" if self.rows == 1 else "a few rows that stream"
+        return f"{rows} the second factor"
 
     def cuts(self, tile: RegisterTile, x: Extents, available: Index) -> Cuts:
         threads = self.grain.threads(available, x.batch * x.n * x.k)
-        widest = self.sum_bytes // byte_size(tile.element)
+        widest = self.sum_bytes // byte_size(tile.element) // (1 if self.rows == 1 else x.m)
         width = round_up(ceil_div(x.n, ceil_div(x.n, widest)), self.columns)
         pieces = ceil_div(x.n, width)
         wanted = 1 if known(threads, 1) else choose(x.batch * pieces < 4 * threads, threads, 1)

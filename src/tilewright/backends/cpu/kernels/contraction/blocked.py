@@ -10,11 +10,12 @@ for each batch, block of columns, chunk of strips and share of the depth, in par
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction import panels, segments
+from tilewright.backends.cpu.kernels.contraction.finishing import emit_strip
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.contraction.strips import (
     LastTile,
@@ -28,7 +29,7 @@ from tilewright.backends.cpu.kernels.contraction.sums import Share, Sums
 from tilewright.backends.cpu.kernels.contraction.words import Words
 from tilewright.backends.cpu.kernels.launch import Scratch, Task, tasks
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane
-from tilewright.backends.cpu.kernels.prefetching import Fetcher, Runs
+from tilewright.backends.cpu.kernels.prefetching import Runs
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
 from tilewright.backends.cpu.plans.ways import Tiles
 from tilewright.build.values import (
@@ -49,6 +50,8 @@ from tilewright.build.values import (
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import I1, INDEX
 from tilewright.kernels.threads import available_threads
+
+_LEAD = 64  # elements at the start of a row of a, that are fetched a strip ahead
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class TileKernel:
         self.is_encoded, self.is_masked = way.is_encoded, not plan.has_whole_vectors
         self.words = Words(e, tile, p.factor) if tile.dot else None
         self.cuts = cuts = way.cuts(tile, x, available_threads(e))
-        self.streams, self.is_distant = way.streams.holds(x), way.is_distant.holds(x)
+        self.streams = way.streams.holds(x)
         self.looks_ahead = way.looks_ahead.holds(x)
         self.dotted = choose(way.has_dots.holds(x), p.n % tile.lanes, 0)
         is_shifted = self.words is not None and self.words.is_shifted
@@ -119,122 +122,119 @@ class TileKernel:
     def _task(self, task: Task, share: Share, chunk: _Chunk) -> None:
         p, e, tile, depth = self.p, self.e, self.tile, self.cuts.depth
         a, b = (matrix.within(p.batch, share.counters) for matrix in (p.a, p.b))
-        low, taller = p.m // self.cuts.strips, p.m % self.cuts.strips
         if self.way.pieces:
             segments.clear_fill(a, task.buffer, task.start + self.fill, self.filled, tile.lanes)
         stop = maximum(share.stop, share.start + 1)  # an empty sum is stored too
         with e.loop(share.start, stop, depth) as start:
             block = Block(start, minimum(depth, share.stop - start), *self._columns(chunk.block))
             packed, is_last = self._panels(task, b, block), start + depth >= share.stop
-            turns = ceil_div(block.columns, tile.columns) * self._stretches(block)
+            turns = ceil_div(block.columns, tile.columns) * self._turns(block.rows)
             next_block, origin, quota = self._next_block(b, share, block, chunk, is_last, turns)
-            next_strip = self._next_strip(a, block, turns)
-            is_fresh = e.like(every(share.replaces, equal(start, share.start)), I1)
-            of_b = packed.first.offset, packed.first.row_stride, packed.spacing, block.rows
-            offset, stride, spacing, steps = map(e.like, of_b)
-            sums = e.retyped(share.buffer, tile.element)
-            with e.loop(chunk.first, chunk.stop) as number:
-                row = number * low + minimum(number, taller)
-                count = e.like(low + choose(number < taller, 1, 0))
-                heights = microkernel.clamped(0, count, tile.rows)
-                rows = Block(row, count, start, block.rows)
-                left, pieces, starts = self._strip(task, a, rows, heights)
-                targets = [e.like(share.row_offset(row + i) + block.column) for i in heights]
-                of_sums = sums, is_fresh, share.initial
-                strip = Strip(
-                    left,
-                    pieces,
-                    e.like(block.column),
-                    packed.first.buffer,
-                    offset,
-                    stride,
-                    spacing,
-                    steps,
-                    *of_sums,
-                )
-                line, part = (
-                    Line(strip, starts, targets),
-                    Block(row, count, block.column, block.columns),
-                )
-                ahead = next_block.part(number - origin, quota)
+            for number, count, part in self._strips(chunk, block):
+                line = self._line(task, share, a, packed, block, part, count)
+                ahead = next_block.part((number - origin) * quota, count * quota)
                 if self.way.finishes:
-                    self._finished_tiles(share, line, part, ahead)
+                    fetched = None if self._fetches_nothing(b) else ahead
+                    emit_strip(
+                        self.way, self.multiplier, share, line, part, fetched, self.is_masked
+                    )
                 else:
-                    below = (a.row_offset(row + count) + start) * byte_size(a.buffer.element)
-                    runs = [*next_strip._replace(offset=e.like(below)), *ahead]
                     if self.way.has_whole_tiles:
-                        self._whole_tiles(share, line, part, equal(number, chunk.first), runs)
-                    self._last_tile(task, line, part, runs)
-                    share.finish(part, is_last)
+                        self._whole_tiles(share, line, part, ahead)
+                    self._last_tile(task, line, part, ahead)
+                    share.finish(replace(part, rows=part.rows * count), is_last)
 
-    def _stretches(self, block: Block) -> Index:
-        """The fewest turns that a tile gives to prefetching."""
-        if self.way.finishes:
-            return 1
-        return maximum(block.rows // (self.tile.group * self.tile.stretch), 1)
+    def _strips(self, chunk: _Chunk, block: Block) -> Iterator[tuple[Index, Index, Block]]:
+        """Emits the caller's loop body for a few strips of one height at a time, with the number
+        of the first, their count, and the first one's part of the result."""
+        e, low, taller = self.e, self.p.m // self.cuts.strips, self.p.m % self.cuts.strips
+        together = self.way.strips_together(self.tile, block.rows, block.columns)
 
-    def _finished_tiles(self, share: Share, line: Line, part: Block, ahead: Runs) -> None:
-        """The whole depth is in one block, and no sum is stored before its epilogue."""
-        p, e, tile, epilogue = self.p, self.e, self.tile, self.p.epilogue
-        assert epilogue is not None and p.initial is not None
-        heights = microkernel.clamped(part.row, part.rows, tile.rows)
-        rows = [epilogue.starts(p.batch, share.counters, row) for row in heights]
-        fetchers = [] if self._fetches_nothing(p.b) else [Fetcher(ahead, True)]
+        def part(number: Index) -> Block:
+            height = e.like(low + choose(number < taller, 1, 0))
+            return Block(
+                number * low + minimum(number, taller), height, block.column, block.columns
+            )
 
-        def one(height: int, column: Index, vectors: int, mask: Val | None) -> None:
-            epilogue.prefetch(rows[:height], part.column + column, vectors * tile.lanes)
-            for fetcher in fetchers:
-                fetcher.turn()
-            own = line.of_height(height)
-            sums = self.multiplier.sums(own, column, vectors, mask, (), None, p.initial)
-            epilogue.finish(sums, rows, part.column + column, mask)
+        if known(together, 1):
+            with e.loop(chunk.first, chunk.stop) as number:
+                yield number, 1, part(number)
+            return
+        middle = maximum(minimum(taller, chunk.stop), chunk.first)
+        with e.loop(0, 2) as half:
+            first, stop = (
+                e.select(half > 0, middle, chunk.first),
+                e.select(half > 0, chunk.stop, middle),
+            )
+            with e.loop(first, stop, together) as number:
+                yield number, minimum(together, stop - number), part(number)
 
-        whole = part.columns // tile.columns * tile.columns
-        rest, carry = part.columns - whole, microkernel.carried(fetchers)
-        for _ in e.when(every(bool(self.way.widths), rest > 0), carry):
-            for vectors in self.way.widths[:1]:
-                live = rest - (vectors - 1) * tile.lanes
-                mask = e.first_lanes(live, tile.lanes) if self.is_masked else None
-                one(self.way.heights[0], whole, vectors, mask)
-        left = [variable.value for variable in carry]
-        for height in e.at_most(part.rows, self.way.heights) if self.way.has_whole_tiles else ():
-            for variable, value in zip(carry, left):
-                variable.value = value
-            with e.loop(0, whole, tile.columns, carry) as column:
-                one(height, column, tile.vectors, None)
+    def _line(
+        self,
+        task: Task,
+        share: Share,
+        a: Matrix,
+        b: _Panels,
+        block: Block,
+        part: Block,
+        count: Index,
+    ) -> Line:
+        e, tile, heights = self.e, self.tile, microkernel.clamped(0, part.rows, self.tile.rows)
+        left, pieces, starts = self._strip(
+            task, a, replace(part, column=block.row, columns=block.rows), heights
+        )
+        targets = [e.like(share.row_offset(part.row + i) + block.column) for i in heights]
+        is_far = 2 * self.p.m * self.p.k * byte_size(a.buffer.element) > self.way.l2_bytes
+        is_far = every(self.way.is_flat, not self.is_encoded, negated(self.streams), is_far)
+        steps = (a.row_stride // tile.group, share.row_offset(1) - share.row_offset(0))
+        strip = Strip(
+            left,
+            pieces,
+            e.like(block.column),
+            b.first.buffer,
+            *map(e.like, (b.first.offset, b.first.row_stride, b.spacing, block.rows)),
+            e.retyped(share.buffer, tile.element),
+            e.like(count),
+            *(e.like(part.rows * step if self.way.is_flat else 0) for step in steps),
+            e.like(choose(every(is_far, block.rows >= _LEAD), _LEAD, 0)),
+            e.like(every(share.replaces, equal(block.row, share.start)), I1),
+            share.initial,
+        )
+        return Line(strip, starts, targets)
 
-    def _whole_tiles(
-        self, share: Share, line: Line, part: Block, is_first: Condition, runs: Sequence[Val]
-    ) -> None:
+    def _turns(self, depth: Index) -> Index:
+        """The fewest that a tile gives to prefetching."""
+        return 1 if self.way.finishes else maximum(depth // self.tile.group // self.tile.stretch, 1)
+
+    def _whole_tiles(self, share: Share, line: Line, part: Block, ahead: Runs) -> None:
         p, e = self.p, self.e
         plane = p.epilogue and p.epilogue.stream(p.batch, share.counters, part.row, part.column)
         beside, rows = (plane, part.rows) if plane else (Plane(p.out.buffer, 0, 0), 0)
         more = [
-            e.like(part.columns // self.tile.columns),
-            e.like(every(self.is_distant, is_first), I1),
+            e.like(part.columns // self.tile.columns * self.tile.columns),
             e.retyped(beside.buffer, self.tile.element),
             *map(e.like, (beside.offset, beside.row_stride, rows)),
         ]
-        for height in e.at_most(part.rows, self.way.heights):
-            WholeTiles(self.multiplier, height).call(e, [*line.arguments, *more, *runs])
+        for _ in e.when(part.columns >= self.tile.columns):
+            for height in e.at_most(part.rows, self.way.heights):
+                WholeTiles(self.multiplier, height).call(e, [*line.arguments, *more, *ahead])
 
-    def _last_tile(self, task: Task, line: Line, part: Block, runs: Sequence[Val]) -> None:
+    def _last_tile(self, task: Task, line: Line, part: Block, ahead: Runs) -> None:
         """Fewer vectors than a whole tile's, and then any columns that are dot products."""
         e, tile, high, low = self.e, self.tile, self.way.heights[0], self.way.heights[-1]
-        column = part.columns // tile.columns * tile.columns
+        s, column = line.strip, part.columns // tile.columns * tile.columns
         dotted = choose(self._has_dots(part), self.dotted, 0)
         rest = part.columns - column - dotted
         for _ in e.when(every(bool(self.way.widths), rest > 0)):
-            arguments = [*line.arguments, e.like(column), e.like(rest)]
-            for each in (Runs(*runs[: len(runs) // 2]), Runs(*runs[len(runs) // 2 :])):
-                done = column // tile.columns * self._stretches(Block(0, line.strip.depth, 0, 0))
-                arguments += each.after(done)
+            own = replace(line, strip=s._replace(lead=e.select(column > 0, 0, s.lead)))
+            left = ahead.after(column // tile.columns * self._turns(s.depth) * s.count)
+            arguments = [*own.arguments, e.like(column), e.like(rest), *left]
             for is_low in e.branches(every(low < high, self.streams, part.rows <= low)):
                 for vectors in e.at_most(ceil_div(rest, tile.lanes), self.way.widths):
                     height = low if is_low else high
                     LastTile(self.multiplier, height, vectors, self.is_masked).call(e, arguments)
         for _ in e.when(self._has_dots(part)):
-            staged = line.strip._replace(b=task.buffer, b_offset=e.like(task.start + self.stage))
+            staged = s._replace(b=task.buffer, b_offset=e.like(task.start + self.stage))
             more = e.like(part.columns - dotted), e.like(dotted)
             SpareColumns(self.multiplier).call(e, [*replace(line, strip=staged).arguments, *more])
 
@@ -300,14 +300,6 @@ class TileKernel:
     def _nothing(self) -> Runs:
         return Runs.of(self.e, Plane(self.p.out.buffer, 0, 0), 0, 1, 1)
 
-    def _next_strip(self, a: Matrix, block: Block, turns: Index) -> Runs:
-        """Without its offset. Rows that an earlier block has left in L2 need no help."""
-        if not _has_dense_rows(a) or self.is_encoded:
-            return self._nothing()
-        size = self.p.m * self.p.k * byte_size(a.buffer.element)
-        rows = choose(either(self.streams, 2 * size <= self.way.l2_bytes), 0, self.tile.rows)
-        return Runs.of(self.e, Plane(a.buffer, 0, a.row_stride), rows, block.rows, turns)
-
     def _fetches_nothing(self, b: Matrix) -> bool:
         return not self.is_encoded and (self.looks_ahead is False or not b.is_plane)
 
@@ -340,7 +332,3 @@ class TileKernel:
         strips = choose(is_shared, cuts.strips, chunk.stop - chunk.first)
         runs = Runs.of(self.e, plane, choose(exists, depth, 0), columns, strips * turns)
         return runs, choose(is_shared, 0, chunk.first), ceil_div(runs.lines, strips)
-
-
-def _has_dense_rows(a: Matrix) -> bool:
-    return len(a.columns.loops) == 1 and known(a.column_stride, 1) and not a.window

@@ -1,4 +1,4 @@
-"""One strip of rows against one block of b: the microkernels, which all contractions call.
+"""Strips of rows against one block of b: the microkernels, which all contractions call.
 
 They are told every size and address when they run, so one copy serves a whole model. Only a tile
 that also runs an epilogue on its registers is emitted in its kernel.
@@ -14,13 +14,15 @@ from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction import thin
 from tilewright.backends.cpu.kernels.contraction.segments import Table
 from tilewright.backends.cpu.kernels.contraction.sums import add_to_memory
+from tilewright.backends.cpu.kernels.launch import CACHE_LINE
 from tilewright.backends.cpu.kernels.microkernel import Accumulators
 from tilewright.backends.cpu.kernels.packing import Plane
 from tilewright.backends.cpu.kernels.prefetching import Fetcher, Runs, prefetch_row
 from tilewright.backends.cpu.plans.ways import Pieces
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Index, Val, ceil_div, equal, every, maximum, minimum
+from tilewright.build.values import Index, Val, Var, ceil_div, equal, every, maximum, minimum
+from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.routines import Routine
 
 
@@ -36,6 +38,10 @@ class Strip(NamedTuple):
     spacing: Val  # the panel that starts at column `c` lies `c * spacing` further on
     depth: Val
     sums: Val
+    count: Val  # of strips, which are alike
+    a_step: Val  # from each to the next
+    sums_step: Val
+    lead: Val  # elements that are prefetched of each row of the next strip
     is_fresh: Val  # whether the sums start from `initial`, and not from what is in memory
     initial: Val
 
@@ -52,6 +58,17 @@ class Line:
 
     def of_height(self, rows: int) -> Line:
         return Line(self.strip, self.starts[:rows], self.targets[:rows])
+
+    def each(self, carry: Sequence[Var] = (), prefetches: bool = True) -> Iterator[Line]:
+        """Emits the caller's loop body for each of the strips that start with this one."""
+        s, e = self.strip, self.strip.a.e
+        with e.loop(0, s.count, 1, carry) as number:
+            starts = [start + number * s.a_step for start in self.starts]
+            if prefetches:  # the chip follows a row by itself, once it has seen it start
+                with e.loop(0, s.lead, CACHE_LINE // byte_size(s.a.element)) as k:
+                    for start in starts:
+                        e.prefetch(s.a, start + s.a_step + k)
+            yield Line(s, starts, [target + number * s.sums_step for target in self.targets])
 
 
 @dataclass(frozen=True)
@@ -79,7 +96,7 @@ class Multiplier:
         column: Index,
         vectors: int,
         mask: Val | None,
-        fetchers: Sequence[Fetcher],
+        fetchers: Sequence[Fetcher] = (),
         chain: tuple[Index, Index] | None = None,
         initial: Val | None = None,
     ) -> list[list[Val]]:
@@ -136,38 +153,30 @@ class Multiplier:
             yield first, minimum(depth - first, self.chain)
 
 
-def _fetchers(arguments: Sequence[Val]) -> list[Fetcher]:
-    size = len(Runs._fields)
-    return [Fetcher(Runs(*arguments[:size]), False), Fetcher(Runs(*arguments[size:]), True)]
-
-
 @dataclass(frozen=True)
 class WholeTiles(Routine):
-    """Also takes their count, whether to fetch the next rows of a streamed b, a plane of the
-    epilogue's with its number of rows, and `Runs`: the next strip, and the next block of b."""
+    """Also takes their columns, a plane of the epilogue's with its number of rows, and the
+    `Runs` of the next block of b."""
 
     multiplier: Multiplier
     height: int
 
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
-        whole, (count, is_distant, *rest) = self.multiplier.unpacked(arguments)
-        beside, rows, fetchers = Plane(rest[0], rest[1], rest[2]), rest[3], _fetchers(rest[4:])
-        tile, line, s = self.multiplier.tile, whole.of_height(self.height), whole.strip
-        with e.loop(0, count * tile.columns, tile.columns, microkernel.carried(fetchers)) as column:
-            for _ in e.when(every(self.multiplier.may_stream, is_distant)):
-                with e.loop(s.depth, 2 * s.depth) as k:
-                    at = self.multiplier.panel(s, column).at(k)
-                    prefetch_row(s.b, at, tile.columns, distant=True)
-            for target in line.targets:
-                prefetch_row(s.sums, target + column, tile.columns, to_write=True)
-            with e.loop(0, rows) as row:
-                prefetch_row(beside.buffer, beside.at(row, column), tile.columns)
-            self.multiplier.add_to_memory(line, column, tile.vectors, None, fetchers)
+        first, (columns, *rest) = self.multiplier.unpacked(arguments)
+        beside, rows, fetcher = Plane(rest[0], rest[1], rest[2]), rest[3], Fetcher(Runs(*rest[4:]))
+        tile, s = self.multiplier.tile, first.strip
+        for line in first.of_height(self.height).each(fetcher.variables):
+            with e.loop(0, columns, tile.columns, fetcher.variables) as column:
+                for target in line.targets:
+                    prefetch_row(s.sums, target + column, tile.columns, to_write=True)
+                with e.loop(0, rows) as row:
+                    prefetch_row(beside.buffer, beside.at(row, column), tile.columns)
+                self.multiplier.add_to_memory(line, column, tile.vectors, None, [fetcher])
 
 
 @dataclass(frozen=True)
 class LastTile(Routine):
-    """Also takes its column, its columns, too few for a whole tile, and the two `Runs`."""
+    """Also takes its column, its columns, too few for a whole tile, and the next block's `Runs`."""
 
     multiplier: Multiplier
     height: int
@@ -175,12 +184,12 @@ class LastTile(Routine):
     is_masked: bool
 
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
-        line, (column, columns, *runs) = self.multiplier.unpacked(arguments)
-        lanes, line = self.multiplier.tile.lanes, line.of_height(self.height)
-        mask = (
-            e.first_lanes(columns - (self.vectors - 1) * lanes, lanes) if self.is_masked else None
-        )
-        self.multiplier.add_to_memory(line, column, self.vectors, mask, _fetchers(runs))
+        first, (column, columns, *runs) = self.multiplier.unpacked(arguments)
+        lanes, fetcher = self.multiplier.tile.lanes, Fetcher(Runs(*runs))
+        live = columns - (self.vectors - 1) * lanes
+        mask = e.first_lanes(live, lanes) if self.is_masked else None
+        for line in first.of_height(self.height).each(fetcher.variables):
+            self.multiplier.add_to_memory(line, column, self.vectors, mask, [fetcher])
 
 
 @dataclass(frozen=True)
@@ -190,9 +199,10 @@ class SpareColumns(Routine):
     multiplier: Multiplier
 
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
-        line, (first, count) = self.multiplier.unpacked(arguments)
-        s = line.strip
-        rows, columns = [Plane(s.a, at, 0) for at in line.starts], Plane(s.b, s.b_offset, s.depth)
-        for found in thin.dots(e, self.multiplier.tile, rows, columns, count, s.depth):
-            places = [(line.targets[i] + first + j, None) for i, j, _ in found]
-            add_to_memory(e, [x for *_, x in found], s.sums, places, s.is_fresh, s.initial)
+        whole, (first, count) = self.multiplier.unpacked(arguments)
+        s, tile = whole.strip, self.multiplier.tile
+        for line in whole.each(prefetches=False):
+            rows = [Plane(s.a, at, 0) for at in line.starts]
+            for found in thin.dots(e, tile, rows, Plane(s.b, s.b_offset, s.depth), count, s.depth):
+                places = [(line.targets[i] + first + j, None) for i, j, _ in found]
+                add_to_memory(e, [x for *_, x in found], s.sums, places, s.is_fresh, s.initial)

@@ -26,8 +26,11 @@ from tilewright.build.values import (
     minimum,
     negated,
 )
+from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import MemRefType
 from tilewright.kernels.sums import LongSums
+
+_MASKED_BYTES = 64  # of the only vectors whose masked stores are fast on every chip that has them
 
 
 @dataclass(frozen=True)
@@ -134,5 +137,25 @@ def add_to_memory(
         # All are read before any is written, since the last rows of an edge tile may be one.
         start = e.splat(initial, lanes) if replaces else initial
         before = [start if replaces else e.load(buffer, at, lanes, mask) for at, mask in places]
+        partial = []
         for total, old, (at, mask) in zip(totals, before, places):
-            e.store(total + old, buffer, at, mask)
+            if mask is None or (lanes or 1) * byte_size(total.element) == _MASKED_BYTES:
+                e.store(total + old, buffer, at, mask)
+            else:
+                partial.append((total + old, at, mask))
+        if partial:
+            _store_first(buffer, partial)
+
+
+def _store_first(buffer: Val, stores: Sequence[tuple[Val, Index, Val]]) -> None:
+    """The lanes of one mask, by halves, quarters and so on."""
+    e, mask = buffer.e, stores[0][2].value.op
+    assert mask is not None
+    count, lanes = e.val(mask.operands[0]), stores[0][0].lanes or 1
+    values, done = [e.var(value) for value, _, _ in stores], e.var(0)
+    for size in (lanes >> n for n in range(lanes.bit_length())):
+        for _ in e.when((count & size).ne(0), [*values, done]):
+            for value, (_, at, _) in zip(values, stores):
+                e.store(e.shuffle(value, value, range(size)), buffer, at + done)
+                value.set(e.shuffle(value, value, [(n + size) % lanes for n in range(lanes)]))
+            done.set(done + size)
