@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from support.programs import assert_same, both_targets, random_array
-from support.stages import buffers
+from support.stages import lower
 
 import tilewright
 from tilewright.backends.cpu.chips import named_chip
@@ -165,7 +165,8 @@ def test_a_random_program_agrees_with_the_interpreter(seed):
 
 def allocations(text):
     """The allocations of the lowered function, and whether each is inside a loop of the program."""
-    made = buffers(parse(text), "f", named_chip("haswell"))
+    module = lower(parse(text), "f", named_chip("haswell"))
+    made = [op for op in module.walk() if op.name == "memref.alloc"]
     made = [op for op in made if all(a.name != "tilewright.kernel" for a in op.ancestors())]
     return [any(outer.name == "scf.for" for outer in op.ancestors()) for op in made]
 

@@ -126,8 +126,8 @@ def assert_agrees(text, target="cpu"):
 
 def large_allocations(text):
     store_globals_in_memrefs(module := parse(text))
-    ops = stages.buffers(module, "main", runnable_chip(None))
-    return [op for op in ops if (op.result.type.count or 0) >= 512]
+    ops = stages.lower(module, "main", runnable_chip(None)).walk()
+    return [op for op in ops if op.name == "memref.alloc" and (op.result.type.count or 0) >= 512]
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda-emulator"])

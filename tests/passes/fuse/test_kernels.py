@@ -6,7 +6,7 @@ from support.outside import ROOT
 from support.programs import assert_same, both_targets, random_array, relative_error
 from support.random_graphs import Graph
 from support.rankings import following
-from support.stages import buffers
+from support.stages import lower
 
 import tilewright
 from tilewright.backends.cpu.chips import runnable_chip
@@ -94,8 +94,9 @@ def test_a_chain_of_ops_reuses_its_buffers():
     x = g.input([300, 300])
     for axis in (0, 1) * 3:
         x = g.softmax(x, axis)
-    made = buffers(read(g.text([x])).parse(), "f", runnable_chip(None))
-    assert not any(op.result.type.shape == (300, 300) for op in made)
+    module = lower(read(g.text([x])).parse(), "f", runnable_chip(None))
+    allocations = (op.result.type for op in module.walk() if op.name == "memref.alloc")
+    assert not any(type.shape == (300, 300) for type in allocations)
 
 
 def test_a_fault_in_a_fused_op_is_reported_at_that_op():

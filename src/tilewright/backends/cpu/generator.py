@@ -26,7 +26,6 @@ from tilewright.llvm import translation
 from tilewright.llvm.interface import Interface
 from tilewright.llvm.maths import expand_maths
 from tilewright.llvm.narrow_floats import expand_narrow_floats
-from tilewright.passes.bufferize.arena import plan_arenas
 
 
 class CpuGenerator(Generator):
@@ -58,7 +57,6 @@ class CpuGenerator(Generator):
         converts_f16 = self.chip.converts_f16
         return [
             ("emit-kernels", _emit_kernels),
-            ("plan-arenas", plan_arenas),
             ("expand-narrow-floats", partial(expand_narrow_floats, converts_f16=converts_f16)),
             ("expand-maths", expand_maths),
         ]

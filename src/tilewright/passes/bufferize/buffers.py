@@ -37,7 +37,7 @@ def free_memrefs(module: Operation) -> None:
         if op.name in ("memref.alloc", "memref.alloca"):
             if any(map(takes_buffer, op.result.users)):
                 continue
-            users = {top_level(user, op) for user in alias_users(op.result)}
+            users = {top_level(user, op) for user in _alias_users(op.result)}
             last = max(users, key=positions.__getitem__, default=op)
             if not last.has(Trait.TERMINATOR):
                 Builder.after(last).op("memref.dealloc", [op.result])
@@ -50,13 +50,13 @@ def takes_buffer(op: Operation) -> bool:
     alloc = op["buffer"].made_by("memref.alloc")
     if alloc is None or alloc.block is not op.block:
         return False
-    users, later = {top_level(user, alloc) for user in alias_users(alloc.result)}, op.next
+    users, later = {top_level(user, alloc) for user in _alias_users(alloc.result)}, op.next
     while later is not None and later not in users:
         later = later.next
     return later is None and getattr(alloc.result.type, "layout", None) is None
 
 
-def alias_users(buffer: Value) -> Iterator[Operation]:
+def _alias_users(buffer: Value) -> Iterator[Operation]:
     """Every op that uses the buffer, or anything that could be a view of it."""
     home, seen, pending = buffer.block, {buffer}, [buffer]
     while pending:
