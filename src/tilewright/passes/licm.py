@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from tilewright.dialects.common import constant_integer
 from tilewright.ir import Operation, Trait
-from tilewright.ir.types import I1, TensorType, UnrankedType
+from tilewright.ir.types import I1, FloatType, TensorType, UnrankedType
 
 _DIVISIONS = tuple(
     f"arith.{name}"
@@ -19,17 +19,19 @@ _DIVISIONS = tuple(
 _HARMLESS = ("vector.broadcast", "vector.from_elements", "vector.step", "vector.create_mask")
 
 
-def hoist_invariants(op: Operation) -> None:
+def hoist_invariants(op: Operation, only_floats: bool = False) -> None:
     """Move ops that cannot fault out of the scf loops that do not change their operands."""
     loops = [inner for inner in op.walk() if inner.name in ("scf.for", "scf.while")]
     for loop in reversed(loops):
         if loop is not op:
-            _hoist_from(loop)
+            _hoist_from(loop, only_floats)
 
 
-def _hoist_from(loop: Operation) -> None:
+def _hoist_from(loop: Operation, only_floats: bool) -> None:
     assert loop.block is not None
     for op in loop.children():
+        if only_floats and not all(isinstance(x.type, FloatType) for x in op.results):
+            continue
         if _cannot_fault(op) and all(value.block is not op.block for value in op.operands):
             loop.block.insert(op, loop)
 

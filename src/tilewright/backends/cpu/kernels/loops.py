@@ -48,6 +48,7 @@ from tilewright.kernels.outputs import Traversal
 from tilewright.kernels.sums import LongSums
 from tilewright.kernels.threads import available_threads
 from tilewright.passes.guards import within
+from tilewright.passes.licm import hoist_invariants
 
 Counters = dict[Loop, Index]
 Repeat = Callable[[Index, Index, int], AbstractContextManager[Val]]
@@ -161,6 +162,9 @@ class LoopKernel:
                 else:
                     with e.loop(start, stop) as position:
                         self._elements([{**counters, self.last: position}], None)
+                row = e.block.op
+            assert row is not None
+            hoist_invariants(row, only_floats=True)  # LLVM would leave a row's square root inside
 
     def _strips(self) -> Iterator[None]:
         """Emits the caller's loop body for each strip. The outputs wait in memory in between."""
@@ -187,7 +191,7 @@ class LoopKernel:
         return twin
 
     def _read_fixed(self, counters: Counters) -> None:
-        """LLVM cannot tell that stores leave these alone, but then hoists what is made of them."""
+        """LLVM cannot tell that stores leave these alone."""
         moving = [self.last, *self.inner]
         has_work = all(isinstance(loop.size, int) and loop.size > 0 for loop in moving)
         self.fixed = {}

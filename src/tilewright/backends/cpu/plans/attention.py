@@ -65,6 +65,7 @@ class AttentionPlan(Plan):
     value_heights: tuple[int, ...]
     grain: Grain
     keys_ahead: int = 16
+    keys_together: int = 4  # whose products with few queries have their lanes added up at once
     chains: int = 4  # vectors of one of few queries' outputs that are summed side by side
 
     def __str__(self) -> str:

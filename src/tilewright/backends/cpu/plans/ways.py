@@ -269,7 +269,7 @@ class Cuts:
 
 @dataclass(frozen=True)
 class FewRows:
-    """One row or a few against a wide b, of which some rows, or some panels, are read side by side."""
+    """One row or a few against a wide b, of which some rows or panels are read side by side."""
 
     rows: int  # in one step. With 1, that is all that there are
     streams: int

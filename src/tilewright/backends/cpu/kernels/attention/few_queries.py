@@ -6,42 +6,37 @@ and values stream through once, along their rows.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilewright.backends.cpu.kernels import microkernel
+from tilewright.backends.cpu.kernels.contraction import thin
 from tilewright.backends.cpu.kernels.microkernel import Rows
 from tilewright.backends.cpu.kernels.packing import Plane
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index, Val
-from tilewright.ir.types import I32, VectorType
+from tilewright.ir.types import VectorType
 
 
 def scores(
     e: Emitter,
     tile: RegisterTile,
     k: Rows,
-    key: Index,
+    keys: Sequence[Index],
     queries: Plane,
     count: Index,
     head: Index,
-) -> Val:
-    """One key's score with each of `count` queries, which are the rows of `queries`."""
-    lanes, start = tile.lanes, k.start(key)
-    zeros, whole = e.const(0.0, VectorType((lanes,), tile.element)), head // lanes * lanes
-    result = e.var(zeros)
-    with e.loop(0, count, 1, [result]) as query:
-        total = e.var(zeros)
-
-        def step(d: Index, mask: Val | None) -> None:
-            right = e.load(queries.buffer, queries.at(query, d), lanes, mask)
-            total.set(e.fma(e.load(k.buffer, start + d, lanes, mask), right, total))
-
-        with e.loop(0, whole, lanes, [total]) as d:
-            step(d, None)
-        for _ in e.when(whole < head, [total]):
-            step(whole, e.first_lanes(head - whole, lanes))
-        is_own = e.iota(lanes).to(I32).eq(query.to(I32))
-        result.set(e.select(is_own, e.fold_lanes("arith.addf", total), result))
-    return result.frozen()
+    target: Plane,
+) -> None:
+    """Some keys' scores with each of `count` queries, which are the rows of `queries`."""
+    for key in keys:
+        e.store(
+            e.const(0.0, VectorType((tile.lanes,), tile.element)), target.buffer, target.at(key)
+        )
+    rows = [Plane(k.buffer, k.start(key), 0) for key in keys]
+    for found in thin.dots(e, tile, rows, queries, count, head):
+        for i, query, score in found:
+            e.store(score, target.buffer, target.at(keys[i], query))
 
 
 def accumulate(

@@ -196,11 +196,13 @@ class AttentionKernel:
 
     def _few_step(self, panel: Panel, k: Rows, v: Rows, key: Index, keys: Index) -> None:
         e, tile, buffer, plane = self.e, self.tile, self.buffer, self._plane("scores")
-        with e.region("tilewright.outline"), e.loop(0, keys) as i:
+        together = self.plan.keys_together
+        with e.region("tilewright.outline"), e.loop(0, keys, together) as first:
             for _ in e.when(self.is_distant):
-                self._prefetch(key + i)
-            raw = few_queries.scores(e, tile, k, i, self._query_rows, panel.count, self.head.size)
-            e.store(raw, buffer, plane.at(i))
+                with e.loop(key + first, key + first + together) as each:
+                    self._prefetch(each)
+            rows, queries = microkernel.clamped(first, keys - first, together), self._query_rows
+            few_queries.scores(e, tile, k, rows, queries, panel.count, self.head.size, plane)
         self._weights(panel, 1, key, keys)
         with e.region("tilewright.outline"), e.loop(0, panel.count) as query:
             weights, output = plane.moved(0, query), self._output_rows.moved(query)
