@@ -186,19 +186,26 @@ class TileKernel:
         targets = [e.like(share.row_offset(part.row + i) + block.column) for i in heights]
         is_far = 2 * self.p.m * self.p.k * byte_size(a.buffer.element) > self.way.l2_bytes
         is_far = every(self.way.is_flat, not self.is_encoded, negated(self.streams), is_far)
-        steps = (a.row_stride // tile.group, share.row_offset(1) - share.row_offset(0))
+        a_step, sums_step = (
+            e.like(part.rows * step if self.way.is_flat else 0)
+            for step in (a.row_stride // tile.group, share.row_offset(1) - share.row_offset(0))
+        )
         strip = Strip(
-            left,
-            pieces,
-            e.like(block.column),
-            b.first.buffer,
-            *map(e.like, (b.first.offset, b.first.row_stride, b.spacing, block.rows)),
-            e.retyped(share.buffer, tile.element),
-            e.like(count),
-            *(e.like(part.rows * step if self.way.is_flat else 0) for step in steps),
-            e.like(choose(every(is_far, block.rows >= _LEAD), _LEAD, 0)),
-            e.like(every(share.replaces, equal(block.row, share.start)), I1),
-            share.initial,
+            a=left,
+            pieces=pieces,
+            column=e.like(block.column),
+            b=b.first.buffer,
+            b_offset=e.like(b.first.offset),
+            b_stride=e.like(b.first.row_stride),
+            spacing=e.like(b.spacing),
+            depth=e.like(block.rows),
+            sums=e.retyped(share.buffer, tile.element),
+            strips=e.like(count),
+            a_step=a_step,
+            sums_step=sums_step,
+            lead=e.like(choose(every(is_far, block.rows >= _LEAD), _LEAD, 0)),
+            is_fresh=e.like(every(share.replaces, equal(block.row, share.start)), I1),
+            initial=share.initial,
         )
         return Line(strip, starts, targets)
 
@@ -227,7 +234,7 @@ class TileKernel:
         rest = part.columns - column - dotted
         for _ in e.when(every(bool(self.way.widths), rest > 0)):
             own = replace(line, strip=s._replace(lead=e.select(column > 0, 0, s.lead)))
-            left = ahead.after(column // tile.columns * self._turns(s.depth) * s.count)
+            left = ahead.after(column // tile.columns * self._turns(s.depth) * s.strips)
             arguments = [*own.arguments, e.like(column), e.like(rest), *left]
             for is_low in e.branches(every(low < high, self.streams, part.rows <= low)):
                 for vectors in e.at_most(ceil_div(rest, tile.lanes), self.way.widths):

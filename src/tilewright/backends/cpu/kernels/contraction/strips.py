@@ -38,7 +38,7 @@ class Strip(NamedTuple):
     spacing: Val  # the panel that starts at column `c` lies `c * spacing` further on
     depth: Val
     sums: Val
-    count: Val  # of strips, which are alike
+    strips: Val  # that are alike
     a_step: Val  # from each to the next
     sums_step: Val
     lead: Val  # elements that are prefetched of each row of the next strip
@@ -62,7 +62,7 @@ class Line:
     def each(self, carry: Sequence[Var] = (), prefetches: bool = True) -> Iterator[Line]:
         """Emits the caller's loop body for each of the strips that start with this one."""
         s, e = self.strip, self.strip.a.e
-        with e.loop(0, s.count, 1, carry) as number:
+        with e.loop(0, s.strips, 1, carry) as number:
             starts = [start + number * s.a_step for start in self.starts]
             if prefetches:  # the chip follows a row by itself, once it has seen it start
                 with e.loop(0, s.lead, CACHE_LINE // byte_size(s.a.element)) as k:
