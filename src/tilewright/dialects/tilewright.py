@@ -130,8 +130,11 @@ define(
     verify=lambda op: common.require_indices(op, "memref"),
 )
 
-# Keeps LLVM from moving loads across it, which it may do until no register is left. It has no code.
-define("tilewright.fence", "attr-dict")
+# It has no code. The values are computed before it, and later loads stay after it. Left to itself,
+# LLVM may move those loads up until no register is left.
+define(
+    "tilewright.fence", "`(` $values `)` attr-dict `:` `(` type($values) `)`", operands="values*"
+)
 
 # The same bits as another type of that width. Unlike `arith.bitcast`, it takes `ui8` and `si8` too.
 define(

@@ -271,6 +271,9 @@ def _prefetch(w: Writer, op: Operation) -> None:
 
 @translates("tilewright.fence")
 def _fence(w: Writer, op: Operation) -> None:
+    w.module.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+    for value in op.operands:
+        w.do(f"call void (...) @llvm.fake.use({w[value]})")
     w.do('fence syncscope("singlethread") acq_rel')
 
 

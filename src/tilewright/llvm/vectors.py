@@ -158,8 +158,6 @@ def _dot(w: Writer, op: Operation) -> None:
         intrinsics = _DOTS[instruction][1]
     if instruction == "vpmaddwd":  # it only multiplies
         products = w.call(total.type, f"llvm.{intrinsics[bits]}", *factors)
-        added = Typed(total.type, w.let(f"add {total}, {products}"))
-        # Or LLVM adds the products of several steps first, and runs out of registers.
-        w[op.result] = w.let(f'call {total.type} asm sideeffect "", "=v,0"({added})')
+        w[op.result] = w.let(f"add {total}, {products}")
     else:
         w[op.result] = w.call(total.type, f"llvm.{intrinsics[bits]}", total, *factors)

@@ -92,7 +92,6 @@ class RegisterTile:
     lanes: int
     dot: DotProduct | None = None  # with one, a step of the depth is a group of narrow numbers
     unrolled: int = 4  # steps in one trip of a whole tile's loop
-    stretch: int = 64  # steps from one batch of prefetches to the next
     rows_ahead: int = 6  # while packing: the hardware does not prefetch across pages
 
     @property

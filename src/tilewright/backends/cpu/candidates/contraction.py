@@ -18,6 +18,7 @@ from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction import segments, words
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
+from tilewright.backends.cpu.kernels.launch import CACHE_LINE
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans import ways
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
@@ -406,6 +407,7 @@ class _Ways:
             finishes,
             streams,
             looks_ahead,
+            self._fetched_lines() if looks_ahead is not NEVER else 0,
             NEVER if grain.work is None or is_whole else deep,
             Rule("a few spare columns", has_dots) if may_dot else NEVER,
             deepest,
@@ -417,6 +419,15 @@ class _Ways:
             None if tile.element != F32 or deepest <= chain or finishes else _CHAIN,
             self._may_drift(step),
             grain,
+        )
+
+    def _fetched_lines(self) -> int:
+        """A block is fetched in the time of four strips, or of two if there are no more."""
+        if not (self.is_encoded or self.p.b.is_plane):
+            return 0
+        lines = -(-self.tile.columns * self.width // CACHE_LINE)
+        return lines * int(
+            __import__("os").environ.get("LN", 2 if assumed(self.x.m) <= 3 * self.tile.rows else 1)
         )
 
     def _pieces(self, deepest: int, groups: Groups | None) -> Pieces | None:

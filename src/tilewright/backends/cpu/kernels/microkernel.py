@@ -88,32 +88,28 @@ class Accumulators:
             left = e.splat(e.load(plane.buffer, plane.at(0, k)), lanes)
             for total, vector in zip(row, right):
                 total.set(multiply_add(e, self.tile, left, vector, total))
-        e.op("tilewright.fence")
+        e.op("tilewright.fence", [e.values(self.variables)])
 
     def steps(
         self, a: Sequence[Plane], b: Plane, depth: Index, fetchers: Sequence[Fetcher] = ()
     ) -> None:
-        """Adds `a[i][k] * b[k, :]` for each `k`. The fetchers get a turn before each stretch."""
+        """Adds `a[i][k] * b[k, :]` for each `k`. Fetchers get a turn in each unrolled trip."""
         e, tile, a, b = self.e, self.tile, list(map(_from, a)), _from(b)
 
-        def steps(first: Index, stop: Index, count: int) -> None:
-            with e.loop(first, stop, count, self.variables) as k:
+        def steps(first: Index, stop: Index, count: int, fetchers: Sequence[Fetcher]) -> None:
+            with e.loop(first, stop, count, [*self.variables, *carried(fetchers)]) as k:
                 panel = _from(b.moved(k))
+                for fetcher in fetchers:
+                    fetcher.turn()
                 for n in range(count):
                     self.step([x.moved(0, k) for x in a], panel, n)
 
-        is_large = tile.unrolls(len(self.rows), len(self.columns))
-        unrolled = depth // tile.unrolled * tile.unrolled if is_large else 0
-        stop, count = (depth, 1) if known(unrolled, 0) else (unrolled, tile.unrolled)
-        if fetchers:
-            with e.loop(0, stop, tile.stretch, [*self.variables, *carried(fetchers)]) as first:
-                for fetcher in fetchers:
-                    fetcher.turn()
-                steps(first, minimum(first + tile.stretch, stop), count)
-        else:
-            steps(0, stop, count)
-        if not same(stop, depth):
-            steps(stop, depth, 1)
+        is_unrolled = fetchers or tile.unrolls(len(self.rows), len(self.columns))
+        unrolled = depth // tile.unrolled * tile.unrolled if is_unrolled else 0
+        if not known(unrolled, 0):
+            steps(0, unrolled, tile.unrolled, fetchers)
+        if not same(unrolled, depth):
+            steps(unrolled, depth, 1, ())
 
     @property
     def sums(self) -> list[list[Val]]:
@@ -126,7 +122,7 @@ def _from(plane: Plane) -> Plane:
 
 
 def carried(fetchers: Sequence[Fetcher]) -> list[Var]:
-    return [variable for fetcher in fetchers for variable in fetcher.variables]
+    return [fetcher.position for fetcher in fetchers]
 
 
 def multiply(

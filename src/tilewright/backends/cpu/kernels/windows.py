@@ -168,4 +168,4 @@ class WindowKernel:
                 arguments = [*weights[k], sums[i]]
                 arguments[slide.image] = value
                 sums[i].set(bodies.evaluate(e, view.body, arguments, mask=mask)[0])
-            e.op("tilewright.fence")
+            e.op("tilewright.fence", [e.values(sums)])

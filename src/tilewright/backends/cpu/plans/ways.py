@@ -110,6 +110,7 @@ class Tiles:
     finishes: bool  # whether the epilogue runs on the tile's registers
     streams: Rule[Extents]  # whether b is read where it lies, and not packed
     looks_ahead: Rule[Extents]  # whether blocks of b are small, and the next is fetched meanwhile
+    fetched_lines: int  # of that, in one unrolled trip of a tile
     is_deep: Rule[Extents]  # whether threads may share the depth
     has_dots: Rule[Extents]  # whether the columns beyond the last whole vector are dot products
     deepest: int  # block, so that a strip of a stays in L1

@@ -84,7 +84,9 @@ class TileKernel:
         self.dotted = choose(way.has_dots.holds(x), p.n % tile.lanes, 0)
         is_shifted = self.words is not None and self.words.is_shifted
         may_stream = self.streams is not False
-        self.multiplier = Multiplier(tile, may_stream, way.chain, is_shifted, way.pieces)
+        self.multiplier = Multiplier(
+            tile, may_stream, way.chain, is_shifted, way.pieces, way.fetched_lines
+        )
 
         self.scratch, steps = Scratch(tile.element), self._panel_rows(cuts.depth)
         packed = (ceil_div(cuts.panels, cuts.blocks) + 1) * tile.columns * steps
@@ -128,16 +130,15 @@ class TileKernel:
         with e.loop(share.start, stop, depth) as start:
             block = Block(start, minimum(depth, share.stop - start), *self._columns(chunk.block))
             packed, is_last = self._panels(task, b, block), start + depth >= share.stop
-            turns = ceil_div(block.columns, tile.columns) * self._turns(block.rows)
-            next_block, origin, quota = self._next_block(b, share, block, chunk, is_last, turns)
+            # Only whole tiles prefetch, unless there are none.
+            tiles = maximum(block.columns // tile.columns, 1)
+            turns = tiles * (ceil_div(block.rows, tile.group) // tile.unrolled)
+            next_block, origin = self._next_block(b, share, block, chunk, is_last, turns)
             for number, count, part in self._strips(chunk, block):
                 line = self._line(task, share, a, packed, block, part, count)
-                ahead = next_block.part((number - origin) * quota, count * quota)
+                ahead = next_block.after((number - origin) * turns)
                 if self.way.finishes:
-                    fetched = None if self._fetches_nothing(b) else ahead
-                    emit_strip(
-                        self.way, self.multiplier, share, line, part, fetched, self.is_masked
-                    )
+                    emit_strip(self.way, self.multiplier, share, line, part, ahead, self.is_masked)
                 else:
                     if self.way.has_whole_tiles:
                         self._whole_tiles(share, line, part, ahead)
@@ -209,10 +210,6 @@ class TileKernel:
         )
         return Line(strip, starts, targets)
 
-    def _turns(self, depth: Index) -> Index:
-        """The fewest that a tile gives to prefetching."""
-        return 1 if self.way.finishes else maximum(depth // self.tile.group // self.tile.stretch, 1)
-
     def _whole_tiles(self, share: Share, line: Line, part: Block, ahead: Runs) -> None:
         p, e = self.p, self.e
         plane = p.epilogue and p.epilogue.stream(p.batch, share.counters, part.row, part.column)
@@ -234,7 +231,7 @@ class TileKernel:
         rest = part.columns - column - dotted
         for _ in e.when(every(bool(self.way.widths), rest > 0)):
             own = replace(line, strip=s._replace(lead=e.select(column > 0, 0, s.lead)))
-            left = ahead.after(column // tile.columns * self._turns(s.depth) * s.strips)
+            left = ahead._replace(pace=e.select(column > 0, 0, ahead.pace))
             arguments = [*own.arguments, e.like(column), e.like(rest), *left]
             for is_low in e.branches(every(low < high, self.streams, part.rows <= low)):
                 for vectors in e.at_most(ceil_div(rest, tile.lanes), self.way.widths):
@@ -304,28 +301,24 @@ class TileKernel:
                 panels.pack_strip(e, a, block, plane, self.tile.lanes)
         return task.buffer, one, [e.like(plane.at(i)) for i in rows]
 
-    def _nothing(self) -> Runs:
-        return Runs.of(self.e, Plane(self.p.out.buffer, 0, 0), 0, 1, 1)
-
-    def _fetches_nothing(self, b: Matrix) -> bool:
-        return not self.is_encoded and (self.looks_ahead is False or not b.is_plane)
-
     def _next_block(
         self, b: Matrix, share: Share, block: Block, chunk: _Chunk, is_last: Condition, turns: Index
-    ) -> tuple[Runs, Index, Index]:
-        """The block that this thread most likely needs next, the strip that starts to fetch it,
-        and the lines that each strip fetches."""
+    ) -> tuple[Runs, Index]:
+        """The block that this thread most likely needs next, and the strip that starts on it."""
         cuts, width = self.cuts, self.tile.columns
-        if self._fetches_nothing(b):
-            return self._nothing(), 0, 0
+        if not self.multiplier.lines:
+            return Runs.of(self.e, Plane(b.buffer, 0, 0), 0, 0, 0), 0
         is_one_layer = every(is_last, equal(block.row, share.start))
         # The tasks of a block follow each other, and so can all help to fetch the next.
         is_shared = every(self.is_encoded, negated(cuts.is_tall), is_one_layer)
         goes_on = either(cuts.is_tall, is_shared, chunk.number + 1 >= cuts.chunks)
         following = choose(every(is_last, goes_on), chunk.block + 1, chunk.block)
         following = choose(every(cuts.is_tall, equal(following, cuts.blocks)), 0, following)
-        column, columns = self._columns(following)
-        start = choose(is_last, share.start, block.row + cuts.depth)
+        is_new = negated(every(is_one_layer, equal(following, chunk.block)))
+        exists = every(self.looks_ahead, following < cuts.blocks, is_new)
+        # With nothing to fetch, tiles ask again and again for a line that is at hand.
+        column, columns = self._columns(choose(exists, following, chunk.block))
+        start = choose(exists, choose(is_last, share.start, block.row + cuts.depth), block.row)
         depth = minimum(cuts.depth, share.stop - start)
         plane = Plane(b.buffer, b.offset, b.row_stride, b.column_stride).moved(start, column)
         if self.is_encoded:
@@ -334,8 +327,6 @@ class TileKernel:
             depth, columns = ceil_div(columns, width), self._panel_rows(depth) * width
         elif not known(b.column_stride, 1):
             plane, depth, columns = plane.transposed, columns, depth
-        is_new = negated(every(is_one_layer, equal(following, chunk.block)))
-        exists = every(either(self.is_encoded, self.looks_ahead), following < cuts.blocks, is_new)
         strips = choose(is_shared, cuts.strips, chunk.stop - chunk.first)
         runs = Runs.of(self.e, plane, choose(exists, depth, 0), columns, strips * turns)
-        return runs, choose(is_shared, 0, chunk.first), ceil_div(runs.lines, strips)
+        return runs, choose(is_shared, 0, chunk.first)

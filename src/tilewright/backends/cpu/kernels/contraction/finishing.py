@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction.strips import Line, Multiplier
 from tilewright.backends.cpu.kernels.contraction.sums import Share
@@ -17,30 +19,28 @@ def emit_strip(
     share: Share,
     line: Line,
     part: Block,
-    ahead: Runs | None,
+    ahead: Runs,
     is_masked: bool,
 ) -> None:
-    """Each tile gives one turn to fetching what is `ahead`."""
     p, e, tile = share.problem, share.problem.e, multiplier.tile
     epilogue, heights = p.epilogue, microkernel.clamped(part.row, part.rows, tile.rows)
     assert epilogue is not None and p.initial is not None
     rows = [epilogue.starts(p.batch, share.counters, row) for row in heights]
     whole = part.columns // tile.columns * tile.columns
 
-    def one(height: int, column: Index, vectors: int, mask: Val | None) -> None:
+    def one(
+        height: int, column: Index, vectors: int, mask: Val | None, fetchers: Sequence[Fetcher]
+    ) -> None:
         epilogue.prefetch(rows[:height], part.column + column, vectors * tile.lanes)
-        sums = multiplier.sums(line.of_height(height), column, vectors, mask, initial=p.initial)
+        own = line.of_height(height)
+        sums = multiplier.sums(own, column, vectors, mask, fetchers, initial=p.initial)
         epilogue.finish(sums, rows, part.column + column, mask)
 
     for height in e.at_most(part.rows, way.heights) if way.has_whole_tiles else ():
-        fetchers = [Fetcher(ahead)] if ahead else []
+        fetchers = multiplier.fetchers(ahead)
         with e.loop(0, whole, tile.columns, microkernel.carried(fetchers)) as column:
-            for fetcher in fetchers:
-                fetcher.turn()
-            one(height, column, tile.vectors, None)
+            one(height, column, tile.vectors, None, fetchers)
     for _ in e.when(every(bool(way.widths), whole < part.columns)):
-        if ahead:
-            Fetcher(ahead.after(whole // tile.columns)).turn()
         live = part.columns - whole - (way.widths[0] - 1) * tile.lanes
         mask = e.first_lanes(live, tile.lanes) if is_masked else None
-        one(way.heights[0], whole, way.widths[0], mask)
+        one(way.heights[0], whole, way.widths[0], mask, ())

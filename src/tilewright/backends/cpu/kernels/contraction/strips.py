@@ -80,6 +80,10 @@ class Multiplier:
     chain: int | None  # steps that a register takes before it is added to memory
     is_shifted: bool  # see `Words`
     pieces: Pieces | None
+    lines: int  # of the next block of b, that are prefetched in each turn
+
+    def fetchers(self, runs: Runs) -> list[Fetcher]:
+        return [Fetcher(runs, self.lines)] if self.lines else []
 
     def unpacked(self, arguments: Sequence[Val]) -> tuple[Line, Sequence[Val]]:
         count, rows = len(Strip._fields), self.tile.rows
@@ -163,15 +167,16 @@ class WholeTiles(Routine):
 
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
         first, (columns, *rest) = self.multiplier.unpacked(arguments)
-        beside, rows, fetcher = Plane(rest[0], rest[1], rest[2]), rest[3], Fetcher(Runs(*rest[4:]))
+        beside, rows = Plane(rest[0], rest[1], rest[2]), rest[3]
+        fetchers = self.multiplier.fetchers(Runs(*rest[4:]))
         tile, s = self.multiplier.tile, first.strip
-        for line in first.of_height(self.height).each(fetcher.variables):
-            with e.loop(0, columns, tile.columns, fetcher.variables) as column:
+        for line in first.of_height(self.height).each(microkernel.carried(fetchers)):
+            with e.loop(0, columns, tile.columns, microkernel.carried(fetchers)) as column:
                 for target in line.targets:
                     prefetch_row(s.sums, target + column, tile.columns, to_write=True)
                 with e.loop(0, rows) as row:
                     prefetch_row(beside.buffer, beside.at(row, column), tile.columns)
-                self.multiplier.add_to_memory(line, column, tile.vectors, None, [fetcher])
+                self.multiplier.add_to_memory(line, column, tile.vectors, None, fetchers)
 
 
 @dataclass(frozen=True)
@@ -185,11 +190,11 @@ class LastTile(Routine):
 
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
         first, (column, columns, *runs) = self.multiplier.unpacked(arguments)
-        lanes, fetcher = self.multiplier.tile.lanes, Fetcher(Runs(*runs))
+        lanes, fetchers = self.multiplier.tile.lanes, self.multiplier.fetchers(Runs(*runs))
         live = columns - (self.vectors - 1) * lanes
         mask = e.first_lanes(live, lanes) if self.is_masked else None
-        for line in first.of_height(self.height).each(fetcher.variables):
-            self.multiplier.add_to_memory(line, column, self.vectors, mask, [fetcher])
+        for line in first.of_height(self.height).each(microkernel.carried(fetchers)):
+            self.multiplier.add_to_memory(line, column, self.vectors, mask, fetchers)
 
 
 @dataclass(frozen=True)
