@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from tilewright.dialects.encodings import Panels
 from tilewright.dialects.structured import Structured
 from tilewright.ir import Operation
+from tilewright.kernels.batching import Caches
 from tilewright.kernels.groups import Group
 from tilewright.kernels.plans import ASSUMED_SIZE, Candidate, Ranked, rank
 from tilewright.llvm.interface import Interface
@@ -38,6 +39,9 @@ class Generator(ABC):
 
     layout_costs: Costs | None = None
     """For choosing which images get their channels last."""
+
+    caches: Caches | None = None
+    """For choosing which kernels run on a part of the batch at a time."""
 
     links_kernels: bool = False
     """Whether each kernel's function can be compiled alone, and linked to the host's code."""

@@ -18,6 +18,8 @@ from tilewright.dialects.structured import Structured
 from tilewright.dialects.tilewright import ONLY_KERNELS, ORIGINS
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT
+from tilewright.ir.types import F32
+from tilewright.kernels.batching import Caches
 from tilewright.kernels.groups import Group
 from tilewright.kernels.outputs import kept_in_register, runs_in_order
 from tilewright.kernels.planning import follow_plans
@@ -34,6 +36,10 @@ class CpuGenerator(Generator):
     def __init__(self, chip: Chip):
         self.chip, self.machine, self.rates = chip, chip.machine, chip.rates
         self.key, self.layout_costs = repr(chip), LayoutCosts(chip)
+        core = chip.core
+        trip = 1 / (core.multiply_adds * chip.isa.lanes(F32))
+        near, far = 1 / core.l3_bandwidth, 1 / core.memory_bandwidth
+        self.caches = Caches(chip.l3_bytes, near, far, trip, core.launch)
 
     def sums_in_blocks(self, view: Structured, output: int) -> bool:
         return kept_in_register(view, output) and not runs_in_order(view)

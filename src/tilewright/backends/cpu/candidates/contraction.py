@@ -426,9 +426,7 @@ class _Ways:
         if not (self.is_encoded or self.p.b.is_plane):
             return 0
         lines = -(-self.tile.columns * self.width // CACHE_LINE)
-        return lines * int(
-            __import__("os").environ.get("LN", 2 if assumed(self.x.m) <= 3 * self.tile.rows else 1)
-        )
+        return 2 * lines if assumed(self.x.m) <= 3 * self.tile.rows else lines
 
     def _pieces(self, deepest: int, groups: Groups | None) -> Pieces | None:
         walk, depth = segments.pieces_of(self.p.a), self.x.k
