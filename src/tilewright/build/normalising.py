@@ -9,7 +9,9 @@ from tilewright.build.emitter import Emitter
 from tilewright.build.reductions import SUM, extreme, kept, reduce, working_type
 from tilewright.build.tensors import sizes_of
 from tilewright.build.values import Val, product
+from tilewright.dialects.tilewright import NOT_POSITIVE
 from tilewright.ir import Value
+from tilewright.ir.attributes import UNIT
 from tilewright.ir.types import Type
 
 
@@ -27,16 +29,19 @@ def by_row(
     return mapped(e, reads, sizes_of(e, tensor), body)
 
 
+def weight(x: Val, peak: Val) -> Val:
+    """`exp(x - peak)`, where `peak` is a maximum that `x` took part in."""
+    return x.e.make("math.exp", [x - peak], x.type, **{NOT_POSITIVE: UNIT})
+
+
 def softmax(e: Emitter, tensor: Value, axes: Sequence[int], element: Type, log: bool) -> Value:
     wide = working_type(element)
     peak = reduce(e, tensor, axes, extreme(wide, largest=True), wide, lambda x: x.to(wide))
     if log:
-        total = reduce(
-            e, tensor, axes, SUM, wide, lambda x, m: (x.to(wide) - m).math("exp"), [peak]
-        )
+        total = reduce(e, tensor, axes, SUM, wide, lambda x, m: weight(x.to(wide), m), [peak])
         rows = [peak, each(e, total, lambda s: s.math("log"))]
         return by_row(e, tensor, axes, rows, lambda x, m, s: (x.to(wide) - m - s).to(element))
-    powers = by_row(e, tensor, axes, [peak], lambda x, m: (x.to(wide) - m).math("exp"))
+    powers = by_row(e, tensor, axes, [peak], lambda x, m: weight(x.to(wide), m))
     total = reduce(e, powers, axes, SUM)
     return by_row(e, powers, axes, [total], lambda x, s: (x * (1.0 / s)).to(element))
 

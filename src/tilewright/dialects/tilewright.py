@@ -19,6 +19,9 @@ from tilewright.text.format import define
 ROUNDED = "tilewright.rounded"
 """On an `arith.mulf` that must not become part of a fused multiply-add."""
 
+NOT_POSITIVE = "tilewright.not_positive"
+"""On a `math.exp` whose argument is at most 0, or NaN."""
+
 ONLY_KERNELS = "tilewright.only_kernels"
 """On a module that had no loops or calls of its own."""
 

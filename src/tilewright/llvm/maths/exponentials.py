@@ -6,6 +6,7 @@ import math
 
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Val
+from tilewright.dialects.tilewright import NOT_POSITIVE
 from tilewright.ir.types import F32, F64, FloatType
 from tilewright.llvm.maths.floats import (
     LN2,
@@ -29,6 +30,16 @@ _LN2 = math.log(2)
 def _in_range(e: Emitter, x: Val) -> Val:
     """Beyond these limits `exp` is 0 or infinite."""
     return clamp(e, x, by_type(x, -110.0, -750.0), by_type(x, 89.0, 710.0))
+
+
+@approximates("math.exp", F32, marked=NOT_POSITIVE)
+def _exp_below_one(e: Emitter, x: Val) -> Val:
+    """One power of two is enough, if the polynomial takes a part of it."""
+    x, (high, low) = e.select(x < -110.0, -110.0, x), split_for_exponents(LN2, x)
+    n, exponent = nearest(e, x, 1 / _LN2, F32.bias + 64)
+    r = e.fma(n, -low, e.fma(n, -high, x))
+    scaled = [c * 2.0**-64 for c in (1.0, 1.0, *EXP[F32])]
+    return polynomial(e, r, scaled) * power_of_two(exponent, F32)
 
 
 @approximates("math.exp")

@@ -17,8 +17,12 @@ APPROXIMATIONS = Rewrites()
 _FROM_LIBRARY = "tilewright.from_library"
 
 
-def approximates(name: str, *types: Type) -> Callable[[Function], Function]:
+def approximates(
+    name: str, *types: Type, marked: str | None = None
+) -> Callable[[Function], Function]:
     """Adds the function for an op, on these types or else on both f32 and f64.
+
+    With `marked`, it is only for ops that have this attribute. It must be added first.
 
     A scalar is computed as a vector of one lane, so that it gets the same multiply-adds.
     """
@@ -29,6 +33,8 @@ def approximates(name: str, *types: Type) -> Callable[[Function], Function]:
             e = Emitter.before(op)
             model = e.val(op.result)
             if model.element not in (types or (F32, F64)) or _FROM_LIBRARY in op.attributes:
+                return None
+            if marked and marked not in op.attributes:
                 return None
             result = function(e, *(e.splat(e.val(x), 1) for x in op.operands)).to(model.element)
             return [(result if model.lanes else e.lane(result, 0)).value]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from tilewright.affine import AffineMap, Dim
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute, fill
+from tilewright.build.normalising import weight
 from tilewright.build.shapes import collapse, expand
 from tilewright.build.tensors import cast, empty, empty_of, require_same_sizes
 from tilewright.build.values import Index, Val, equal
@@ -39,7 +40,7 @@ def _softmax(e: Emitter, op: Operation) -> Sequence[Value]:
 
     peak = reduce(source, -math.inf, functools.partial(e.apply, "arith.maxnumf"))
     scratch = empty_of(e, type.with_element(wide), sizes)
-    powers = finish(source, peak, scratch, lambda x, m: e.apply("math.exp", x.to(wide) - m))
+    powers = finish(source, peak, scratch, lambda x, m: weight(x.to(wide), m))
     total = reduce(powers, 0.0, Val.__add__)
     result = finish(powers, total, op["output"], lambda x, s: (x * (1.0 / s)).to(type.element))
     return [result] if op.results else []
