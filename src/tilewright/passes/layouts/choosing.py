@@ -30,7 +30,7 @@ class Costs(Protocol):
     def of_op(self, view: Structured, weights: Collection[int]) -> float:
         """A contraction or a pooling, of whose operands these are bound weights."""
 
-    def of_transposing(self, type: ShapedType) -> float: ...
+    def of_transposing(self, type: ShapedType, order: Order) -> float: ...
 
 
 def permuted(type: ShapedType, order: Order) -> TensorType:
@@ -125,7 +125,7 @@ class _Problem:
         for value, pixels, own in found:  # an op that transposes it would no longer have to
             others = (axes for other, axes in accesses if other not in self.orders)
             if any(axes[-1:] == [own] and pixels in axes for axes in others):
-                self._prefer(value, self.costs.of_transposing(value.shaped), 0)
+                self._prefer(value, self.costs.of_transposing(value.shaped, self.orders[value]), 0)
 
     def _cost(self, view: Structured, read: Value, lead: Value, x: bool, y: bool) -> float:
         """With the input `read` turned if `x`, and the result, which is `lead`, if `y`."""
@@ -141,7 +141,7 @@ class _Problem:
     def solved(self) -> list[Value]:
         for value in self.edges:
             if value not in self.weights:
-                self._prefer(value, 0, self.costs.of_transposing(value.shaped))
+                self._prefer(value, 0, self.costs.of_transposing(value.shaped, self.orders[value]))
         gains: dict[Value, float] = defaultdict(float)
         links: dict[tuple[Value, Value], float] = defaultdict(float)
         for term in self.terms:

@@ -6,12 +6,14 @@ Layouts are chosen before groups and plans exist, so this is a rough sketch of t
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tilewright.backends.cpu.chips import Chip
 from tilewright.build.contractions import Factor
 from tilewright.dialects.structured import Structured
+from tilewright.ir import Value
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import ShapedType
 from tilewright.kernels.placements import Placement, placements
@@ -21,7 +23,10 @@ from tilewright.kernels.plans import assumed
 _COPYING = 2.5
 _TRANSPOSING = 5
 _SLIDING_ACROSS = 1  # a window's tap, with the lanes across the channels
-_SLIDING_ALONG = 5  # and along the pixels, where the padding is copied and the rows end in masks
+_SLIDING_ALONG = 1.7  # and along the pixels, for each step from one window to the next
+_MOVING = 16  # in a kernel of its own, whose threads read what other cores wrote
+
+_ROW_END = 12  # for the masked vector at the end of a row
 
 _GATHERING = 3  # for each element
 _PIECE = 2  # steps of a tile that it costs to enter a piece of a window
@@ -31,9 +36,11 @@ _PIECE = 2  # steps of a tile that it costs to enter a piece of a window
 class LayoutCosts:
     chip: Chip
 
-    def of_transposing(self, type: ShapedType) -> float:
-        vectors = math.prod(map(assumed, type.shape)) / self.chip.isa.lanes(type.element)
-        return self.chip.core.launch + _TRANSPOSING * vectors
+    def of_transposing(self, type: ShapedType, order: Sequence[int]) -> float:
+        count, lanes = math.prod(map(assumed, type.shape)), self.chip.isa.lanes(type.element)
+        channels = takewhile(lambda axis: axis != type.rank - 1, reversed(order))
+        is_square = math.prod(assumed(type.shape[axis]) for axis in channels) >= 2 * lanes
+        return self.chip.core.launch + count * (_MOVING / lanes if is_square else _GATHERING)
 
     def of_op(self, view: Structured, weights: Collection[int]) -> float:
         lanes = max(self.chip.isa.vector_bytes // byte_size(view.elements[-1]), 1)
@@ -44,10 +51,19 @@ class LayoutCosts:
         size, trips = _size(view, last), _size(view, range(view.num_loops))
         vectors = trips / size * math.ceil(size / lanes)
         indices = [map.results[-1].dims for map in view.maps[:-1] if map.results]
-        if any(last < loops for loops in indices):
-            return _SLIDING_ALONG * vectors
+        for value, map in zip(view.inputs, view.maps):
+            if map.results and last < map.results[-1].dims:
+                step = max(abs(n) for n in (map.linear() or ())[-1].coefficients)
+                ends = _size(view, view.maps[-1].dims) / size * _ROW_END if size % lanes else 0
+                return _SLIDING_ALONG * step * vectors + ends + self._padding(value, lanes)
         has_windows = any(len(x.dims) > 1 for map in view.maps for x in map.results)
         return _SLIDING_ACROSS * vectors if has_windows and last in indices else _GATHERING * trips
+
+    def _padding(self, image: Value, lanes: int) -> float:
+        """For a fill and a copy."""
+        count = math.prod(map(assumed, image.shaped.shape))
+        is_padded = image.made_by("tensor.insert_slice")
+        return 2 * self.chip.core.launch + count * _MOVING / lanes if is_padded else 0
 
     def _tiles(
         self, view: Structured, placed: Placement, weights: Collection[int], lanes: int
