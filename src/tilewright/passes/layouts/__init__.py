@@ -10,9 +10,10 @@ only where a tensor meets an argument, a result, or an op that has no maps.
 from __future__ import annotations
 
 from tilewright.build.contractions import slides
+from tilewright.dialects.structured import structured
 from tilewright.ir import Operation
 from tilewright.passes.layouts.choosing import Costs, chosen
-from tilewright.passes.layouts.images import channels_last, flexible, shorten_reshapes
+from tilewright.passes.layouts.images import channels_last, shorten_reshapes
 from tilewright.passes.layouts.turning import turn
 from tilewright.passes.weights.fixed import Fixed
 
@@ -21,7 +22,7 @@ __all__ = ["Costs", "choose_layouts"]
 
 def choose_layouts(module: Operation, costs: Costs | None) -> None:
     """A backend that has no `costs` keeps the program's own layouts."""
-    if costs is None or not any(slides(view) for view in map(flexible, module.walk()) if view):
+    if costs is None or not any(slides(view) for view in map(structured, module.walk()) if view):
         return
     shorten_reshapes(module)
     orders = channels_last(module)
