@@ -31,6 +31,7 @@ _OUTPUTS = {ATTENTION: ("output",), ONLINE_ATTENTION: ("output", "max", "sum")}
 _NO_EXP2 = ("use_exp2", IntegerAttr(0, I1))
 
 NATURAL_UNITS = {"decomposition_config": DictAttr((_NO_EXP2,))}
+"""The attributes of an attention op that `is_natural`."""
 
 ZEROED = "tilewright.zeroed"
 """On attention that stands for separate ops: which rows are zeros, and not what division gives."""
@@ -41,9 +42,6 @@ class Zeroed(StrEnum):
     UNDEFINED = "hidden and NaN rows"
     EMPTY = "rows without keys"
     NONE = "no rows"
-
-
-"""The attributes of an attention op that `is_natural`."""
 
 
 @dataclass(frozen=True)

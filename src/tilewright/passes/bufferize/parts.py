@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tilewright.dialects import groups
+from tilewright.dialects import groups, views
 from tilewright.dialects.common import static_sizes
 from tilewright.dialects.structured import VIEWS
-from tilewright.ir import Block, Builder, Operation
+from tilewright.ir import Block, Builder, Operation, Value
 
 _TAKE_ANY_LAYOUT = (groups.START, groups.PADDED, "memref.load", "memref.dim", "memref.copy")
 
@@ -25,7 +25,8 @@ def write_parts_in_place(module: Operation) -> None:
         if not (part and view and whole and part.block is view.block is whole.block is op.block):
             continue
         positions = _positions(op.block)
-        if _ends_with(part, op, positions) and _is_free(view, part, op, positions):
+        is_safe = _fits(part, view, whole) and _ends_with(part, op, positions)
+        if is_safe and _is_free(view, part, op, positions):
             for moved in (whole, view):
                 if positions[moved] > positions[part]:
                     Builder.before(part).insert(moved)
@@ -37,6 +38,27 @@ def write_parts_in_place(module: Operation) -> None:
 
 def _positions(block: Block | None) -> Positions:
     return {inner: n for n, op in enumerate(block or ()) for inner in op.walk()}
+
+
+def _fits(part: Operation, view: Operation, whole: Operation) -> bool:
+    """Whether the part surely lies inside the whole. Its ops will run before the slice's guards."""
+    cut = views.Slice.of(view)
+    if _sizes(part) != list(cut.sizes):
+        return False
+    for offset, size, stride, extent in zip(cut.offsets, cut.sizes, cut.strides, _sizes(whole)):
+        if not (isinstance(offset, int) and isinstance(stride, int) and stride > 0):
+            return False
+        if isinstance(size, int) and isinstance(extent, int):
+            if not views.slice_fits(offset, size, stride, extent):
+                return False
+        elif (offset, size, stride) != (0, extent, 1):
+            return False
+    return True
+
+
+def _sizes(allocation: Operation) -> list[Value | int]:
+    dynamic = iter(allocation.operands)
+    return [next(dynamic) if size is None else size for size in allocation.result.shaped.shape]
 
 
 def _ends_with(part: Operation, copy: Operation, positions: Positions) -> bool:

@@ -69,6 +69,11 @@ def maker(value: Value, block: Block | None) -> Structured | None:
     return VIEWS[op.name](op)
 
 
+def movable(op: Operation) -> Structured | None:
+    """The same for an op."""
+    return maker(op.results[0], op.block) if op.results else None
+
+
 def loops_at(view: Structured, indices: Sequence[Expr], output: int = 0) -> dict[int, Expr]:
     """The value of each loop that writes the element of an output at `indices`."""
     return dict(zip(view.output_maps[output].positions or (), indices))

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tilewright.dialects import func
+from tilewright.dialects.arith import predicate
 from tilewright.dialects.complex import part_of
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import Structured, structured
@@ -29,7 +30,8 @@ _DISCONTINUOUS = {
 
 def keep_roundings(module: Operation) -> None:
     ops = list(module.walk())
-    pending = [value for op in ops if op.name in _DISCONTINUOUS for value in op.operands]
+    jumps = (op for op in ops if op.name in _DISCONTINUOUS and not _only_clamps(op))
+    pending = [value for op in jumps for value in op.operands]
     calls = [op for op in ops if op.name in func.CALLS]
     watched: set[Value] = set()
     while pending:
@@ -40,6 +42,16 @@ def keep_roundings(module: Operation) -> None:
     for op in ops:
         if op.name == "arith.mulf" and (op.result in watched or _is_shared(op.result)):
             op.attributes[ROUNDED] = UNIT
+
+
+def _only_clamps(op: Operation) -> bool:
+    """A comparison that picks the greater or the less of its own operands, as a ReLU's does."""
+    if op.name != "arith.cmpf" or predicate(op)[1:] not in ("lt", "le", "gt", "ge"):
+        return False
+    return all(
+        user.name == "arith.select" and set(user.operands[1:]) == set(op.operands)
+        for user in op.result.users
+    )
 
 
 def _is_shared(value: Value) -> bool:

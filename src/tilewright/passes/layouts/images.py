@@ -30,7 +30,7 @@ Access = tuple[Value, list[frozenset[int]]]
 
 def flexible(op: Operation) -> Structured | None:
     """The op's view, if any order of its operands' axes would do."""
-    view = common.maker(op.results[0], op.block) if op.results else None
+    view = common.movable(op)
     if view is None or any(map.linear() is None for map in view.maps):
         return None
     is_plain = not any(getattr(value.type, "encoding", None) for value in view.operands)

@@ -11,7 +11,6 @@ from tilewright.dialects.structured import structured
 from tilewright.ir import Operation, Value
 from tilewright.passes.fuse.common import LINALG
 from tilewright.passes.weights.fixed import Fixed, Origin
-from tilewright.passes.weights.scaling import fold_scales
 from tilewright.passes.weights.splitting import split
 
 
@@ -19,10 +18,9 @@ def hoist_weights(module: Operation) -> None:
     fixed = Fixed(module)
     if not fixed.has_weights:
         return
-    for change in (fold_scales, split):
-        for op in list(module.walk()):
-            if op.name in LINALG and op.results and op.block and op not in fixed.ops:
-                change(op, fixed)
+    for op in list(module.walk()):
+        if op.name in LINALG and op.results and op not in fixed.ops:
+            split(op, fixed)
     for op in list(module.walk()):
         if op not in fixed.ops and not any(holder in fixed.ops for holder in op.ancestors()):
             _hoist_operands(op, fixed)

@@ -33,7 +33,7 @@ def _split_once(view: Structured, fixed: Fixed) -> Operation | None:
         return None
     if any(op.regions for op in view.body):
         return None
-    reads = fixed_values(view, fixed)
+    reads = _reads(view, fixed)
     pending = [v for op in view.body if not set(op.results) & reads.keys() for v in op.operands]
     seen = set[Value]()
     while pending:
@@ -47,12 +47,12 @@ def _split_once(view: Structured, fixed: Fixed) -> Operation | None:
                 assert op is not None
                 fixed.add(op)
             if (weight := fixed.hoist(part.result)) is not None:
-                return replace_value(view, value, reads[value], (weight, map))
+                return _rest(view, value, reads[value], (weight, map))
         pending += value.op.operands
     return None
 
 
-def fixed_values(view: Structured, fixed: Fixed) -> _Reads:
+def _reads(view: Structured, fixed: Fixed) -> _Reads:
     reads: _Reads = {v: frozenset() for v in view.op.captures() if v in fixed.origins}
     for n, (value, map) in enumerate(zip(view.inputs, view.maps)):
         if value in fixed.origins and (not is_array(value) or map.positions is not None):
@@ -94,14 +94,10 @@ def _part(view: Structured, value: Value, inputs: list[int]) -> tuple[Operation,
     return result.op, AffineMap.of_dims(view.num_loops, loops)
 
 
-def replace_value(
-    view: Structured,
-    value: Value,
-    read: frozenset[int],
-    weight: tuple[Value, AffineMap],
-    added_to: Value | None = None,
+def _rest(
+    view: Structured, value: Value, read: frozenset[int], weight: tuple[Value, AffineMap]
 ) -> Operation:
-    """Replaces the op by one that reads the value from `weight`, or adds that to an argument."""
+    """Replaces the op by one that reads the value from `weight`."""
     e, end = Emitter.before(view.op), view.body.terminator
     needed, ops = set(end.operands), list[Operation]()
     for op in reversed(view.body.without_terminator()):
@@ -117,8 +113,6 @@ def replace_value(
 
     def body(*x: Value) -> list[Value]:
         copies: dict[Any, Any] = dict(zip([*olds, *view.body.arguments[count:]], x))
-        if added_to is not None:
-            copies[value] = (e.val(copies[added_to]) + e.val(copies[value])).value
         for op in ops:
             e.insert(op.clone(copies))
         return [copies.get(v, v) for v in end.operands]

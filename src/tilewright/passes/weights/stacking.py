@@ -35,12 +35,13 @@ Chain = Sequence[Structured]
 
 def stack_products(module: Operation) -> None:
     alike: dict[Hashable, list[Chain]] = defaultdict(list)
-    for op in module.walk():
-        view = common.maker(op.results[0], op.block) if op.results else None
-        if view and (chain := _chain(view)):
+    positions = {op: n for n, op in enumerate(module.walk())}
+    for op in positions:
+        if (view := common.movable(op)) and (chain := _chain(view)):
             alike[op.block, *map(partial(_likeness, op.result), chain)].append(chain)
-    for chains in alike.values():
-        if len(chains) > 1:
+    for chains in [chains for chains in alike.values() if len(chains) > 1]:
+        first, needs = chains[0][0].op, chains[0][-1].op.captures()
+        if all(positions.get(value.op or module, len(positions)) < positions[first] for value in needs):
             _stack(chains)
 
 
@@ -72,7 +73,7 @@ def _chain(product: Structured) -> Chain | None:
 
 
 def _elementwise(op: Operation) -> Structured | None:
-    view = common.maker(op.results[0], op.block) if op.results else None
+    view = common.movable(op)
     is_plain = view and bodies.is_plain(view.body) and not bodies.uses_indices(view.body)
     return view if view and is_plain and bodies.is_elementwise(view) else None
 

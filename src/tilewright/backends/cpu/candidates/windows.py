@@ -59,8 +59,9 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
 
     members = [member.view.body for member in group.members]
     values = [v for body in members for op in body for v in (*op.operands, *op.results)]
-    lanes = chip.isa.vector_bytes // max(byte_size(v.type) for v in values if v.type != INDEX)
-    fused = (*["padding"][: len(group.paddings)], *(["epilogue"] if group.epilogue else []))
+    lanes = chip.isa.vector_bytes // max((byte_size(v.type) for v in values if v.type != INDEX), default=8)
+    fused = ("padding",) if group.paddings else tuple[str, ...]()
+    fused += ("epilogue",) if group.epilogue else ()
     taps = tuple(loop for loop in summed if loop != slide.tap)
     loops = tuple(d for d in kept if assumed(bounds[d]) >= _LARGE or d in kept[: place + 1])
     opened = loops, tuple(axis for axis, loop in enumerate(kept) if loop in loops)

@@ -55,7 +55,7 @@ def scan_of(view: Structured) -> Scan | None:
     step = view.body.terminator.operands[held[0]].op
     if step is None or total not in step.operands or not step.has(Trait.COMMUTATIVE):
         return None
-    update = bodies.Update(step, step.operands[step.operands[0] is total])
+    update = bodies.Update(step, step.operands[1 if step.operands[0] is total else 0])
     if not update.can_reorder or not bodies.is_plain(view.body):
         return None
     if total in bodies.dependencies(update.term, view.body)[1]:

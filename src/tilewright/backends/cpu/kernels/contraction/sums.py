@@ -149,9 +149,10 @@ def add_to_memory(
 
 def _store_first(buffer: Val, stores: Sequence[tuple[Val, Index, Val]]) -> None:
     """The lanes of one mask, by halves, quarters and so on."""
-    e, mask = buffer.e, stores[0][2].value.op
+    e, mask = buffer.e, stores[0][2].value.made_by("vector.create_mask")
     assert mask is not None
-    count, lanes = e.val(mask.operands[0]), stores[0][0].lanes or 1
+    lanes = stores[0][0].lanes or 1
+    count = e.like(minimum(e.val(mask.operands[0]), lanes))
     values, done = [e.var(value) for value, _, _ in stores], e.var(0)
     for size in (lanes >> n for n in range(lanes.bit_length())):
         for _ in e.when((count & size).ne(0), [*values, done]):
