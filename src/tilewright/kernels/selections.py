@@ -188,7 +188,7 @@ class _Cases:
         if op is None:
             raise _OtherMeaning
         if op.name == "arith.select":
-            return self._is_new(op.operands[2 - self._holds(op.operands[0], case)], output, case)
+            return self._is_new(self._selected(op, case), output, case)
         is_exact = self.held[output].type == self.offers[output].type == value.type
         if op.name == "arith.extf" or (op.name == "arith.truncf" and is_exact):
             return self._is_new(op.operands[0], output, case)
@@ -213,13 +213,17 @@ class _Cases:
         if op.name in _LOGIC:
             return bool(_LOGIC[op.name](*(self._holds(x, case) for x in op.operands)))
         if op.name == "arith.select":
-            return self._holds(op.operands[2 - self._holds(op.operands[0], case)], case)
+            return self._holds(self._selected(op, case), case)
         if op.name == "math.isnan":
             self._is_new(op.operands[0], self.best, case)
             return False
         if op.name not in ("arith.cmpf", "arith.cmpi") or predicate(op)[-2:] not in _HOLDS:
             raise _OtherMeaning
         return self._relation(op, case) in _HOLDS[predicate(op)[-2:]]
+
+    def _selected(self, select: Operation, case: tuple[int, int]) -> Value:
+        condition, if_so, if_not = select.operands
+        return if_so if self._holds(condition, case) else if_not
 
     def _relation(self, comparison: Operation, case: tuple[int, int]) -> int:
         for output in (self.best, *range(len(self.held))):
@@ -234,5 +238,5 @@ class _Cases:
                 if not counts or self.counter not in (None, output):
                     break
                 self.counter = output
-            return (a - b) * case[output != self.best]
+            return (a - b) * case[0 if output == self.best else 1]
         raise _OtherMeaning

@@ -19,7 +19,7 @@ from tilewright.build.shapes import insert, regroup
 from tilewright.build.tensors import empty, sizes_of
 from tilewright.dialects import views
 from tilewright.dialects.parameters import CONSTANT
-from tilewright.dialects.structured import PARALLEL, Structured, is_array
+from tilewright.dialects.structured import PARALLEL, VIEWS, Structured, is_array
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import byte_size
 from tilewright.passes.cse import signature
@@ -41,8 +41,10 @@ def stack_products(module: Operation) -> None:
             alike[op.block, *map(partial(_likeness, op.result), chain)].append(chain)
     for chains in [chains for chains in alike.values() if len(chains) > 1]:
         first, needs = chains[0][0].op, chains[0][-1].op.captures()
-        if all(positions.get(value.op or module, len(positions)) < positions[first] for value in needs):
-            _stack(chains)
+        if all(
+            positions.get(value.op or module, len(positions)) < positions[first] for value in needs
+        ):
+            _stack([[VIEWS[view.op.name](view.op) for view in chain] for chain in chains])
 
 
 def _is_weight(value: Value) -> bool:

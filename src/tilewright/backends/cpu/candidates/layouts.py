@@ -23,7 +23,8 @@ from tilewright.kernels.plans import assumed
 _COPYING = 2.5
 _TRANSPOSING = 5
 _SLIDING_ACROSS = 1  # a window's tap, with the lanes across the channels
-_SLIDING_ALONG = 1.7  # and along the pixels, for each step from one window to the next
+_SLIDING_ALONG = 0.8  # and along the pixels, for each step from one window to the next
+_ENTERING = 8  # the loops of a window that slides along the pixels
 _MOVING = 16  # in a kernel of its own, whose threads read what other cores wrote
 
 _ROW_END = 12  # for the masked vector at the end of a row
@@ -54,8 +55,11 @@ class LayoutCosts:
         for value, map in zip(view.inputs, view.maps):
             if map.results and last < map.results[-1].dims:
                 step = max(abs(n) for n in (map.linear() or ())[-1].coefficients)
-                ends = _size(view, view.maps[-1].dims) / size * _ROW_END if size % lanes else 0
-                return _SLIDING_ALONG * step * vectors + ends + self._padding(value, lanes)
+                rows = _size(view, view.maps[-1].dims) / size
+                ends = _ENTERING * step * math.ceil(size / lanes) + (
+                    _ROW_END if size % lanes else 0
+                )
+                return _SLIDING_ALONG * step * vectors + rows * ends + self._padding(value, lanes)
         has_windows = any(len(x.dims) > 1 for map in view.maps for x in map.results)
         return _SLIDING_ACROSS * vectors if has_windows and last in indices else _GATHERING * trips
 

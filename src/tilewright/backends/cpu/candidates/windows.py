@@ -22,7 +22,7 @@ from tilewright.kernels.threads import Grain
 from tilewright.schedule.throughput import CYCLES, Step
 
 _MOST_TAPS = 256  # of a window, whose sum is not taken in blocks
-_MOST_COPIES = 64  # of the body, in one row of the windows
+_MOST_COPIES = 256  # of the body, in one row of the windows
 _MOST_WINDOWS = 8
 _WORK_PER_THREAD = 1 << 17  # trips of the body
 _LARGE = 16
@@ -59,15 +59,22 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
 
     members = [member.view.body for member in group.members]
     values = [v for body in members for op in body for v in (*op.operands, *op.results)]
-    lanes = chip.isa.vector_bytes // max((byte_size(v.type) for v in values if v.type != INDEX), default=8)
+    lanes = chip.isa.vector_bytes // max(
+        (byte_size(v.type) for v in values if v.type != INDEX), default=8
+    )
     fused = ("padding",) if group.paddings else tuple[str, ...]()
     fused += ("epilogue",) if group.epilogue else ()
     taps = tuple(loop for loop in summed if loop != slide.tap)
     loops = tuple(d for d in kept if assumed(bounds[d]) >= _LARGE or d in kept[: place + 1])
     opened = loops, tuple(axis for axis, loop in enumerate(kept) if loop in loops)
     grain = Grain.of(_WORK_PER_THREAD, product(loop.size for loop in nest.loops))
-    held = slide.size * len(filters) + 3  # with a pixel, and what the body needs meanwhile
-    most = min(_MOST_WINDOWS, _MOST_COPIES // slide.size, max(chip.isa.registers - held, 4))
+    room = chip.isa.registers - 2  # but for a pixel, and what the body needs meanwhile
+    fitting = (
+        n
+        for n in range(min(_MOST_WINDOWS, _MOST_COPIES // slide.size), 0, -1)
+        if n + len(filters) * min(slide.size, (n - 1) * slide.stride + 1) <= room
+    )
+    most = next(fitting, 1)
     for windows in range(most, most // 2, -1):
         is_whole = known(channels.size % lanes, 0)
         plan = WindowsPlan(

@@ -175,6 +175,7 @@ class LoopKernel:
         with self.e.loop(0, maximum(size, 1), length) as first:
             self.strip = first, minimum(first + length, size)
             yield
+        self.strip = None
 
     def _sweep(self, counters: Counters, start: Index, stop: Index) -> None:
         chains = self.plan.chains if self.inner or self.plan.bundles else 1

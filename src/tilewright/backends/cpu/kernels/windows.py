@@ -159,12 +159,14 @@ class WindowKernel:
                 return e.load(self.nest.buffer(operand), place)
             return e.load(self.nest.buffer(operand), place + at, lanes, mask)
 
-        weights = [[weight(n, k) for n in range(self.output)] for k in range(slide.size)]
+        weights: dict[int, list[Val | None]] = {}  # each is read when it is first needed
         element = self.nest.buffer(slide.image).element
         for n, readers in enumerate(self.readers.values()):
             pixel = e.memory_at(e.load(addresses, number * self.entry + n), element)
             value = e.load(pixel, at, lanes, mask)
             for i, k in readers:
+                if k not in weights:
+                    weights[k] = [weight(operand, k) for operand in range(self.output)]
                 arguments = [*weights[k], sums[i]]
                 arguments[slide.image] = value
                 sums[i].set(bodies.evaluate(e, view.body, arguments, mask=mask)[0])

@@ -36,7 +36,7 @@ def _walked(access: Access) -> set[Loop | None]:
 def _is_one_op(statement: Statement, loads: Sequence[Access]) -> bool:
     """An op reads an output only where it writes it, and takes its loops' sizes from operands."""
     stores = [access for access, _ in statement.stores.values()]
-    for store in stores:
+    for store, value in statement.stores.values():
         loops = [each.sole_loop for each in store.subscripts if each.counters]
         own = [load for load in loads if load.array is store.array]
         if None in loops or len(set(loops)) < len(loops):
@@ -45,8 +45,10 @@ def _is_one_op(statement: Statement, loads: Sequence[Access]) -> bool:
             return False
         element = store.array.element
         is_narrow = isinstance(element, FloatType) and element.width < 32
-        if own and is_narrow and len(loops) < len(statement.loops):
-            return False  # an op would accumulate in f32, where the loop rounds at every trip
+        # An op would accumulate a narrow float in f32, and might overflow in a reordered product.
+        needs_its_order = is_narrow or value.made_by("arith.mulf") is not None
+        if own and needs_its_order and len(loops) < len(statement.loops):
+            return False
     mixed = (each for load in loads for each in load.subscripts if len(each.counters) > 1)
     if any(factor < 0 for each in mixed for factor in each.counters.values()):
         return False
