@@ -1,15 +1,40 @@
+import compileall
+import gc
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
+
+# The references' idle threads would spin on cores that other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """Even where Python writes no bytecode by itself, the processes that tests start find it."""
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks' modules are millions of lasting objects, which no collection should scan."""
+    gc.set_threshold(50_000)
+    found = yield
+    gc.freeze()
+    return found
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache, and verify the IR after every pass."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own  # of all workers
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TILEWRIGHT_CACHE_DIR", str(folder / "kernels"))
         patch.setenv("TILEWRIGHT_VERIFY_EACH", "1")
         patch.setenv("TILEWRIGHT_TRACEBACK", "1")  # so that no crash can pass for a refusal
         yield

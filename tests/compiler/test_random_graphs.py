@@ -9,10 +9,11 @@ from support.interpreted import on_mlir_runner
 from support.programs import assert_same
 from support.random_flows import Flow
 from support.random_graphs import Graph
+from support.sweeps import sampled
 
 import tilewright
 
-SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "70"))
+SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", sampled(35, 70)))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

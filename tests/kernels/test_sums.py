@@ -3,17 +3,16 @@
 `TILEWRIGHT_TEST_SWEEP=1` makes each sum 100 million terms long.
 """
 
-import os
-
 import numpy as np
 import pytest
 from support.chips import compiled
 from support.outside import ROOT
 from support.programs import affine_maps, dtype, relative_error, softmax_attention, tensor
+from support.sweeps import sampled
 
 import tilewright
 
-TERMS = 100_000_000 if os.environ.get("TILEWRIGHT_TEST_SWEEP") else 3_000_000
+TERMS = sampled(3_000_000, 100_000_000)
 ADD = "%y = arith.addf %old, %x0 : T"
 MULTIPLY_ADD = "%p = arith.mulf %x0, %x1 : T %y = arith.addf %old, %p : T"
 

@@ -175,6 +175,9 @@ def test_casts_from_integers(name):
 @pytest.mark.parametrize("name", FLOATS)
 def test_floats_saturate_as_integers(name):
     x, targets = floats(FLOATS[name]), [type for type in INTEGERS.values() if type != INDEX]
+    edges = np.array([2.0 ** (type.width - n) for type in targets for n in (0, 1)], x.dtype)
+    near = [edges, edges - 1, edges + 1, np.nextafter(edges, 0), np.nextafter(edges, np.inf)]
+    x = np.concatenate([x, *near, *(-each for each in near)])
     ops = {f"arith.fpto{sign}i %x : {name} to {to}": to for sign in "su" for to in targets}
     for op, actual in checked({"x": name}, ops, x).items():
         count = 2 ** ops[op].width

@@ -12,11 +12,11 @@ TEMPLATES = {isa.name: isa for isa in (AVX512, AVX2, NEON, PORTABLE)}
 CHIPS = ["host", "haswell", "x86-64", "AVX-512", "NEON"]
 
 
-def compiled(source, name="f", chip="host", threads=None):
+def compiled(source, name="f", chip="host", **options):
     """For a chip, or for another template's tile and blocking in this machine's instructions."""
     if chip not in TEMPLATES:
         try:
-            program = tilewright.compile(source, chip=chip, threads=threads)
+            program = tilewright.compile(source, chip=chip, **options)
         except tilewright.Error as error:
             if "cannot run on" in error.message:
                 pytest.skip(error.message)
@@ -27,4 +27,4 @@ def compiled(source, name="f", chip="host", threads=None):
     real = chips.runnable_chip
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chips, "runnable_chip", lambda given: variant if given else real(None))
-        return tilewright.compile(source, chip=chip, threads=threads)[name]
+        return tilewright.compile(source, chip=chip, **options)[name]

@@ -127,10 +127,13 @@ class Graph:
             name = self.let(f"linalg.fill ins({value} : {element}) outs({name} : {type}) -> {type}")
         return Tensor(name, tuple(x.shape[axis] for x, axis in axes), static, element)
 
+    def arrange(self, loops):
+        self.r.shuffle(loops)
+
     def generic(self, inputs, result, body, fill=None, element=None, out=None):
         """Operands come with their indices, as lists of loop names. `body` makes `%y`."""
         loops = sorted({loop for _, indices in inputs for loop in indices})
-        self.r.shuffle(loops)
+        self.arrange(loops)
         axes = [next((x, at.index(loop)) for x, at in inputs if loop in at) for loop in result]
         out = out or self.blank(axes, fill, element)
         maps = affine_maps(loops, *(", ".join(at) for at in (*(at for _, at in inputs), result)))
@@ -308,7 +311,7 @@ class Graph:
         cut = f"{offsets} {list(shape)} {strides} : {x.type} to {tensor(shape, x.element)}"
         return Tensor(self.let(f"tensor.extract_slice {x.name}{cut}"), shape, shape, x.element)
 
-    def pad(self, x, low=None, high=None):
+    def pad(self, x, low=None, high=None, fill=None):
         if not x.shape:
             return None
         low, high = (
@@ -317,7 +320,7 @@ class Graph:
         shape = tuple(map(sum, zip(x.shape, low, high)))
         static = tuple(None if n is None else size for n, size in zip(x.static, shape))
         counters = ", ".join(f"%i{axis}: index" for axis in range(len(shape)))
-        value = self.number(self.r.choice([0, 0, 3]))
+        value = self.number(self.r.choice([0, 0, 3]) if fill is None else fill)
         name = self.let(
             f"tensor.pad {x.name} low{low} high{high} {{ ^bb0({counters}):"
             f" tensor.yield {value} : {x.element} }} : {x.type} to {tensor(static, x.element)}"

@@ -2,12 +2,11 @@
 
 import itertools
 from contextlib import contextmanager
+from uuid import uuid4
 
 import pytest
 
 from tilewright.backends.cpu.generator import CpuGenerator
-
-_numbers = itertools.count()
 
 
 @contextmanager
@@ -16,7 +15,22 @@ def following(pick):
     ranked = CpuGenerator.ranked
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CpuGenerator, "ranked", lambda self, group: [pick(ranked(self, group))])
-        yield f"// {next(_numbers)}\n"
+        yield f"// {uuid4()}\n"
+
+
+@contextmanager
+def preferring(is_wanted):
+    """Each kernel follows the cheapest plan that is wanted, if it has any. One of them must."""
+    taken = []
+
+    def pick(ranking):
+        wanted = [each for each in ranking if is_wanted(each.plan)]
+        taken.extend(wanted[:1])
+        return (wanted or ranking)[0]
+
+    with following(pick) as comment:
+        yield comment
+    assert taken, "no kernel was offered such a plan"
 
 
 def with_each_plan(text, compile):

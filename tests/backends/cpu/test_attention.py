@@ -186,6 +186,45 @@ def test_masked_rows_give_zeros_and_masked_leading_blocks_no_nan():
     assert relative_error(result[2], softmax_attention(scores_of(q, k, 0.25), v)[2]) < 1e-5
 
 
+@pytest.mark.parametrize("chip", ["host", "AVX-512"])
+def test_keys_after_the_last_that_a_mask_leaves_are_trimmed(chip):
+    """Their keys are NaN, and so would show in any score that was computed."""
+    attend = compiled(program("bmsdn", "bmd bsd bsn bms bmn", mask="i1")[0], chip=chip, threads=3)
+    rng = np.random.default_rng(7)
+    for m, s in [(1, 9), (2, 300), (5, 131), (37, 70), (70, 523), (3, 2500)]:
+        q, k, v = (random_array(rng, (6, *shape)) for shape in [(m, 17), (s, 17), (s, 13)])
+        lengths = np.array([0, 1, s - 1, s, *rng.integers(1, s, 2)])
+        is_kept = np.arange(s) < lengths[:, None]
+        mask = is_kept[:, None] & (rng.random((6, m, s)) < 0.7)
+        expected = softmax_attention(np.where(mask, scores_of(q, k, 0.25), -np.inf), v)
+        k[~is_kept], like = np.nan, expected.astype(np.float32)
+        for actual in call_guarded(attend, (q, k, v, mask, like * 0), like):
+            assert_same(actual, like, 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("zeroed", "hidden", "undefined", "empty"),
+    [
+        ("hidden rows", 0, np.nan, 0),
+        ("hidden and NaN rows", 0, 0, 0),
+        ("rows without keys", np.nan, np.nan, 0),
+        ("no rows", np.nan, np.nan, np.nan),
+    ],
+)
+def test_an_attribute_says_which_rows_are_zeros(zeroed, hidden, undefined, empty):
+    text = program("msdn", "md sd sn ms mn", mask="i1")[0]
+    text = text.replace("{indexing_maps", f'{{tilewright.zeroed = "{zeroed}", indexing_maps')
+    rng, targets = np.random.default_rng(8), both_targets(text, threads=3)
+    for m, s in [(3, 0), (3, 9), (40, 131), (3, 9001)]:  # threads share the last one's keys
+        q, k, v = (random_array(rng, shape) for shape in [(m, 40), (s, 40), (s, 35)])
+        mask = rng.random((m, s)) < 0.9
+        expected = softmax_attention(np.where(mask, scores_of(q, k, 0.25), -np.inf), v)
+        mask[0], q[1, 2], expected[0], expected[1] = False, np.nan, hidden, undefined
+        expected = (expected if s else expected[-1:].repeat(m, 0) + empty).astype(np.float32)
+        for attend in targets:
+            assert_same(attend(q, k, v, mask, np.ones_like(expected)), expected, 2e-5)
+
+
 def test_a_mask_of_the_lowest_finite_number_hides_no_whole_row():
     attend = compiled(program("msdn", "md sd sn ms mn", mask="f32")[0])
     rng = np.random.default_rng(6)

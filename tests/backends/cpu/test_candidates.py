@@ -11,11 +11,12 @@ from support.guarded import call_guarded
 from support.programs import assert_same, random_array, relative_error
 from support.random_graphs import Graph
 from support.rankings import following, with_each_plan
+from support.sweeps import sampled
 
 import tilewright
 from tilewright.backends.function import profile
 
-SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "30"))
+SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", sampled(15, 30)))
 
 
 def words_of_each_plan(g, results, expected, chip="host"):

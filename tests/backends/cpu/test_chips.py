@@ -1,21 +1,19 @@
 """Code for chips other than this machine's: read as assembly, or run under an emulator."""
 
 import re
-import subprocess
 
 import numpy as np
 import pytest
 from support import outside
-from support.programs import random_array, relative_error, softmax_attention
+from support.neon import under_qemu
+from support.nets import Net
+from support.programs import assert_same, random_array, relative_error, softmax_attention
 from support.stages import to_llvm
 
 import tilewright
 from tilewright.backends.cpu import chips
-from tilewright.backends.cpu.runtime import runtime_code
 from tilewright.compiler.reading import read
 from tilewright.llvm import machine
-from tilewright.llvm.entry import ARRAY_DATA, ARRAY_SIZES
-from tilewright.llvm.interface import Slot
 
 WORKLOADS = outside.ROOT / "benchmarks/workloads"
 FUNCTIONS = [("matmul.mlir", "matmul_f32"), ("attention.mlir", "causal_attention")]
@@ -75,41 +73,9 @@ def test_a_wrong_chip_is_a_clear_error():
         tilewright.compile("", chip=foreign)
 
 
-# Reads arrays from standard input, calls the function on 3 threads, and writes the last array out.
-DRIVER = f"""
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-int tilewright_entry(int64_t *frame);
-void tw_reset_pool(void);
-int main(void) {{
-  static int64_t frame[64] = {{[{Slot.THREADS}] = 3}}, objects[8][16], sizes[8][4];
-  int64_t rank, count = 0, *last = 0;
-  for (int n = 0; fread(&rank, 8, 1, stdin); n++) {{
-    count = fread(sizes[n], 8, rank, stdin) > 0;
-    for (int axis = 0; axis < rank; axis++) count *= sizes[n][axis];
-    last = malloc(4 * count);
-    if (fread(last, 4, count, stdin) != count) return 2;
-    objects[n][{ARRAY_DATA}] = (int64_t)last, objects[n][{ARRAY_SIZES}] = (int64_t)sizes[n];
-    frame[{Slot.ARGUMENTS} + n] = (int64_t)objects[n];
-  }}
-  tw_reset_pool();
-  return tilewright_entry(frame) || fwrite(last, 4, count, stdout) != count;
-}}
-"""
-
-
 @pytest.mark.parametrize(("file", "function"), [*FUNCTIONS, ("matmul.mlir", "matmul_i8")])
 def test_neon_code_gives_right_answers_under_qemu(file, function, tmp_path):
-    compiler, qemu = outside.tool("aarch64-linux-gnu-gcc"), outside.tool("qemu-aarch64")
-    chip = chips.named_chip("neoverse-n1")
-    (tmp_path / "main.c").write_text(DRIVER)
-    (tmp_path / "f.o").write_bytes(
-        machine.object_code(llvm_text(file, function, chip), chip.machine)
-    )
-    (tmp_path / "runtime.o").write_bytes(runtime_code(chip))
-    link = [compiler, "-static", "main.c", "f.o", "runtime.o", "-pthread", "-lm"]
-    subprocess.run(link, cwd=tmp_path, check=True)
+    run, _ = under_qemu(WORKLOADS / file, function, tmp_path)
     rng = np.random.default_rng(0)
     for m, k, n in [(1, 1, 1), (3, 37, 29), (101, 131, 67)]:
         element = "i8" if function == "matmul_i8" else "f32"
@@ -120,12 +86,18 @@ def test_neon_code_gives_right_answers_under_qemu(file, function, tmp_path):
             q, keys, v = arrays = [random_array(rng, (2, size, n)) for size in (m, k, k)]
             scores = q.astype(float) @ keys.swapaxes(1, 2) * 0.125
             expected = softmax_attention(np.where(np.tri(m, k, dtype=bool), scores, -np.inf), v)
-        given = [*arrays, np.zeros(expected.shape, np.float32)]
-        data = b"".join(
-            np.array([x.ndim, *x.shape]).tobytes() + x.tobytes().ljust(4 * x.size) for x in given
-        )
-        done = subprocess.run(
-            [qemu, tmp_path / "a.out"], input=data, capture_output=True, check=True
-        )
-        result = np.frombuffer(done.stdout, "i4" if element == "i8" else "f4")
-        assert relative_error(result.reshape(expected.shape), expected) < 1e-5
+        like = expected.astype("i4" if element == "i8" else "f4")
+        assert relative_error(run(arrays, like), expected) < 1e-5
+
+
+def test_a_network_s_kernels_give_right_answers_under_qemu(tmp_path):
+    net = Net()
+    x = net.padded(net.image(1, (67, 65), 3), (1, 1), (1, 1))
+    x = net.relu(net.by_channel("add", net.dense(x, 22, (3, 3))))
+    x = net.relu(net.depthwise(net.padded(x, (1, 1), (1, 1)), (3, 3), stride=2))
+    x = net.pooled("max", x, (3, 3), stride=(8, 16))
+    y = net.linear(net.reshaped(x, 0, 3, [8]), net.weight(net.random(22, 512)))
+    run, plans = under_qemu(net.source(y), "f", tmp_path)
+    assert_same((run(net.arrays, *net.expected(y)),), net.expected(y), 2e-5)
+    for words in ("read in place", "finished in registers", "windows at a time", "a few rows"):
+        assert words in " ".join(plans)

@@ -4,7 +4,6 @@ By default each template gets all dynamic sizes and a sample of the static ones,
 compilation. `TILEWRIGHT_TEST_SWEEP=1` takes them all.
 """
 
-import os
 import random
 import re
 
@@ -14,12 +13,12 @@ from support.chips import TEMPLATES, compiled
 from support.guarded import call_guarded
 from support.programs import affine_maps, dtype, tensor
 from support.stages import to_llvm
+from support.sweeps import IS_FULL
 
 from tilewright.backends.cpu.chips import named_chip
 from tilewright.dialects import parse
 from tilewright.llvm import machine
 
-IS_FULL = bool(os.environ.get("TILEWRIGHT_TEST_SWEEP"))
 ELEMENTS = ["i1", "i4", "i8", "i16", "i32", "i64", "f8E4M3FN", "f16", "bf16", "f32", "f64"]
 ACCESSES = ["dense", "gathered", "strided"]
 CANARY = 0xA5

@@ -1,6 +1,5 @@
 """Random linalg.generic ops, compiled and interpreted."""
 
-import os
 import random
 
 import numpy as np
@@ -15,6 +14,8 @@ from support.programs import (
     relative_error,
     tensor,
 )
+from support.sweeps import sampled
+from support.twice import seeds
 
 import tilewright
 from tilewright.backends.function import profile
@@ -111,7 +112,7 @@ def outcome(function, arrays):
         return error
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "150"))))
+@pytest.mark.parametrize("seed", seeds(sampled(75, 150)))
 def test_a_random_generic_agrees_with_the_interpreter(seed):
     text, arrays = random_generic(seed)
     try:

@@ -4,6 +4,7 @@ import random
 import re
 
 from support import outside
+from support.sweeps import sampled
 
 torch = outside.module("torch")
 outside.module("expecttest")  # which PyTorch's test data imports
@@ -11,7 +12,7 @@ refusals = outside.module("tilewright.importers.pytorch.refusals")
 table = outside.module("tilewright.importers.pytorch.table")
 outside.module("tilewright.importers.pytorch.ops")
 
-SAMPLED = 60
+SAMPLED = sampled(20, 60)
 
 
 def test_a_sample_of_the_ops_is_right_or_refused():

@@ -1,0 +1,53 @@
+"""Products of one tensor with several weights run as one, and keep their values."""
+
+import pytest
+from support.nets import Net
+
+
+def products(net, *results, chip="host"):
+    return sum("register tile" in plan for plan in net.check(*results, chip=chip))
+
+
+def projections(net, x, widths=(70, 70, 70), has_bias=True):
+    found = [net.linear(x, net.weight(net.random(x.shape[-1], n) / 8)) for n in widths]
+    return [net.by_channel("add", y) for y in found] if has_bias else found
+
+
+@pytest.mark.parametrize(
+    ("rows", "dynamic", "has_bias", "chip"),
+    [
+        ((2, 13), [], True, "host"),
+        ((1,), [], True, "host"),
+        ((7,), [], True, "AVX-512"),
+        ((9,), [0], False, "host"),
+    ],
+)
+def test_queries_keys_and_values_are_one_product(rows, dynamic, has_bias, chip):
+    net = Net(binds=True)
+    x = net.argument(net.random(*rows, 64), dynamic)
+    assert products(net, *projections(net, x, has_bias=has_bias), chip=chip) == 1
+
+
+def test_each_slice_reaches_the_product_that_reads_it():
+    net = Net(binds=True)
+    q, k, v = projections(net, net.argument(net.random(19, 64) / 4))
+    scores = net.noted(net.product(q, "md", k, "kd", "mk"), net.values[q] @ net.values[k].T)
+    assert products(net, net.linear(scores, v)) == 3
+
+
+@pytest.mark.parametrize("difference", ["width", "start", "input", "epilogue"])
+def test_only_like_products_are_stacked(difference):
+    net = Net(binds=True)
+    x = net.argument(net.random(13, 64))
+    q, k = projections(net, x, (70, 70))
+    other = net.argument(net.random(13, 64)) if difference == "input" else x
+    w = net.weight(net.random(64, 71 if difference == "width" else 70))
+    v = net.linear(other, w, fill=int(difference == "start"))
+    v = net.by_channel("mul" if difference == "epilogue" else "add", v)
+    assert products(net, q, k, v) == 2
+
+
+def test_a_layer_s_stacked_results_may_feed_the_next_stack():
+    net = Net(binds=True)
+    q, k = projections(net, net.argument(net.random(13, 64)), (64, 64))
+    assert products(net, q, *projections(net, k, (64, 64))) == 2
