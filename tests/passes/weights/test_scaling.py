@@ -64,3 +64,11 @@ def test_a_channel_without_spread_gives_infinities():
     with np.errstate(divide="ignore"):
         y = net.by_channel("div", net.by_channel("sub", y), np.float32([1, 0] * 4))
     net.check(net.by_channel("add", y))
+
+
+def test_a_weight_that_both_factors_read_is_not_scaled_twice():
+    net = Net(binds=True)
+    x, w = net.argument(net.random(12, 20)), net.weight(net.random(12, 20))
+    left = net.combined("mul", x, w)
+    y = net.noted(net.product(left, "mk", w, "nk", "mn"), net.values[left] @ net.values[w].T)
+    net.check(batch_norm(net, y))

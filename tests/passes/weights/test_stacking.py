@@ -51,3 +51,24 @@ def test_a_layer_s_stacked_results_may_feed_the_next_stack():
     net = Net(binds=True)
     q, k = projections(net, net.argument(net.random(13, 64)), (64, 64))
     assert products(net, q, *projections(net, k, (64, 64))) == 2
+
+
+@pytest.mark.parametrize("output", ["the sums", "a residual"])
+def test_an_epilogue_may_read_its_output(output):
+    net, results = Net(binds=True), []
+    for y in projections(net, net.argument(net.random(13, 64)), (70, 70), has_bias=False):
+        other = net.weight(net.random(13, 70)) if output == "the sums" else y
+        out = y if output == "the sums" else net.argument(net.random(13, 70))
+        made = net.generic([(other, "ab")], "ab", "%y = arith.addf %x0, %old : T", out=out)
+        results.append(net.noted(made, net.values[other] + net.values[out]))
+    net.check(*results)
+
+
+def test_the_epilogues_may_share_a_number_that_is_computed_after_the_products():
+    net = Net(binds=True)
+    x = net.argument(net.random(13, 64))
+    sums = projections(net, x, (70, 70), has_bias=False)
+    zero = net.number(0, "index")
+    body = f"%y = arith.mulf %x0, {net.let(f'tensor.extract {x.name}[{zero}, {zero}] : {x.type}')}"
+    scaled = [net.generic([(y, "ab")], "ab", f"{body} : T") for y in sums]
+    net.check(*(net.noted(z, net.values[y] * net.values[x][0, 0]) for y, z in zip(sums, scaled)))
