@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 import pytest
 from support import outside
+from support.sweeps import sampled
 
 import tilewright
 from tilewright.dialects import parse
@@ -233,7 +234,11 @@ def interpret(text, arguments, name=FUNCTION, target="interpreter"):
 
 
 @pytest.mark.parametrize(
-    ("seed", "target"), [*product(range(48), ["interpreter"]), *product(range(48, 56), ["cpu"])]
+    ("seed", "target"),
+    [
+        *product(range(sampled(20, 48)), ["interpreter"]),
+        *product(range(48, sampled(52, 56)), ["cpu"]),
+    ],
 )
 def test_random_nests_compute_the_same_and_move_what_was_predicted(seed, target, tmp_path):
     accelerator, program, arguments, expected = random_case(seed, tmp_path)
@@ -250,7 +255,7 @@ def test_random_nests_compute_the_same_and_move_what_was_predicted(seed, target,
 
 def test_mlir_opt_reads_the_output(tmp_path):
     texts = [scheduled(function(op, shapes)) for op, shapes, _ in CASES.values()]
-    for seed in range(48):
+    for seed in INTERPRETED:
         accelerator, program, _, _ = random_case(seed, tmp_path)
         texts.append(scheduled(program, accelerator))
     command = [outside.tool("mlir-opt-22", "mlir-opt"), "--split-input-file"]

@@ -235,8 +235,8 @@ def test_sizes_settle_variants_and_blocks_but_not_the_ranking():
     question = "Which kernel suits the sizes?"
     unknown, one_row, large = kernel(), kernel((1, 64), (64, 512)), kernel((600, 900), (900, 700))
     assert set(verdicts(unknown, question).values()) == {"at run time"} and not unknown.blocking
-    assert list(verdicts(one_row, question).values()) == ["chosen", "not tried", "not tried"]
-    assert list(verdicts(large, question).values()) == ["rejected", "rejected", "chosen"]
+    assert list(verdicts(one_row, question).values()) == ["chosen", *["not tried"] * 3]
+    assert list(verdicts(large, question).values()) == [*["rejected"] * 3, "chosen"]
     assert unknown.choices[0] == one_row.choices[0] == large.choices[0]
     peak = HASWELL.rates["multiply-adds"] * 8 * THREADS  # 8 lanes
     assert 1 <= unknown.choices[0].options[0].cost / (ASSUMED_SIZE**3 / peak) < 2

@@ -6,6 +6,7 @@ from math import prod
 
 import pytest
 from support.nests import MATMUL, all_points, counted_traffic, elements, op, steps
+from support.sweeps import sampled
 
 from tilewright.schedule import (
     NoScheduleError,
@@ -137,7 +138,7 @@ def sweep(*cases):
     return pytest.mark.parametrize(("seed", "memories", "largest"), triples)
 
 
-@sweep((1, 7, 30), (2, 7, 80), (3, 6, 40))
+@sweep((1, 7, 30), (2, 7, sampled(40, 80)), (3, 6, sampled(20, 40)))
 def test_the_search_finds_the_cheapest_of_each_dataflow(seed, memories, largest, accelerator_from):
     accelerator, workload, checks, objective = problem(seed, accelerator_from, memories, largest)
     model = Model(accelerator, accelerator.instructions[0], workload)

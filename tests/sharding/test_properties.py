@@ -3,6 +3,7 @@
 import pytest
 from support.sharding import ranks as support
 from support.sharding.random_programs import Program
+from support.sweeps import sampled
 
 import tilewright
 from tilewright import dialects
@@ -18,7 +19,7 @@ def check(program, compiled):
     support.assert_same(compiled["main"](*program.arguments), expected, note=program.text)
 
 
-@pytest.mark.parametrize("first", range(0, 500, 50))
+@pytest.mark.parametrize("first", range(0, sampled(200, 500), 50))
 def test_random_programs_in_one_process(first):
     for program in map(Program, range(first, first + 50)):
         check(program, support.in_process(program.text, program.ranks))
@@ -26,7 +27,7 @@ def test_random_programs_in_one_process(first):
 
 @pytest.mark.parametrize("traversal", TRAVERSALS)
 def test_the_passes_keep_the_meaning_and_their_output_reads_back(traversal):
-    for seed in range(40):
+    for seed in range(sampled(15, 40)):
         program = Program(1000 + 4 * seed + TRAVERSALS.index(traversal))
         module = dialects.parse(program.text)
         propagate_shardings(module, traversal=traversal)
@@ -38,7 +39,7 @@ def test_the_passes_keep_the_meaning_and_their_output_reads_back(traversal):
 
 
 def compiled_programs(comm):
-    for seed in range(2000, 2008):
+    for seed in range(2000, sampled(2004, 2008)):
         program = Program(seed + 100 * comm.size, comm.size)
         check(program, tilewright.compile(program.text, comm=comm))
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from support.sweeps import IS_FULL
 
 import tilewright
 from tilewright.backends.cpu import chips
@@ -10,6 +11,8 @@ from tilewright.backends.cpu.templates import AVX2, AVX512, NEON, PORTABLE
 
 TEMPLATES = {isa.name: isa for isa in (AVX512, AVX2, NEON, PORTABLE)}
 CHIPS = ["host", "haswell", "x86-64", "AVX-512", "NEON"]
+DISTINCT_CHIPS = CHIPS if IS_FULL else [chip for chip in CHIPS if chip != "host"]
+"""One for each template, which is all that sets a kernel of floats apart."""
 
 
 def compiled(source, name="f", chip="host", **options):

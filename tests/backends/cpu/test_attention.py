@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.chips import CHIPS, compiled
+from support.chips import CHIPS, DISTINCT_CHIPS, compiled
 from support.guarded import call_guarded
 from support.outside import ROOT
 from support.programs import (
@@ -15,6 +15,7 @@ from support.programs import (
     softmax_attention,
     tensor,
 )
+from support.sweeps import sampled
 
 ATTENTION = ROOT / "benchmarks/workloads/attention.mlir"
 LENGTHS = [0, 1, 1, 2, 3, 5, 7, 8, 13, 16, 17, 31, 61, 64, 97, 131, 197]
@@ -25,8 +26,13 @@ def scores_of(q, k, scale=0.125):
     return q.astype(float) @ k.astype(float).swapaxes(-1, -2) * scale
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("name", ["attention", "causal_attention"])
+@pytest.mark.parametrize(
+    ("name", "chip"),
+    [
+        *(("attention", chip) for chip in sampled(["host", "AVX-512"], CHIPS)),
+        *(("causal_attention", chip) for chip in DISTINCT_CHIPS),
+    ],
+)
 def test_one_compilation_attends_over_hundreds_of_shapes(name, chip):
     attend, rng = compiled(ATTENTION, name, chip, threads=2), np.random.default_rng(1)
     shapes = [
@@ -163,7 +169,7 @@ RULES = {
 @pytest.mark.parametrize("rule", RULES)
 def test_index_rules_hide_only_what_they_say(rule):
     region = f"{INDICES}{RULES[rule]}\n%r = arith.select %seen, %s, %hidden : f32"
-    compare_on_random_sizes(*program("bgmsdn", "bgmd bsd bsn bgmn", region), trials=20)
+    compare_on_random_sizes(*program("bgmsdn", "bgmd bsd bsn bgmn", region), trials=sampled(10, 20))
 
 
 def test_a_region_may_bias_scores_by_distance():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.chips import CHIPS, compiled
+from support.chips import DISTINCT_CHIPS, compiled
 from support.guarded import call_guarded
 from support.outside import ROOT
 from support.programs import (
@@ -23,7 +23,7 @@ def plans(function, *arguments):
     return [kernel.plan for kernel in profile(function, arguments)]
 
 
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("chip", DISTINCT_CHIPS)
 def test_one_compilation_multiplies_hundreds_of_shapes(chip):
     matmul, rng = compiled(MATMUL, "matmul_f32", chip), np.random.default_rng(1)
     shapes = [tuple(rng.choice(SIZES, 3)) for _ in range(300)]

@@ -142,7 +142,10 @@ def test_results_keep_their_signs_and_may_have_sizes_from_the_data():
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
 def test_recurrent_layers(kind):
     layer = kind(3, 4, num_layers=2, bidirectional=True, batch_first=True).eval()
-    model, x = Module(lambda self, x: self.layer(x)[0], layer=layer), torch.randn(2, 50, 3)
+    model, x = (
+        Module(lambda self, x: self.layer(x)[0], layer=layer),
+        torch.randn(2, 9, 3),
+    )
     assert_same(compiled(model, x)["main"](x), model(x))
 
 

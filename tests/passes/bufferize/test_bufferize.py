@@ -1,12 +1,13 @@
 """Tensors keep their values, however their buffers are shared, and no buffer is lost."""
 
-import os
 import random
 
 import numpy as np
 import pytest
 from support.programs import assert_same, both_targets, random_array
 from support.stages import lower
+from support.sweeps import sampled
+from support.twice import seeds
 
 import tilewright
 from tilewright.backends.cpu.chips import named_chip
@@ -151,7 +152,7 @@ class RandomProgram:
         }}"""
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "50"))))
+@pytest.mark.parametrize("seed", seeds(sampled(25, 50)))
 def test_a_random_program_agrees_with_the_interpreter(seed):
     ours, reference = both_targets(RandomProgram(seed).text())
     x, y = random_array(np.random.default_rng(seed), (2, 4, 4), "i32")

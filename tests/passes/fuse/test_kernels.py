@@ -1,5 +1,7 @@
 """What ends up in one kernel, and that it still means the same."""
 
+import math
+
 import numpy as np
 import pytest
 from support.outside import ROOT
@@ -116,6 +118,8 @@ def test_a_fault_in_a_fused_op_is_reported_at_that_op():
 def test_the_mlp_is_two_kernels():
     function, rng = tilewright.compile(WORKLOADS / "mlp.mlir")["mlp"], np.random.default_rng(0)
     arrays = [random_array(rng, s) / 16 for s in [(512, 768), (768, 3072), (3072,), (3072, 768)]]
-    reference = tilewright.compile(WORKLOADS / "mlp.mlir", target="interpreter")["mlp"]
-    assert relative_error(function(*arrays), reference(*arrays)) < 1e-5
+    x, first, bias, second = arrays
+    z = x.astype(float) @ first + bias
+    expected = z / 2 * (1 + np.vectorize(math.erf)(z / math.sqrt(2))) @ second
+    assert relative_error(function(*arrays), expected) < 1e-5
     assert len(profile(function, arrays)) == 2

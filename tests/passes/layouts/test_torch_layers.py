@@ -15,7 +15,7 @@ nn = torch.nn
 
 
 def plans_of(layers, *shape):
-    """With a second batch size, that one is dynamic."""
+    """A batch of more than two is dynamic."""
     torch.manual_seed(0)
     model, x = nn.Sequential(*layers()).eval().requires_grad_(False), torch.randn(shape)
     for array in (*model.parameters(), *(x for x in model.buffers() if x.is_floating_point())):
