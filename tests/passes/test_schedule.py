@@ -233,12 +233,11 @@ def interpret(text, arguments, name=FUNCTION, target="interpreter"):
     return tilewright.compile(text, target=target)[name](*arguments)
 
 
+INTERPRETED, COMPILED = range(sampled(20, 48)), range(48, sampled(52, 56))
+
+
 @pytest.mark.parametrize(
-    ("seed", "target"),
-    [
-        *product(range(sampled(20, 48)), ["interpreter"]),
-        *product(range(48, sampled(52, 56)), ["cpu"]),
-    ],
+    ("seed", "target"), [*product(INTERPRETED, ["interpreter"]), *product(COMPILED, ["cpu"])]
 )
 def test_random_nests_compute_the_same_and_move_what_was_predicted(seed, target, tmp_path):
     accelerator, program, arguments, expected = random_case(seed, tmp_path)

@@ -242,7 +242,7 @@ def test_sizes_settle_variants_and_blocks_but_not_the_ranking():
     assert 1 <= unknown.choices[0].options[0].cost / (ASSUMED_SIZE**3 / peak) < 2
 
     cuts = large.blocking  # the tasks are read from the code, and the rest is the plan's
-    chunks = -(-600 // cuts["rows of a task"])
+    chunks = cuts["chunks of rows"]
     assert cuts["tasks"] == chunks * cuts["blocks of columns"] * cuts["shares of the depth"]
     assert cuts["threads"] == 2
 

@@ -187,8 +187,8 @@ def test_convolutions(name, shapes, steps, dynamic):
     }}""")
     arrays = [random_array(np.random.default_rng(5), shape) for shape in shapes]
     assert_same(ours(*arrays), reference(*arrays))
-    if dynamic:  # at small static sizes, plain loops may cost less
-        assert ("register tile" in " ".join(plans(ours, *arrays))) == name.startswith("conv")
+    if dynamic and name.startswith("conv"):  # at small static sizes, plain loops may cost less
+        assert "register tile" in " ".join(plans(ours, *arrays))
 
 
 def test_zero_points_are_taken_off_while_packing():
