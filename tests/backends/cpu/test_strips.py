@@ -57,7 +57,8 @@ def test_an_edge_may_cut_the_rows_of_a_first_layer_s_windows(chip, pixels, windo
     """With the channels first, a piece is a row of a window. The last image is narrower."""
     net, margins = Net(is_last=False, binds=True), [window // 2] * 2
     x = net.padded(net.image(2, pixels, 3), margins, margins, fill=2)
-    y = net.pooled("max", net.dense(x, 64, (window, window), stride=stride), (2, 2))
+    y = net.dense(x, 64, (window, window), stride=stride)
+    y = net.depthwise(net.padded(y, (2, 2), (2, 2)), (5, 5))  # which wants its channels last
     check(net, y, lambda way, _: way.pieces and way.pieces.length == window, chip)
 
 

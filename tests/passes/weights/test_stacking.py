@@ -49,7 +49,7 @@ def test_only_like_products_are_stacked(difference):
 
 def test_a_layer_s_stacked_results_may_feed_the_next_stack():
     net = Net(binds=True)
-    q, k = projections(net, net.argument(net.random(13, 64)), (64, 64))
+    q, k = projections(net, net.argument(net.random(200, 64)), (64, 64))
     assert products(net, q, *projections(net, k, (64, 64))) == 2
 
 
