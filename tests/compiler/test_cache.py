@@ -154,7 +154,7 @@ def test_a_hit_loads_neither_the_passes_nor_the_libraries_of_a_miss():
 
 def test_a_full_disk_is_only_slower_and_leaves_no_draft(compilations, tmp_path):
     script = f"""import resource, tilewright
-resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 print(tilewright.compile({TEXT!r})['f'].name)"""
     assert subprocess.check_output([sys.executable, "-B", "-c", script], text=True) == "f\n"
     assert not list(tmp_path.iterdir())

@@ -64,7 +64,7 @@ def test_an_edge_may_cut_the_rows_of_a_first_layer_s_windows(chip, pixels, windo
 
 @pytest.mark.parametrize(
     ("chip", "channels", "filters", "binds"),
-    [("host", 4, 8, True), ("AVX-512", 11, 16, False), ("NEON", 70, 24, True)],
+    [("AVX2", 4, 8, True), ("AVX-512", 11, 16, False), ("NEON", 70, 24, True)],
 )
 def test_the_groups_of_a_convolution_share_one_table(chip, channels, filters, binds):
     net = Net(binds=binds)
@@ -99,7 +99,7 @@ def test_a_finished_tile_may_overwrite_its_residual(residual):
 
 @pytest.mark.parametrize(
     ("chip", "rows", "depth", "columns"),
-    [("host", 2, 7, 512), ("AVX-512", 13, 261, 1024), ("portable", 16, 530, 1536)],
+    [("AVX2", 2, 7, 512), ("AVX-512", 13, 261, 1024), ("portable", 16, 530, 1536)],
 )
 def test_a_few_rows_stream_a_factor_whose_rows_collide(chip, rows, depth, columns):
     net = Net()

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support.chips import TEMPLATES
+from support.chips import TEMPLATES, compiled
 from support.nets import Net
 from support.rankings import preferring
 from support.twice import seeds
@@ -74,3 +74,25 @@ def test_an_infinite_filter_meets_the_padding_and_nothing_else():
     y = net.depthwise(x, (3, 3), filters)
     assert np.isnan(net.values[y]).sum() == 13 + 5
     check(net, y)
+
+
+def test_indices_can_be_pooled():
+    text = """func.func @f(%x: tensor<1x6x7x9xindex>, %y: tensor<1x5x6x9xindex>)
+        -> tensor<1x5x6x9xindex> {
+      %w = tensor.empty() : tensor<2x2xindex>
+      %r = linalg.generic {
+          indexing_maps = [affine_map<(n, h, w, c, u, v) -> (n, h + u, w + v, c)>,
+            affine_map<(n, h, w, c, u, v) -> (u, v)>,
+            affine_map<(n, h, w, c, u, v) -> (n, h, w, c)>],
+          iterator_types = ["parallel", "parallel", "parallel", "parallel",
+            "reduction", "reduction"]}
+          ins(%x, %w : tensor<1x6x7x9xindex>, tensor<2x2xindex>) outs(%y : tensor<1x5x6x9xindex>) {
+        ^bb0(%a: index, %unused: index, %old: index):
+          %new = arith.addi %old, %a : index
+          linalg.yield %new : index
+      } -> tensor<1x5x6x9xindex>
+      return %r : tensor<1x5x6x9xindex>
+    }"""
+    x = np.arange(6 * 7 * 9).reshape(1, 6, 7, 9)
+    expected = x[:, :-1, :-1] + x[:, 1:, :-1] + x[:, :-1, 1:] + x[:, 1:, 1:]
+    np.testing.assert_array_equal(compiled(text)(x, np.zeros_like(expected)), expected)

@@ -6,6 +6,8 @@ from support.nets import Net
 from support.random_graphs import Tensor
 from support.stages import printed_after
 
+import tilewright
+
 
 def copies(net, whole, *others):
     """`whole` is read by a further op, so that it is not the caller's array."""
@@ -62,3 +64,24 @@ def test_parts_that_overlap_are_written_in_order():
         name = net.let(f"tensor.insert_slice {part.name} into {whole.name}{cut}")
         whole = Tensor(name, like.shape, like.static, "f32")
     assert copies(net, net.noted(whole, value)) == 1
+
+
+def test_a_part_that_does_not_fit_is_refused_before_it_is_written():
+    text = """func.func @f(%x: tensor<?xf32>) -> tensor<8xf32> {
+      %c0 = arith.constant 0 : index
+      %zero = arith.constant 0.0 : f32
+      %n = tensor.dim %x, %c0 : tensor<?xf32>
+      %blank = tensor.empty() : tensor<8xf32>
+      %whole = linalg.fill ins(%zero : f32) outs(%blank : tensor<8xf32>) -> tensor<8xf32>
+      %room = tensor.empty(%n) : tensor<?xf32>
+      %part = linalg.exp ins(%x : tensor<?xf32>) outs(%room : tensor<?xf32>) -> tensor<?xf32>
+      %y = tensor.insert_slice %part into %whole[2] [%n] [1] : tensor<?xf32> into tensor<8xf32>
+      %z = linalg.negf ins(%y : tensor<8xf32>) outs(%blank : tensor<8xf32>) -> tensor<8xf32>
+      return %z : tensor<8xf32>
+    }"""
+    with printed_after("write-parts-in-place") as texts:
+        function = tilewright.compile(text)["f"]
+    assert "memref.copy" in texts[0]
+    assert function(np.zeros(3, "f4")).tolist() == [0, 0, -1, -1, -1, 0, 0, 0]
+    with pytest.raises(tilewright.Error, match=":9:"):
+        function(np.zeros(1 << 20, "f4"))

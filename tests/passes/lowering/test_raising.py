@@ -120,10 +120,11 @@ DIVIDED = "%q = arith.divsi %x, %x : T memref.store %q, %b[%i] : memref<100xT>"
         ("memref.store %x, %a[%next] : memref<100xT>", "f32", False),
         (SUM, "f32", True),
         (SUM, "f16", False),
+        (SUM.replace("addf", "mulf"), "f32", False),  # another order may overflow
         (DIVIDED, "i32", False),
     ],
 )
-def test_a_recurrence_a_narrow_sum_and_a_division_stay_loops(body, element, raised):
+def test_a_recurrence_a_narrow_sum_a_product_and_a_division_stay_loops(body, element, raised):
     assert is_raised(one_loop(body, element)) == raised
 
 

@@ -2,10 +2,15 @@
 
 import pytest
 from support.nets import Net
+from support.rankings import preferring
+
+from tilewright.backends.cpu.plans.contraction import ContractionPlan
 
 
 def products(net, *results, chip="host"):
-    return sum("register tile" in plan for plan in net.check(*results, chip=chip))
+    with preferring(lambda plan: isinstance(plan, ContractionPlan)) as comment:
+        plans = net.check(*results, chip=chip, comment=comment)
+    return sum("register tile" in plan for plan in plans)
 
 
 def projections(net, x, widths=(70, 70, 70), has_bias=True):
