@@ -30,7 +30,7 @@ _MOVING = 16  # in a kernel of its own, whose threads read what other cores wrot
 _ROW_END = 12  # for the masked vector at the end of a row
 
 _GATHERING = 3  # for each element
-_PIECE = 2  # steps of a tile that it costs to enter a piece of a window
+_PIECE = 12  # for a tile to enter a piece of a window
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class LayoutCosts:
             return any(len(x.dims) > 1 for x in view.maps[factor.operand].results)
 
         if run := along(a, placed.depth):
-            steps *= 1 + (_PIECE / _size(view, run) if has_windows(a) else 0)
+            isa = self.chip.isa
+            tiles = batch * m / isa.rows * math.ceil(vectors / isa.vectors)
+            steps += tiles * k / _size(view, run) * _PIECE if has_windows(a) else 0
         elif along(a, placed.rows) and not has_windows(a):
             steps += batch * m * k * 2 * _TRANSPOSING / lanes
         else:
