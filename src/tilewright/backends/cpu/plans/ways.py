@@ -224,6 +224,9 @@ class _Tasks:
             minimum(chunks, self.strips // _STRIPS_PER_FETCH), ceil_div(2 * x.m * row, l2_bytes)
         )
         tall = round_up(choose(blocks > 1, few, chunks), threads)
+        # Chunks share a block that has the whole depth. Otherwise each one reads it all again.
+        needed = ceil_div(self.wanted // 2, x.batch * self.shares * blocks)
+        chunks = choose(depth < x.k, maximum(few, minimum(needed, chunks)), chunks)
         return blocks, choose(is_tall, tall, chunks), is_tall
 
     def _is_level(self, blocks: Index) -> Condition:
