@@ -32,6 +32,8 @@ _TASKS_PER_HELPER = 8  # so that a slow thread holds up the end by little
 _SMALL_TASKS = 24  # for each further thread, where a task packs nothing
 _STRIPS_PER_FETCH = 16  # of an encoded b, whose arithmetic then hides that well
 _ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the work
+_ELEMENTS_PER_ROW = 512  # of b, whose packing costs as much as sharing a row of the result
+_ROWS_PER_TURNING = 16  # vectors of rows, enough to make that of a thin b a few percent
 _STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
 _SMALL_BLOCK = 128 * 1024  # bytes of b; in less, its rows are too short to fetch well
 _CALL_WORK = 1 << 13  # multiply-adds for each row of a tile, beside which a call costs little
@@ -235,7 +237,10 @@ class _Tasks:
         return either(equal(blocks, 1), self.panels > self.wanted, is_exact)
 
     def blocks(self, widest: Index) -> Index:
-        """More blocks than the cache asks for cost little, since they only read a again."""
+        """More blocks than the cache asks for spare each thread the packing of all of b.
+
+        But each row of the result is then written in pieces, and by several cores.
+        """
         x = self.x
         blocks = ceil_div(self.panels, maximum(widest // self.tile.columns, 1))
         if known(self.threads, 1):
@@ -244,7 +249,8 @@ class _Tasks:
         is_wide = either(x.m < x.n, every(x.m < 2 * x.n, self._is_level(evenly)))
         many = maximum(blocks, ceil_div(self.wanted, x.batch))
         more = choose(self.way.looks_ahead.holds(x), many, choose(is_wide, evenly, blocks))
-        is_scarce = every(x.batch * blocks <= self.wanted, equal(self.shares, 1))
+        is_b_large = x.k * x.n >= _ELEMENTS_PER_ROW * x.m
+        is_scarce = every(x.batch * blocks <= self.wanted, equal(self.shares, 1), is_b_large)
         return maximum(minimum(choose(is_scarce, more, blocks), self.panels), 1)
 
     def chunks(self, blocks: Index) -> Index:
@@ -312,12 +318,16 @@ class Dots:
         many, few = (x.n, x.m) if self.has_few_rows else (x.m, x.n)
         threads = self.grain.threads(available, x.batch * many * x.k)
         wanted = (threads - 1) * _TASKS_PER_HELPER + 1
+        is_scarce: Condition = False
+        if self.has_few_rows and not known(threads, 1):
+            is_scarce = x.batch * ceil_div(many, tile.rows) < _FEW_STRIPS
+        elif not known(threads, 1):  # each piece turns b, which costs as much as a vector of rows
+            worth = x.batch * many // (_ROWS_PER_TURNING * tile.lanes)
+            is_scarce = every(worth < threads, x.k >= _SHARE_STEP * tile.lanes * threads)
+            wanted = choose(is_scarce, 1, minimum(wanted, round_up(maximum(worth, 1), threads)))
         step = math.lcm(tile.rows, tile.lanes) if self.has_few_rows else tile.rows  # whole vectors
         length = round_up(ceil_div(many, ceil_div(wanted, x.batch)), step)
         cached = round_up(self.thin_bytes // byte_size(tile.element) // few, tile.lanes)
         depth = minimum(cached, MOST_ADDITIONS * tile.lanes)
-        is_scarce = (
-            False if known(threads, 1) else x.batch * ceil_div(many, tile.rows) < _FEW_STRIPS
-        )
         shares = Shares.of(x.k, choose(is_scarce, threads, 1), depth, self.may_drift)
         return Cuts(threads, shares, ceil_div(many, length), length, depth)
