@@ -323,7 +323,8 @@ class Dots:
             is_scarce = x.batch * ceil_div(many, tile.rows) < _FEW_STRIPS
         elif not known(threads, 1):  # each piece turns b, which costs as much as a vector of rows
             worth = x.batch * many // (_ROWS_PER_TURNING * tile.lanes)
-            is_scarce = every(worth < threads, x.k >= _SHARE_STEP * tile.lanes * threads)
+            is_deep = x.k >= _SHARE_STEP * maximum(x.batch * many, tile.lanes * threads)
+            is_scarce = every(worth < threads, is_deep)
             wanted = choose(is_scarce, 1, minimum(wanted, round_up(maximum(worth, 1), threads)))
         step = math.lcm(tile.rows, tile.lanes) if self.has_few_rows else tile.rows  # whole vectors
         length = round_up(ceil_div(many, ceil_div(wanted, x.batch)), step)
