@@ -141,11 +141,11 @@ class Net(Graph):
         name = self.let(f"tensor.{op} : {x.type} into {tensor(static, self.element)}")
         return self.noted(Tensor(name, shape, static, self.element), self.values[x].reshape(shape))
 
-    def dense(self, x, filters, window, groups=1, **steps):
+    def dense(self, x, filters, window, groups=1, filters_first=False, **steps):
         channels, taps = self.channels(x) // groups, "uvw"[: len(window)]
         sizes = {"c": channels, "f": filters // groups, "g": groups} | dict(zip(taps, window))
         group = "g" if groups > 1 else ""
-        w_at = f"{group}{taps}cf" if self.is_last else f"{group}fc{taps}"
+        w_at = f"{group}{taps}cf" if self.is_last and not filters_first else f"{group}fc{taps}"
         w = self.random(*(sizes[d] for d in w_at)) / float(channels * np.prod(window)) ** 0.5
         axis = self.channel_axis(x)
         x = self.reshaped(x, axis, 1, [groups, channels]) if group else x

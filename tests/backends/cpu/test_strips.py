@@ -49,6 +49,23 @@ def test_random_windows_are_read_in_place(seed):
     check(net, y, lambda way, _: way.pieces, template(seed))
 
 
+@pytest.mark.parametrize("seed", seeds(8))
+def test_a_filter_with_its_channels_first_is_packed_as_it_lies(seed):
+    r, rank = random.Random(seed), [2, 1, 2, 3][seed % 4]
+    net = Net(seed, element="f64" if seed % 5 == 4 else "f32")
+    window, stride, dilation, low, high = (
+        r.choices(choices, k=rank)
+        for choices in ([2, 3], [1, 1, 2], [1, 1, 2], [0, 1, 2], [0, 1, 3])
+    )
+    pixels = [(k - 1) * d + r.randint(3, 18 // rank) for k, d in zip(window, dilation)]
+    x = net.image(r.choice([1, 2]), pixels, r.choice([5, 33, 64, 131, 300]), r.choice([[], [0]]))
+    x = net.padded(x, low, high, r.choice([0, 2]))
+    filters = r.choice([7, 16, 37, 70])
+    y = net.dense(x, filters, window, filters_first=True, stride=stride, dilation=dilation)
+    y = net.relu(net.by_channel("add", y)) if r.random() < 0.5 else y
+    check(net, y, lambda way, _: way.pieces and way.pieces.taps > 1, template(seed))
+
+
 @pytest.mark.parametrize(
     ("chip", "pixels", "window", "stride"),
     [("host", (21, 23), 7, 2), ("AVX-512", (9, 10), 3, 1), ("host", (30, 3), 5, 1)],

@@ -37,6 +37,14 @@ def test_only_the_edges_are_transposed(dynamic):
     assert sum("windows at a time" in plan for plan in plans) == 3
 
 
+def test_a_filter_that_is_an_argument_is_not_transposed():
+    net = Net(is_last=False)
+    x = depthwise(net, net.image(1, (13, 11), 64))
+    with printed_after("choose-layouts") as texts:
+        net.check(depthwise(net, layer(net, x, 96)))
+    assert "tensor<13x11x96xf32>" in texts[0] and "tensor<64x3x3x96xf32>" not in texts[0]
+
+
 def test_an_image_whose_channels_fill_no_vector_stays_as_it_is():
     net = Net(is_last=False, binds=True)
     with printed_after("choose-layouts") as texts:

@@ -28,4 +28,4 @@ def choose_layouts(module: Operation, costs: Costs | None) -> None:
     orders = channels_last(module)
     weights = {value for value, origin in Fixed(module).origins.items() if origin}
     if turned := chosen(module, orders, weights, costs):
-        turn(module, {value: orders[value] for value in turned}, weights)
+        turn(module, {value: orders[value] for value in turned}, weights, costs)

@@ -32,6 +32,9 @@ class Costs(Protocol):
 
     def of_transposing(self, type: ShapedType, order: Order) -> float: ...
 
+    def packs_filter(self, view: Structured, operand: int) -> bool:
+        """Whether a convolution with channels last reads this filter well, as it lies."""
+
 
 def permuted(type: ShapedType, order: Order) -> TensorType:
     return TensorType(tuple(type.shape[axis] for axis in order), type.element)

@@ -17,15 +17,15 @@ from tilewright.ir import Operation, Value
 from tilewright.passes.fuse.chains import RESHAPES
 from tilewright.passes.fuse.reshapes import SIZES
 from tilewright.passes.layouts import images
-from tilewright.passes.layouts.choosing import Orders, permuted, permuted_map, regrouped
+from tilewright.passes.layouts.choosing import Costs, Orders, permuted, permuted_map, regrouped
 from tilewright.passes.layouts.images import Order
 from tilewright.passes.layouts.spreading import spread
 from tilewright.text.format import mixed
 
 
-def turn(module: Operation, orders: Orders, weights: Collection[Value]) -> None:
+def turn(module: Operation, orders: Orders, weights: Collection[Value], costs: Costs) -> None:
     ops = list(module.walk())
-    turner = _Turner(orders, weights)
+    turner = _Turner(orders, weights, costs)
     for op in ops:
         if op.name == "tensor.extract" and (order := orders.get(op.operands[0])):
             tensor, *indices = op.operands
@@ -61,8 +61,8 @@ def _inverse(order: Order) -> Order:
 class _Turner:
     """Each old tensor first gets a turned copy, which its maker's replacement then stands for."""
 
-    def __init__(self, orders: Orders, weights: Collection[Value]):
-        self.orders, self.weights = orders, weights
+    def __init__(self, orders: Orders, weights: Collection[Value], costs: Costs):
+        self.orders, self.weights, self.costs = orders, weights, costs
         self.turned: dict[Value, Value] = {}
         self.replaced: list[tuple[Operation, Sequence[Value]]] = []
         for value, order in orders.items():
@@ -123,13 +123,14 @@ class _Turner:
         )
 
     def _filters(self, view: Structured, result: AffineMap) -> dict[int, Order]:
-        """They get the result's channels last too, unless they can be encoded instead."""
+        """They get the result's channels last too, unless they can be encoded or packed instead."""
         found, pair = {}, factors(view) or ()
         is_dense = not all(result.results[-1].dims <= factor.loops for factor in pair)
         for n, (value, map) in enumerate(zip(view.inputs, view.maps)):
             if value in self.orders or not is_array(value) or map.positions is None:
                 continue
-            if result.results[-1] in map.results[:-1] and not (is_dense and value in self.weights):
+            stays = is_dense and (value in self.weights or self.costs.packs_filter(view, n))
+            if result.results[-1] in map.results[:-1] and not stays:
                 loops = map.positions
                 found[n] = tuple(sorted(range(len(loops)), key=lambda a: loops[a] in result.dims))
         return found

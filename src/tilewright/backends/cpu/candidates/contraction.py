@@ -17,12 +17,10 @@ from tilewright.backends.cpu.candidates.instructions import dot_product
 from tilewright.backends.cpu.candidates.tiles import Tiling, is_large
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
-from tilewright.backends.cpu.plans.contraction import ContractionPlan
-from tilewright.backends.cpu.plans.ways import Groups
+from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
+from tilewright.backends.cpu.plans.ways import Groups, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
-from tilewright.build.values import (
-    known,
-)
+from tilewright.build.values import known
 from tilewright.dialects.encodings import Panels
 from tilewright.dialects.groups import GROUP, START
 from tilewright.dialects.structured import Structured, is_array, structured
@@ -58,8 +56,8 @@ def candidates(group: Group, chip: Chip, constants: Collection[int] = ()) -> Ite
         offers = direct if direct and not group.encodings else offers
     elif group.paddings:
         offers += [_Offer.of(group, chip, x, tuple(group.paddings)) for x in placed]
-    offers += filter(None, (offer.in_groups() for offer in list(offers)))
-    for offer in offers:
+    along_b, in_groups = ([x.along_b() for x in offers], [x.in_groups() for x in offers])
+    for offer in filter(None, (*along_b, *offers, *in_groups)):
         yield from offer.candidates(constants)
 
 
@@ -73,6 +71,7 @@ class _Offer:
     changes: Changes
     view: Structured
     groups: Groups | None = None
+    follows_b: bool = False  # whether the depth is in the order of b, and not in that of a
 
     @staticmethod
     def of(group: Group, chip: Chip, placement: Placement, copied: tuple[int, ...]) -> _Offer:
@@ -117,17 +116,33 @@ class _Offer:
             return None
         return replace(self, placement=wider, groups=Groups(count, columns, stride))
 
+    def along_b(self) -> _Offer | None:
+        """With the depth in the order of b, which is then packed as a plain matrix."""
+        placed, b = self.placement, self.placement.factors(self.view)[1].operand
+        if self.group.encodings or self.changes.turned or self.changes.copied:
+            return None
+        depth = tuple(loop for loop in memory_order(self.view, b) if loop in placed.depth)
+        if depth == placed.depth:
+            return None
+        offer = replace(self, placement=replace(placed, depth=depth), follows_b=True)
+        return offer if offer._sketch().b.is_plane else None
+
+    def _sketch(self) -> Problem:
+        paddings = {} if self.changes.copied else self.group.paddings
+        tile = self.chip.isa.tile(self.view.elements[-1])
+        return Problem.sketch(self.view, self.placement, paddings, tile)
+
     def candidates(self, constants: Collection[int]) -> Iterator[Candidate]:
         chip, view, group = self.chip, self.view, self.group
-        b = self.placement.factors(view)[1]
-        paddings = {} if self.changes.copied else group.paddings
-        p = Problem.sketch(view, self.placement, paddings, chip.isa.tile(view.elements[-1]))
-        fused: tuple[str, ...] = ("padding",) if paddings else ()
+        b, p = self.placement.factors(view)[1], self._sketch()
+        fused: tuple[str, ...] = ("padding",) if group.paddings and not self.changes.copied else ()
         fused += ("epilogue",) if group.epilogue and not self.changes.turned else ()
         loops, kept = self._open(p), group.first.view.maps[-1].positions or ()
         opened = loops, tuple(axis for axis, loop in enumerate(kept) if loop in loops)
         if self.groups and not all(map(_will_be_dense, (view.inputs[p.a.operand], *view.outputs))):
             constants = ()  # no other plan could read that encoding, if this one then fell away
+        if self.follows_b:
+            constants = ()  # an encoding can as well have the order of a
         can_finish = "epilogue" in fused and self._can_finish()
         for tile in self._tiles(p):
             encoding = self._encoding(p, tile)
@@ -139,6 +154,8 @@ class _Offer:
             is_whole = known(p.n % tile.lanes, 0)
             tiling = Tiling(p, tile, chip, encoding is not None, can_finish, self.groups)
             for found in WaysToRun(tiling).each():
+                if self.follows_b and not _takes_turns(found[-1][0]):
+                    continue
                 plan = ContractionPlan(
                     chip.isa.name, tile, self.placement, found, is_whole, encoding, fused
                 )
@@ -187,6 +204,10 @@ class _Offer:
         windows = {d for d in itertools.chain(*sums) if d in self.placement.depth}
         small = {d for d in windows if assumed(bounds[d]) <= _WINDOW}
         return tuple(loop for loop in large if loop not in small and bounds[loop] != 1)
+
+
+def _takes_turns(way: Way) -> bool:
+    return isinstance(way, Tiles) and way.pieces is not None and way.pieces.taps > 1
 
 
 def _will_be_dense(tensor: Value) -> bool:

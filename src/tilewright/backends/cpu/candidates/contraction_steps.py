@@ -140,8 +140,9 @@ class _Model:
         )
         if dotted:
             yield from self._dot_products(m, dotted, layers)
-        if way.pieces and (walk := segments.pieces_of(self.p.a)):
-            pieces = k / assumed(walk.inner.size)
+        if way.pieces:
+            walk = segments.pieces_of(self.p.a)
+            pieces = k / assumed(walk.inner.size) if walk else way.pieces.taps * layers
             entering = _PIECE_CYCLES / (4 if way.pieces.length else 1)
             yield waiting(
                 "finding windows", pieces * (entering * total + _PIECE_CYCLES * strips * blocks)

@@ -15,8 +15,8 @@ from tilewright.build.contractions import Factor
 from tilewright.dialects.structured import Structured
 from tilewright.ir import Value
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import ShapedType
-from tilewright.kernels.placements import Placement, placements
+from tilewright.ir.types import F32, F64, ShapedType
+from tilewright.kernels.placements import Placement, memory_order, placements
 from tilewright.kernels.plans import assumed
 
 # Cycles for each vector.
@@ -31,6 +31,10 @@ _ROW_END = 12  # for the masked vector at the end of a row
 
 _GATHERING = 3  # for each element
 _PIECE = 12  # for a tile to enter a piece of a window
+
+# A filter with its channels first is read in pieces, which are long enough with these.
+_CHANNELS = 32
+_TAPS = 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,17 @@ class LayoutCosts:
                 return _SLIDING_ALONG * step * vectors + rows * ends + self._padding(value, lanes)
         has_windows = any(len(x.dims) > 1 for map in view.maps for x in map.results)
         return _SLIDING_ACROSS * vectors if has_windows and last in indices else _GATHERING * trips
+
+    def packs_filter(self, view: Structured, operand: int) -> bool:
+        placed, bounds = next(placements(view), None), view.bounds()
+        if placed is None or set(view.elements) not in ({F32}, {F64}):
+            return False
+        depth = [loop for loop in memory_order(view, operand) if loop in placed.depth]
+        if not depth or any(bounds[loop] is None for loop in depth):
+            return False
+        is_last = (view.maps[operand].positions or ())[-len(depth) :] == tuple(depth)
+        is_plain = is_last and _size(view, placed.batch) == 1
+        return is_plain and _size(view, depth[:1]) >= _CHANNELS and _size(view, depth[1:]) <= _TAPS
 
     def _padding(self, image: Value, lanes: int) -> float:
         """For a fill and a copy."""

@@ -84,6 +84,8 @@ class Tiling:
         is_in_place = self._reads_in_place()
         pieces = None if is_in_place or streams is not NEVER else self._pieces(deepest)
         deepest = min(deepest, chain) if pieces else deepest
+        if pieces and pieces.taps > 1:  # a block has whole windows, and whole trips of a piece
+            deepest -= deepest % (pieces.taps * tile.unrolled)
         finishes = streams is NEVER and self._finishes(deepest)
         ahead = deepest
         if (
@@ -93,7 +95,7 @@ class Tiling:
         ):
             ahead = min(deepest, chip.l2_bytes // 4 // _FETCHED_BYTES * tile.group)
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)
-        is_one_block = finishes or (pieces is not None and pieces.length is not None)
+        is_one_share = finishes or (pieces is not None and (pieces.length or pieces.taps > 1))
         deep = Rule("a long depth, or a streamed factor", is_deep).settled(x)
         widths = _widths(tile, x.n, is_shared=not finishes)
         may_dot = widths and not (tile.dot or pieces or finishes)
@@ -106,7 +108,7 @@ class Tiling:
             streams=streams,
             looks_ahead=looks_ahead,
             fetched_lines=0 if looks_ahead is NEVER else self._fetched_lines(),
-            is_deep=NEVER if grain.work is None or is_one_block else deep,
+            is_deep=NEVER if grain.work is None or is_one_share else deep,
             has_dots=Rule("a few spare columns", has_dots) if may_dot else NEVER,
             deepest=deepest,
             deepest_ahead=ahead,
@@ -143,14 +145,24 @@ class Tiling:
 
     def _pieces(self, deepest: int) -> Pieces | None:
         walk, depth = segments.pieces_of(self.p.a), self.p.k
-        if walk is None or self.tile.dot or not isinstance(depth, int):
+        if self.tile.dot or not isinstance(depth, int):
             return None
+        if walk is None:
+            return self._in_turns(min(deepest, _CHAIN))
         length, is_cut = assumed(walk.inner.size), bool(segments.cutting(self.p.a))
         if is_cut and self.groups:
             return None
         if length <= _SHORT_PIECE and depth <= min(_FINISHED_DEPTH, deepest):
             return Pieces(length, self.groups)
         return None if is_cut else Pieces(None, self.groups)
+
+    def _in_turns(self, deepest: int) -> Pieces | None:
+        """Shares of the depth would cut windows, so no sum may be long enough to need them."""
+        taps = segments.taps_of(self.p.a)
+        if taps is None or self.groups or may_drift(self.p, deepest // 4):
+            return None
+        count = assumed(taps.size)
+        return Pieces(None, None, count) if count * _SHORT_PIECE <= deepest else None
 
 
 def _heights(tile: RegisterTile, rows: Index, is_shared: bool) -> tuple[int, ...]:

@@ -99,6 +99,7 @@ class Pieces:
 
     length: int | None  # of each, if that is too short for a loop
     groups: Groups | None = None
+    taps: int = 1  # so many pieces take turns along the depth, as in a filter with channels first
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,8 @@ class Tiles:
             )
             deepest = choose(2 * fitting >= deepest, minimum(fitting, deepest), deepest)
         packed = ceil_div(some, ceil_div(some, deepest))
-        packed = round_up(packed, tile.group * tile.unrolled)
+        taps = self.pieces.taps if self.pieces else 1
+        packed = round_up(packed, tile.group * tile.unrolled * taps)
 
         # Small blocks of b leave room in L2 for the next one to arrive meanwhile.
         small = max(self.l2_bytes // (4 if self.packs_a or self.pieces else 8), _SMALL_BLOCK)

@@ -97,8 +97,9 @@ class TileKernel:
         if way.pieces:
             groups = way.pieces.groups
             self.filled = steps + (groups.count * groups.stride if groups and p.a.window else 0)
-            self.fill = self.scratch.reserve(self.filled + segments.room_for_copies(p.a, steps))
-            self.table = self.scratch.reserve(segments.room(p.a, steps, tile.element))
+            copies = segments.room_for_copies(p.a, way.pieces, steps)
+            self.fill = self.scratch.reserve(self.filled + copies)
+            self.table = self.scratch.reserve(segments.room(p.a, way.pieces, steps, tile.element))
 
     def _columns(self, block: Index) -> tuple[Index, Index]:
         """Where a block starts, and its width. Blocks differ by at most one panel."""
@@ -288,7 +289,8 @@ class TileKernel:
         if self.way.pieces:
             entries = e.memory_at(e.address(task.buffer, task.start + self.table), INDEX)
             fill = e.address(task.buffer, task.start + self.fill)
-            return *segments.Table.of(a, block, rows, entries, fill), [one] * len(rows)
+            table = segments.Table.of(a, self.way.pieces, block, rows, entries, fill)
+            return *table, [one] * len(rows)
         if not self.way.packs_a:
             places = (a.row_offset(block.row + i) + block.column for i in rows)
             starts = [e.like(place // self.tile.group) for place in places]

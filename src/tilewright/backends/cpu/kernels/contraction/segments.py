@@ -2,6 +2,9 @@
 
 A table has, for each piece, its length and its address in each row of the strip. A piece that lies
 in the padding has the address of a row of the fill. Only a piece that an edge cuts is copied.
+
+A piece is usually a run of the depth. Where that follows a filter whose channels come before its
+taps, the pieces take turns instead: each is one tap of all the channels in the block.
 """
 
 from __future__ import annotations
@@ -9,15 +12,17 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.backends.cpu.kernels import packing
 from tilewright.backends.cpu.kernels.packing import Block, Limit, Matrix
+from tilewright.backends.cpu.plans.ways import Pieces
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index, Val, Var, every, known
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import INDEX, Type
-from tilewright.kernels.nest import Walk
+from tilewright.kernels.nest import Run, Walk
 
 _ROWS = 8  # that an entry has room for
 _ENTRY = _ROWS + 1
@@ -25,11 +30,24 @@ _ENTRY = _ROWS + 1
 
 def pieces_of(a: Matrix) -> Walk | None:
     """The walk along the depth, if the trips of its inner loop lie side by side."""
-    walk = a.window.columns if a.window else a.columns
+    walk = _depth(a)
     steps = (loop.strides[limit.operand] for limit in cutting(a) for loop in walk.loops)
     is_forward = all(isinstance(step, int) and step >= 0 for step in steps)
     is_dense = known(walk.inner.strides[a.operand], 1)
     return walk if a.convert is None and is_dense and is_forward else None
+
+
+def taps_of(a: Matrix) -> Walk | None:
+    """The inner loops of the depth, if it is the trips of its outer loop that lie side by side."""
+    channels, *taps = _depth(a).loops
+    limits = a.window.limits if a.window else ()
+    is_whole = all(known(channels.strides[limit.operand], 0) for limit in limits)
+    is_dense = known(channels.strides[a.operand], 1)
+    return Walk(taps) if taps and a.convert is None and is_dense and is_whole else None
+
+
+def _depth(a: Matrix) -> Walk:
+    return a.window.columns if a.window else a.columns
 
 
 def cutting(a: Matrix) -> list[Limit]:
@@ -39,16 +57,27 @@ def cutting(a: Matrix) -> list[Limit]:
     return [x for x in a.window.limits if not known(a.window.columns.inner.strides[x.operand], 0)]
 
 
-def room(a: Matrix, depth: Index, element: Type) -> Index:
+def room(a: Matrix, pieces: Pieces, depth: Index, element: Type) -> Index:
     """Elements of scratch space for the table of a strip."""
-    walk = pieces_of(a)
-    assert walk is not None
-    return (depth // walk.inner.size + 2) * (_ENTRY * byte_size(INDEX) // byte_size(element))
+    count = pieces.taps if pieces.taps > 1 else depth // _depth(a).inner.size + 2
+    return count * (_ENTRY * byte_size(INDEX) // byte_size(element))
 
 
-def room_for_copies(a: Matrix, depth: Index) -> Index:
+def room_for_copies(a: Matrix, pieces: Pieces, depth: Index) -> Index:
     """Of the pieces that an edge cuts. They come after a row of the fill."""
-    return depth * _ROWS if cutting(a) else 0
+    return depth * _ROWS if pieces.taps == 1 and cutting(a) else 0
+
+
+def _runs(e: Emitter, a: Matrix, pieces: Pieces, block: Block) -> Iterator[Run]:
+    """Emits the caller's loop body for each piece of a block, which it numbers from 0."""
+    walk, taps = _depth(a), pieces.taps
+    if taps == 1:
+        for run in walk.runs(e, block.column, block.columns):
+            yield replace(run, number=run.number - block.column // walk.inner.size)
+        return
+    with e.loop(0, taps) as tap:
+        counters = [block.column // taps, *Walk(walk.loops[1:]).counters(tap)]
+        yield Run(tap, counters, tap, block.columns // taps)
 
 
 def clear_fill(a: Matrix, buffer: Val, start: Index, depth: Index, lanes: int) -> None:
@@ -91,10 +120,12 @@ class Table(NamedTuple):
     pieces: Val
 
     @staticmethod
-    def of(a: Matrix, block: Block, rows: Sequence[Index], entries: Val, fill: Val) -> Table:
+    def of(
+        a: Matrix, pieces: Pieces, block: Block, rows: Sequence[Index], entries: Val, fill: Val
+    ) -> Table:
         """For these rows of a block. `fill` is an address."""
-        e, walk, width = entries.e, pieces_of(a), byte_size(a.buffer.element)
-        assert walk is not None and len(rows) <= _ROWS
+        e, walk, width = entries.e, _depth(a), byte_size(a.buffer.element)
+        assert len(rows) <= _ROWS
         down, limits = (a.window.rows, a.window.limits) if a.window else (a.rows, ())
         counters = [down.counters(block.row + row) for row in rows]
 
@@ -104,21 +135,23 @@ class Table(NamedTuple):
 
         starts = for_each_row(a.operand, a.offset) * width + e.address(a.buffer)
         indices = [for_each_row(limit.operand, limit.offset) for limit in limits]
-        cut = [(x, index) for x, index in zip(limits, indices) if x in cutting(a)]
-        first = block.column // walk.inner.size
-        for run in walk.runs(e, block.column, block.columns):
+        edges = cutting(a) if pieces.taps == 1 else []
+        cut = [(x, index) for x, index in zip(limits, indices) if x in edges]
+        for run in _runs(e, a, pieces, block):
             places = starts + walk.offset(run.counters, a.operand) * width
             for limit, index in zip(limits, indices):
                 moved = index + walk.offset(run.counters, limit.operand)
-                if limit not in cutting(a):
+                if limit not in edges:
                     places = e.select((moved >= 0) & (moved < limit.size), places, fill)
-            at = (run.number - first) * _ENTRY
+            at = run.number * _ENTRY
             e.store(places, entries, at)
             e.store(e.like(run.length), entries, at + _ROWS)
         if cut:
             _copy_cut_pieces(a, block, cut, entries, fill)
-        last = (block.column + block.columns - 1) // walk.inner.size
-        return Table(entries, e.like(last + 1 - first))
+        first, last = (
+            x // walk.inner.size for x in (block.column, block.column + block.columns - 1)
+        )
+        return Table(entries, e.like(pieces.taps if pieces.taps > 1 else last + 1 - first))
 
     def each(
         self, e: Emitter, element: Type, height: int, carry: Sequence[Var]

@@ -7,7 +7,7 @@ that also runs an epilogue on its registers is emitted in its kernel.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright.backends.cpu.kernels import microkernel
@@ -114,16 +114,17 @@ class Multiplier:
             rows = [Plane(s.a, start + first, 0) for start in line.starts]
             found.steps(rows, panel.moved(first), count, fetchers)
         else:
-            done, groups = e.var(0), self.pieces.groups
+            done, groups, taps = e.var(0), self.pieces.groups, self.pieces.taps
             shift = (s.column + column) // groups.columns * groups.stride if groups else 0
             carry = [done, *found.variables, *microkernel.carried(fetchers)]
             for buffers, length in Table(s.a, s.pieces).each(e, tile.element, height, carry):
                 rows = [Plane(buffer, shift, 0) for buffer in buffers]
+                own = replace(panel.moved(done), row_stride=panel.row_stride * taps)
                 if self.pieces.length is None:
-                    found.steps(rows, panel.moved(done), length, fetchers)
+                    found.steps(rows, own, length, fetchers)
                 for k in range(self.pieces.length or 0):
-                    found.step(rows, panel.moved(done), k)
-                done.set(done + (self.pieces.length or length))
+                    found.step(rows, own, k)
+                done.set(done + (1 if taps > 1 else self.pieces.length or length))
         if not self.is_shifted:
             return found.sums
         excess = [e.load(panel.buffer, panel.at(depth, x), tile.lanes) for x in columns]
