@@ -56,7 +56,7 @@ def candidates(group: Group, chip: Chip, constants: Collection[int] = ()) -> Ite
         offers = direct if direct and not group.encodings else offers
     elif group.paddings:
         offers += [_Offer.of(group, chip, x, tuple(group.paddings)) for x in placed]
-    along_b, in_groups = ([x.along_b() for x in offers], [x.in_groups() for x in offers])
+    along_b, in_groups = ([x.along_b(constants) for x in offers], [x.in_groups() for x in offers])
     for offer in filter(None, (*along_b, *offers, *in_groups)):
         yield from offer.candidates(constants)
 
@@ -116,10 +116,12 @@ class _Offer:
             return None
         return replace(self, placement=wider, groups=Groups(count, columns, stride))
 
-    def along_b(self) -> _Offer | None:
+    def along_b(self, constants: Collection[int]) -> _Offer | None:
         """With the depth in the order of b, which is then packed as a plain matrix."""
         placed, b = self.placement, self.placement.factors(self.view)[1].operand
-        if self.group.encodings or self.changes.turned or self.changes.copied:
+        if b in constants or self.group.encodings:  # an encoding can have the order of a
+            return None
+        if self.changes.turned or self.changes.copied:
             return None
         depth = tuple(loop for loop in memory_order(self.view, b) if loop in placed.depth)
         if depth == placed.depth:
@@ -141,8 +143,6 @@ class _Offer:
         opened = loops, tuple(axis for axis, loop in enumerate(kept) if loop in loops)
         if self.groups and not all(map(_will_be_dense, (view.inputs[p.a.operand], *view.outputs))):
             constants = ()  # no other plan could read that encoding, if this one then fell away
-        if self.follows_b:
-            constants = ()  # an encoding can as well have the order of a
         can_finish = "epilogue" in fused and self._can_finish()
         for tile in self._tiles(p):
             encoding = self._encoding(p, tile)
