@@ -201,7 +201,7 @@ def _options(nest: Nest, chip: Chip, repeats: float = 1) -> list[Option]:
         found.append((vectors, steps))
     if lanes > 1 and order.inner:
         special = _picking(nest, order, chip, repeats), _scanning(nest, order, lanes, chip, repeats)
-        found += filter(None, special)
+        found[:0] = filter(None, special)  # they win a tie, as they gain most if a row is long
     return found
 
 
