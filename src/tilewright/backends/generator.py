@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from tilewright.dialects.encodings import Panels
 from tilewright.dialects.structured import Structured
 from tilewright.ir import Operation
-from tilewright.kernels.batching import Caches
+from tilewright.kernels.bands import Caches
 from tilewright.kernels.groups import Group
 from tilewright.kernels.plans import ASSUMED_SIZE, Candidate, Ranked, rank
 from tilewright.llvm.interface import Interface

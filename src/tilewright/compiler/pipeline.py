@@ -8,7 +8,7 @@ from tilewright.backends.generator import Generator, Passes
 from tilewright.compiler.passes import run_passes
 from tilewright.compiler.units import Units
 from tilewright.ir import Operation
-from tilewright.kernels.batching import tile_batches
+from tilewright.kernels.bands import tile_bands
 from tilewright.kernels.grouping import form_groups
 from tilewright.kernels.planning import encode_weights, plan_kernels
 from tilewright.kernels.ranges import specialise_weights
@@ -81,7 +81,7 @@ def passes_for(
         # What runs as one kernel.
         ("widen-sums", partial(widen_sums, has_blocks=generator.sums_in_blocks)),
         ("form-groups", form_groups),
-        ("tile-batches", partial(tile_batches, caches=generator.caches)),
+        ("tile-bands", partial(tile_bands, caches=generator.caches)),
         ("specialise-weights", partial(specialise_weights, limit_of=generator.weight_limit)),
         ("encode-weights", partial(encode_weights, encodings=generator.encodings)),
         # To buffers.

@@ -19,7 +19,7 @@ from tilewright.dialects.tilewright import ONLY_KERNELS, ORIGINS
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT
 from tilewright.ir.types import F32
-from tilewright.kernels.batching import Caches
+from tilewright.kernels.bands import Caches
 from tilewright.kernels.groups import Group
 from tilewright.kernels.outputs import kept_in_register, runs_in_order
 from tilewright.kernels.planning import follow_plans
