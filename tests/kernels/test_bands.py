@@ -59,6 +59,13 @@ def test_a_result_whose_rows_two_bands_need_is_made_once(cuts):
     assert [layers for layers, _ in cuts] == [2]
 
 
+def test_one_stretch_of_layers_may_feed_another(cuts):
+    net = Net(binds=True)
+    y = block(net, net.image(1, (40, 6), 4), 4)
+    check(net, net.sliced(y, 3, 0, 2), net.combined("add", block(net, y, 4), y))
+    assert cuts == [(3, 5), (3, 5)]
+
+
 def test_a_layer_that_mixes_the_rows_waits_for_all_of_them(cuts):
     net = Net()
     y = net.linear(net.argument(net.random(96, 8)), net.weight(net.random(8, 96)))

@@ -63,7 +63,7 @@ def test_a_filter_with_its_channels_first_is_packed_as_it_lies(seed):
     filters = r.choice([7, 16, 37, 70])
     y = net.dense(x, filters, window, filters_first=True, stride=stride, dilation=dilation)
     y = net.relu(net.by_channel("add", y)) if r.random() < 0.5 else y
-    check(net, y, lambda way, _: way.pieces and way.pieces.taps > 1, template(seed))
+    check(net, y, lambda way, _: way.pieces and way.pieces.take_turns, template(seed))
 
 
 @pytest.mark.parametrize(

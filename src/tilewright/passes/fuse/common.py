@@ -70,7 +70,7 @@ def maker(value: Value, block: Block | None) -> Structured | None:
 
 
 def movable(op: Operation) -> Structured | None:
-    """The same for an op."""
+    """The op's view, if `maker` would give it for its result."""
     return maker(op.results[0], op.block) if op.results else None
 
 

@@ -207,7 +207,7 @@ class _Offer:
 
 
 def _takes_turns(way: Way) -> bool:
-    return isinstance(way, Tiles) and way.pieces is not None and way.pieces.taps > 1
+    return isinstance(way, Tiles) and way.pieces is not None and way.pieces.take_turns
 
 
 def _will_be_dense(tensor: Value) -> bool:

@@ -32,9 +32,11 @@ _ROW_END = 12  # for the masked vector at the end of a row
 _GATHERING = 3  # for each element
 _PIECE = 12  # for a tile to enter a piece of a window
 
-# A filter with its channels first is read in pieces, which are long enough with these.
+# A filter with its channels first is read in pieces. Within these limits they are long enough, and
+# the sum needs no shares, on any chip.
 _CHANNELS = 32
 _TAPS = 16
+_DEPTH = 8192
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class LayoutCosts:
         if not depth or any(bounds[loop] is None for loop in depth):
             return False
         is_last = (view.maps[operand].positions or ())[-len(depth) :] == tuple(depth)
-        is_plain = is_last and _size(view, placed.batch) == 1
+        is_plain = is_last and _size(view, placed.batch) == 1 and _size(view, depth) <= _DEPTH
         return is_plain and _size(view, depth[:1]) >= _CHANNELS and _size(view, depth[1:]) <= _TAPS
 
     def _padding(self, image: Value, lanes: int) -> float:

@@ -84,7 +84,7 @@ class Tiling:
         is_in_place = self._reads_in_place()
         pieces = None if is_in_place or streams is not NEVER else self._pieces(deepest)
         deepest = min(deepest, chain) if pieces else deepest
-        if pieces and pieces.taps > 1:  # a block has whole windows, and whole trips of a piece
+        if pieces and pieces.take_turns:  # a block has whole windows, and whole trips of a piece
             deepest -= deepest % (pieces.taps * tile.unrolled)
         finishes = streams is NEVER and self._finishes(deepest)
         ahead = deepest
@@ -95,7 +95,7 @@ class Tiling:
         ):
             ahead = min(deepest, chip.l2_bytes // 4 // _FETCHED_BYTES * tile.group)
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)
-        is_one_share = finishes or (pieces is not None and (pieces.length or pieces.taps > 1))
+        is_one_share = finishes or (pieces is not None and (pieces.length or pieces.take_turns))
         deep = Rule("a long depth, or a streamed factor", is_deep).settled(x)
         widths = _widths(tile, x.n, is_shared=not finishes)
         may_dot = widths and not (tile.dot or pieces or finishes)

@@ -14,7 +14,7 @@ from tilewright.build.values import Index, Val, maximum, times
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import I8
 
-_POINT = 32  # bits of a position that lie after it
+_POINT = 32  # fraction bits of a position
 
 
 class Runs(NamedTuple):

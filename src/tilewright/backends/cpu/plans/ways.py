@@ -101,6 +101,10 @@ class Pieces:
     groups: Groups | None = None
     taps: int = 1  # so many pieces take turns along the depth, as in a filter with channels first
 
+    @property
+    def take_turns(self) -> bool:
+        return self.taps > 1
+
 
 @dataclass(frozen=True)
 class Tiles:

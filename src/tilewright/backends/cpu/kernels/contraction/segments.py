@@ -59,19 +59,19 @@ def cutting(a: Matrix) -> list[Limit]:
 
 def room(a: Matrix, pieces: Pieces, depth: Index, element: Type) -> Index:
     """Elements of scratch space for the table of a strip."""
-    count = pieces.taps if pieces.taps > 1 else depth // _depth(a).inner.size + 2
+    count = pieces.taps if pieces.take_turns else depth // _depth(a).inner.size + 2
     return count * (_ENTRY * byte_size(INDEX) // byte_size(element))
 
 
 def room_for_copies(a: Matrix, pieces: Pieces, depth: Index) -> Index:
     """Of the pieces that an edge cuts. They come after a row of the fill."""
-    return depth * _ROWS if pieces.taps == 1 and cutting(a) else 0
+    return depth * _ROWS if not pieces.take_turns and cutting(a) else 0
 
 
 def _runs(e: Emitter, a: Matrix, pieces: Pieces, block: Block) -> Iterator[Run]:
     """Emits the caller's loop body for each piece of a block, which it numbers from 0."""
     walk, taps = _depth(a), pieces.taps
-    if taps == 1:
+    if not pieces.take_turns:
         for run in walk.runs(e, block.column, block.columns):
             yield replace(run, number=run.number - block.column // walk.inner.size)
         return
@@ -135,7 +135,7 @@ class Table(NamedTuple):
 
         starts = for_each_row(a.operand, a.offset) * width + e.address(a.buffer)
         indices = [for_each_row(limit.operand, limit.offset) for limit in limits]
-        edges = cutting(a) if pieces.taps == 1 else []
+        edges = [] if pieces.take_turns else cutting(a)
         cut = [(x, index) for x, index in zip(limits, indices) if x in edges]
         for run in _runs(e, a, pieces, block):
             places = starts + walk.offset(run.counters, a.operand) * width
@@ -151,7 +151,7 @@ class Table(NamedTuple):
         first, last = (
             x // walk.inner.size for x in (block.column, block.column + block.columns - 1)
         )
-        return Table(entries, e.like(pieces.taps if pieces.taps > 1 else last + 1 - first))
+        return Table(entries, e.like(pieces.taps if pieces.take_turns else last + 1 - first))
 
     def each(
         self, e: Emitter, element: Type, height: int, carry: Sequence[Var]

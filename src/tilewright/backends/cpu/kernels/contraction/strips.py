@@ -124,7 +124,7 @@ class Multiplier:
                     found.steps(rows, own, length, fetchers)
                 for k in range(self.pieces.length or 0):
                     found.step(rows, own, k)
-                done.set(done + (1 if taps > 1 else self.pieces.length or length))
+                done.set(done + (1 if self.pieces.take_turns else self.pieces.length or length))
         if not self.is_shifted:
             return found.sums
         excess = [e.load(panel.buffer, panel.at(depth, x), tile.lanes) for x in columns]
