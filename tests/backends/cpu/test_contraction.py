@@ -48,6 +48,18 @@ def test_one_compilation_multiplies_hundreds_of_shapes(chip):
             assert relative_error(actual, expected) < 1e-5, (m, k, n)
 
 
+@pytest.mark.parametrize("chip", DISTINCT_CHIPS)
+def test_many_strips_of_one_vector_and_few_rows_of_many(chip):
+    matmul, rng = compiled(MATMUL, "matmul_f32", chip), np.random.default_rng(3)
+    tall = [(m, k, n) for m in (13, 23, 24, 29, 607) for k in (5, 700) for n in (4, 8, 15, 16, 79)]
+    wide = [(m, k, n) for m in (2, 7, 12) for k in (0, 46, 300) for n in (127, 300, 1301)]
+    for m, k, n in tall + wide:
+        a, b = (rng.integers(-9, 9, shape).astype(np.float32) for shape in ((m, k), (k, n)))
+        expected = (a.astype(float) @ b).astype(np.float32)
+        for actual in call_guarded(matmul, (a, b), expected):
+            assert np.array_equal(actual, expected), (m, k, n)
+
+
 @pytest.mark.parametrize("threads", [1, 3, 16])
 def test_any_number_of_threads_gives_the_same_bits_each_time(threads):
     matmul, rng = compiled(MATMUL, "matmul_f32", threads=threads), np.random.default_rng(2)

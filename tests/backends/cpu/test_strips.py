@@ -121,7 +121,8 @@ def test_a_finished_tile_may_overwrite_its_residual(residual):
 def test_a_few_rows_stream_a_factor_whose_rows_collide(chip, rows, depth, columns):
     net = Net()
     y = net.linear(net.argument(net.random(rows, depth)), net.weight(net.random(depth, columns)))
-    (plan,) = net.check(net.relu(net.by_channel("add", y)), chip=chip)
+    with preferring(lambda plan: isinstance(plan, ContractionPlan)) as comment:
+        (plan,) = net.check(net.relu(net.by_channel("add", y)), chip=chip, comment=comment)
     assert "a few rows that stream" in plan
 
 

@@ -35,8 +35,10 @@ _ROWS_PER_PACKING = 512  # enough to make the packing of b a few percent of the 
 _ELEMENTS_PER_ROW = 512  # of b, whose packing costs as much as sharing a row of the result
 _ROWS_PER_TURNING = 16  # vectors of rows, enough to make that of a thin b a few percent
 _STREAMED_BYTES = 32 * 1024  # of b at a time, if its rows are short
+_NARROW_BYTES = 512  # of each row of a narrow block of a streamed b
+_NEAR_FACTOR = 16  # times L2, up to which a streamed b is read in narrow blocks
 _SMALL_BLOCK = 128 * 1024  # bytes of b; in less, its rows are too short to fetch well
-_CALL_WORK = 1 << 13  # multiply-adds for each row of a tile, beside which a call costs little
+_CALL_WORK = 1 << 15  # multiply-adds for each row of a tile, beside which a call costs little
 _LEAST_WORK = 1 << 9
 _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
 
@@ -143,21 +145,25 @@ class Tiles:
         """Small strips share one call of the microkernel."""
         if not self.is_flat or self.finishes:
             return 1
-        return maximum(
-            _CALL_WORK // maximum(depth * round_up(columns, tile.columns), _LEAST_WORK), 1
-        )
+        return maximum(_CALL_WORK // maximum(depth * round_up(columns, tile.lanes), _LEAST_WORK), 1)
+
+    def _streamed_columns(self, x: Extents, width: int) -> Index:
+        """Of a block. Narrow ones stay in L1 for the second strip, and give threads columns to
+        share. But a large b comes from memory, which delivers whole rows faster."""
+        is_narrow = every(x.k <= x.n, x.k * x.n * width <= _NEAR_FACTOR * self.l2_bytes)
+        widest = self.l2_bytes // 4 // width // minimum(x.m, STREAMED_ROWS)
+        return choose(is_narrow, _NARROW_BYTES // width, widest)
 
     def cuts(self, tile: RegisterTile, x: Extents, available: Index) -> TileCuts:
         width, streams = byte_size(tile.element), self.streams.holds(x)
         work = x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group
         threads = self.grain.threads(available, work)
-        streamed_columns = self.l2_bytes // 4 // width // minimum(x.m, STREAMED_ROWS)
+        streamed_columns = self._streamed_columns(x, width)
         pieces = ceil_div(x.n, choose(streams, streamed_columns, 2 * tile.columns))
         is_shared = every(self.is_deep.holds(x), x.batch * pieces < 2 * threads)
 
-        streamed = minimum(
-            maximum(_STREAMED_BYTES // (x.n * width), STREAMED_DEPTH), MOST_ADDITIONS
-        )
+        fitting = _STREAMED_BYTES // (minimum(x.n, streamed_columns) * width)
+        streamed = minimum(maximum(fitting, STREAMED_DEPTH), MOST_ADDITIONS)
         step = choose(
             streams,
             streamed,

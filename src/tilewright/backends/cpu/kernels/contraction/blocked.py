@@ -236,8 +236,9 @@ class TileKernel:
             arguments = [*own.arguments, e.like(column), e.like(rest), *left]
             for is_low in e.branches(every(low < high, self.streams, part.rows <= low)):
                 for vectors in e.at_most(ceil_div(rest, tile.lanes), self.way.widths):
-                    height = low if is_low else high
-                    LastTile(self.multiplier, height, vectors, self.is_masked).call(e, arguments)
+                    in_pairs = self.way.is_flat and not is_low and vectors == 1
+                    shape = low if is_low else high, vectors, self.is_masked, in_pairs
+                    LastTile(self.multiplier, *shape).call(e, arguments)
         for _ in e.when(self._has_dots(part)):
             staged = s._replace(b=task.buffer, b_offset=e.like(task.start + self.stage))
             more = e.like(part.columns - dotted), e.like(dotted)

@@ -59,16 +59,30 @@ class Line:
     def of_height(self, rows: int) -> Line:
         return Line(self.strip, self.starts[:rows], self.targets[:rows])
 
+    def in_pairs(self) -> tuple[Line, Line]:
+        """Strips of twice the height, and the last strip, if that leaves one over."""
+        s, pairs = self.strip, self.strip.strips // 2
+        high = Line(
+            s._replace(strips=pairs, a_step=2 * s.a_step, sums_step=2 * s.sums_step),
+            [*self.starts, *(start + s.a_step for start in self.starts)],
+            [*self.targets, *(target + s.sums_step for target in self.targets)],
+        )
+        return high, self._moved(2 * pairs, s._replace(strips=s.strips % 2))
+
+    def _moved(self, strips: Val, s: Strip) -> Line:
+        starts = [start + strips * s.a_step for start in self.starts]
+        return Line(s, starts, [target + strips * s.sums_step for target in self.targets])
+
     def each(self, carry: Sequence[Var] = (), prefetches: bool = True) -> Iterator[Line]:
         """Emits the caller's loop body for each of the strips that start with this one."""
         s, e = self.strip, self.strip.a.e
         with e.loop(0, s.strips, 1, carry) as number:
-            starts = [start + number * s.a_step for start in self.starts]
+            line = self._moved(number, s)
             if prefetches:  # the chip follows a row by itself, once it has seen it start
                 with e.loop(0, s.lead, CACHE_LINE // byte_size(s.a.element)) as k:
-                    for start in starts:
+                    for start in line.starts:
                         e.prefetch(s.a, start + s.a_step + k)
-            yield Line(s, starts, [target + number * s.sums_step for target in self.targets])
+            yield line
 
 
 @dataclass(frozen=True)
@@ -188,13 +202,19 @@ class LastTile(Routine):
     height: int
     vectors: int
     is_masked: bool
+    in_pairs: bool  # of strips, since one has too few sums to hide the latency of a multiply-add
 
     def emit(self, e: Emitter, arguments: Sequence[Val]) -> None:
         first, (column, columns, *runs) = self.multiplier.unpacked(arguments)
         lanes, fetchers = self.multiplier.tile.lanes, self.multiplier.fetchers(Runs(*runs))
         live = columns - (self.vectors - 1) * lanes
         mask = e.first_lanes(live, lanes) if self.is_masked else None
-        for line in first.of_height(self.height).each(microkernel.carried(fetchers)):
+        rest = first.of_height(self.height)
+        if self.in_pairs:
+            pairs, rest = rest.in_pairs()
+            for line in pairs.each():
+                self.multiplier.add_to_memory(line, column, self.vectors, mask, ())
+        for line in rest.each(microkernel.carried(fetchers)):
             self.multiplier.add_to_memory(line, column, self.vectors, mask, fetchers)
 
 
