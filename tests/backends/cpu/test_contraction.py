@@ -53,7 +53,7 @@ def test_many_strips_of_one_vector_and_few_rows_of_many(chip):
     matmul, rng = compiled(MATMUL, "matmul_f32", chip), np.random.default_rng(3)
     tall = [(m, k, n) for m in (13, 23, 24, 29, 607) for k in (5, 700) for n in (4, 8, 15, 16, 79)]
     wide = [(m, k, n) for m in (2, 7, 12) for k in (0, 46, 300) for n in (127, 300, 1301)]
-    for m, k, n in tall + wide:
+    for m, k, n in [*tall, *wide, (19, 9001, 1), (50, 2500, 13)]:
         a, b = (rng.integers(-9, 9, shape).astype(np.float32) for shape in ((m, k), (k, n)))
         expected = (a.astype(float) @ b).astype(np.float32)
         for actual in call_guarded(matmul, (a, b), expected):

@@ -114,6 +114,7 @@ class WaysToRun:
                 words,
                 lambda x: every(
                     dots_pay(tile, x.n, x.k),
+                    4 * x.n <= 3 * tile.lanes,
                     either(2 * x.n <= tile.lanes, x.m >= _ROWS_PER_COLUMN * x.n),
                 ),
             )

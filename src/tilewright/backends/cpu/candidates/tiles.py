@@ -11,7 +11,7 @@ from tilewright.backends.cpu.kernels.contraction import segments, words
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.launch import CACHE_LINE
 from tilewright.backends.cpu.plans import ways
-from tilewright.backends.cpu.plans.ways import Extents, Groups, Pieces, Tiles
+from tilewright.backends.cpu.plans.ways import CHAIN, Extents, Groups, Pieces, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import (
     Condition,
@@ -31,7 +31,6 @@ from tilewright.kernels.threads import Grain
 _TILE_WORK = 1 << 19  # multiply-adds for a thread, which take about as long as handing them over
 _MIN_COLUMNS = 128  # in a block of b, for each strip to be worth fetching
 _DEEP = 8  # times the rows and the columns; from there on threads share the depth
-_CHAIN = 512  # steps that an f32 register takes before it is added to memory
 _SHORT_PIECE = 8  # steps, up to which a piece of a window is not worth a loop
 _FINISHED_DEPTH = 256  # with more, a pass over the stored sums costs too little to matter
 _FINISHED_WORK = 1 << 21  # multiply-adds; with fewer, it saves too little to be worth compiling
@@ -80,7 +79,7 @@ class Tiling:
             return every(negated(streams.holds(x)), pays)
 
         strip = min(chip.core.l1_bytes * 3 // 4 // tile.rows, chip.l2_bytes // 2 // _MIN_COLUMNS)
-        deepest, chain = strip // byte_size(tile.element) * tile.group, _CHAIN * tile.group
+        deepest, chain = strip // byte_size(tile.element) * tile.group, CHAIN * tile.group
         is_in_place = self._reads_in_place()
         pieces = None if is_in_place or streams is not NEVER else self._pieces(deepest)
         deepest = min(deepest, chain) if pieces else deepest
@@ -116,7 +115,7 @@ class Tiling:
             heights=_heights(tile, x.m, is_shared=not finishes),
             widths=widths,
             has_whole_tiles=not isinstance(x.n, int) or x.n >= tile.columns,
-            chain=None if tile.element != F32 or deepest <= chain or finishes else _CHAIN,
+            chain=None if tile.element != F32 or deepest <= chain or finishes else CHAIN,
             may_drift=may_drift(
                 p, min(ahead // 2, chain) if streams is NEVER else ways.STREAMED_DEPTH
             ),
@@ -148,7 +147,7 @@ class Tiling:
         if self.tile.dot or not isinstance(depth, int):
             return None
         if walk is None:
-            return self._in_turns(min(deepest, _CHAIN))
+            return self._in_turns(min(deepest, CHAIN))
         length, is_cut = assumed(walk.inner.size), bool(segments.cutting(self.p.a))
         if is_cut and self.groups:
             return None

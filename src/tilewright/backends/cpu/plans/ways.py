@@ -17,6 +17,7 @@ from tilewright.build.values import (
     known,
     maximum,
     minimum,
+    negated,
     round_up,
 )
 from tilewright.ir.dtypes import byte_size
@@ -24,6 +25,7 @@ from tilewright.kernels.plans import ALWAYS, NEVER, Rule
 from tilewright.kernels.threads import Grain
 
 MOST_ADDITIONS = 256  # to one float sum, which then stays within 5e-6 whatever its terms
+CHAIN = 512  # steps that an f32 register takes before it is added to memory
 STREAMED_ROWS = 12  # with no more than these, packing b would cost more than multiplying it
 STREAMED_DEPTH = 16  # rows of b that are read side by side
 
@@ -147,6 +149,12 @@ class Tiles:
             return 1
         return maximum(_CALL_WORK // maximum(depth * round_up(columns, tile.lanes), _LEAST_WORK), 1)
 
+    def is_plain(self, tile: RegisterTile, x: Extents) -> Condition:
+        """Whether tiles only multiply: a block is one chain, and none is streamed or prefetched."""
+        extras = either(self.streams.holds(x), self.looks_ahead.holds(x))
+        is_short = either(x.k <= CHAIN * tile.group, x.n <= tile.lanes)
+        return every(self.is_flat, is_short, negated(extras))
+
     def _streamed_columns(self, x: Extents, width: int) -> Index:
         """Of a block. Narrow ones stay in L1 for the second strip, and give threads columns to
         share. But a large b comes from memory, which delivers whole rows faster."""
@@ -179,6 +187,7 @@ class Tiles:
                 self.l2_bytes // 2 // width * tile.group // round_up(x.n + tile.lanes, tile.columns)
             )
             deepest = choose(2 * fitting >= deepest, minimum(fitting, deepest), deepest)
+        deepest = choose(self.is_plain(tile, x), minimum(deepest, CHAIN * tile.group), deepest)
         packed = ceil_div(some, ceil_div(some, deepest))
         taps = self.pieces.taps if self.pieces else 1
         packed = round_up(packed, tile.group * tile.unrolled * taps)

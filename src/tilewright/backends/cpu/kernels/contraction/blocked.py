@@ -80,7 +80,7 @@ class TileKernel:
         self.words = Words(e, tile, p.factor) if tile.dot else None
         self.cuts = cuts = way.cuts(tile, x, available_threads(e))
         self.streams = way.streams.holds(x)
-        self.looks_ahead = way.looks_ahead.holds(x)
+        self.looks_ahead, self.is_plain = way.looks_ahead.holds(x), way.is_plain(tile, x)
         self.dotted = choose(way.has_dots.holds(x), p.n % tile.lanes, 0)
         is_shifted = self.words is not None and self.words.is_shifted
         may_stream = self.streams is not False
@@ -221,12 +221,17 @@ class TileKernel:
             *map(e.like, (beside.offset, beside.row_stride, rows)),
         ]
         for _ in e.when(part.columns >= self.tile.columns):
-            for height in e.at_most(part.rows, self.way.heights):
-                WholeTiles(self.multiplier, height).call(e, [*line.arguments, *more, *ahead])
+            for is_plain in e.branches(self._is_plain(part)):
+                multiplier = self.multiplier.plain if is_plain else self.multiplier
+                for height in e.at_most(part.rows, self.way.heights[: 1 if is_plain else None]):
+                    WholeTiles(multiplier, height).call(e, [*line.arguments, *more, *ahead])
+
+    def _is_plain(self, part: Block) -> Condition:
+        return every(self.is_plain, equal(part.rows, self.way.heights[0]))
 
     def _last_tile(self, task: Task, line: Line, part: Block, ahead: Runs) -> None:
         """Fewer vectors than a whole tile's, and then any columns that are dot products."""
-        e, tile, high, low = self.e, self.tile, self.way.heights[0], self.way.heights[-1]
+        e, tile = self.e, self.tile
         s, column = line.strip, part.columns // tile.columns * tile.columns
         dotted = choose(self._has_dots(part), self.dotted, 0)
         rest = part.columns - column - dotted
@@ -234,15 +239,26 @@ class TileKernel:
             own = replace(line, strip=s._replace(lead=e.select(column > 0, 0, s.lead)))
             left = ahead._replace(pace=e.select(column > 0, 0, ahead.pace))
             arguments = [*own.arguments, e.like(column), e.like(rest), *left]
-            for is_low in e.branches(every(low < high, self.streams, part.rows <= low)):
-                for vectors in e.at_most(ceil_div(rest, tile.lanes), self.way.widths):
-                    in_pairs = self.way.is_flat and not is_low and vectors == 1
-                    shape = low if is_low else high, vectors, self.is_masked, in_pairs
-                    LastTile(self.multiplier, *shape).call(e, arguments)
+            for routine in self._last_routines(part, rest):
+                routine.call(e, arguments)
         for _ in e.when(self._has_dots(part)):
             staged = s._replace(b=task.buffer, b_offset=e.like(task.start + self.stage))
             more = e.like(part.columns - dotted), e.like(dotted)
             SpareColumns(self.multiplier).call(e, [*replace(line, strip=staged).arguments, *more])
+
+    def _last_routines(self, part: Block, columns: Index) -> Iterator[LastTile]:
+        """Emits the caller's loop body for each that these columns may need."""
+        e, way, lanes = self.e, self.way, self.tile.lanes
+        high, low, spare = way.heights[0], way.heights[-1], self.p.n % self.tile.columns
+        is_narrow = every(spare - self.dotted <= lanes, columns <= lanes)
+        for in_pairs in e.branches(every(is_narrow, self._is_plain(part))):
+            if in_pairs:
+                yield LastTile(self.multiplier.plain, high, 1, self.is_masked, in_pairs)
+                continue
+            for is_low in e.branches(every(low < high, self.streams, part.rows <= low)):
+                for vectors in e.at_most(ceil_div(columns, lanes), way.widths):
+                    height = low if is_low else high
+                    yield LastTile(self.multiplier, height, vectors, self.is_masked, in_pairs)
 
     def _panels(self, task: Task, b: Matrix, block: Block) -> _Panels:
         """Where the tiles find this block of b: packed, or where it lies."""

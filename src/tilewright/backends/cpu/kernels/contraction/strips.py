@@ -96,6 +96,11 @@ class Multiplier:
     pieces: Pieces | None
     lines: int  # of the next block of b, that are prefetched in each turn
 
+    @property
+    def plain(self) -> Multiplier:
+        """For a packed b and one chain. With a short depth, steering the others would show."""
+        return replace(self, may_stream=False, chain=None, lines=0)
+
     def fetchers(self, runs: Runs) -> list[Fetcher]:
         return [Fetcher(runs, self.lines)] if self.lines else []
 

@@ -13,19 +13,22 @@ from tilewright.backends.cpu.kernels import microkernel, packing
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.contraction.sums import Share, Sums, add_to_memory
 from tilewright.backends.cpu.kernels.launch import Scratch, Task, tasks
-from tilewright.backends.cpu.kernels.packing import Block, Convert, Plane
+from tilewright.backends.cpu.kernels.packing import Block, Convert, Matrix, Plane
 from tilewright.backends.cpu.plans.ways import Dots
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import (
     Index,
     Val,
+    choose,
     equal,
     every,
     minimum,
 )
 from tilewright.ir.types import VectorType
 from tilewright.kernels.threads import available_threads
+
+_LONG_ROW = 1024  # elements; such a row prefetches itself, since the next strip would not fit L1
 
 
 def dots(
@@ -78,7 +81,7 @@ def _multiply(
                 new = e.fma(left, vector, total)
                 total.set(new if mask is None else e.select(mask, new, total))
             if ahead is not None and mask is None:
-                e.prefetch(row.buffer, row.offset + k + ahead, distant=True)
+                e.prefetch(row.buffer, row.offset + k + ahead)
 
     with e.loop(0, whole, lanes, carry) as k:
         step(k, None)
@@ -115,6 +118,17 @@ class DotKernel:
             share = sums.share(rest % sums.shares, rest // sums.shares)
             self._task(task, share, task.number % cuts.pieces * cuts.length)
 
+    def _pack(self, thin: Matrix, block: Block, target: Plane) -> None:
+        """A single column may turn out to be dense only at run time."""
+        e, lanes = self.e, self.tile.lanes
+        may_be = thin.is_plane and not thin.others and isinstance(thin.column_stride, Val)
+        for is_dense in e.branches(every(may_be, equal(thin.column_stride, 1))):
+            if is_dense:
+                source = replace(thin.row(0).moved(0, block.column), column_stride=1)
+                packing.copy(e, source, target, block.rows, block.columns, lanes, thin.convert)
+            else:
+                packing.pack(e, thin, block, target, lanes)
+
     def _task(self, task: Task, share: Share, first: Index) -> None:
         p, e, tile = self.p, self.e, self.tile
         wide, thin = (x.within(p.batch, share.counters) for x in (self.wide, self.thin))
@@ -124,11 +138,11 @@ class DotKernel:
         )
         with e.loop(share.start, share.stop, self.cuts.depth) as start:
             depth = minimum(self.cuts.depth, share.stop - start)
-            packing.pack(e, thin, Block(0, self.few, start, depth), packed, tile.lanes)
+            self._pack(thin, Block(0, self.few, start, depth), packed)
             with e.region("tilewright.outline"), e.loop(first, first + count, tile.rows) as row:
                 rows = microkernel.clamped(row, first + count - row, tile.rows)
                 planes = [wide.row(i).moved(0, start) for i in rows]
-                ahead = wide.row_stride * tile.rows
+                ahead = choose(depth >= _LONG_ROW, _LONG_ROW // 4, wide.row_stride * tile.rows)
                 for found in dots(e, tile, planes, packed, self.few, depth, wide.convert, ahead):
                     pairs = ((j, rows[i]) if self.is_turned else (rows[i], j) for i, j, _ in found)
                     places = [(share.row_offset(down) + across, None) for down, across in pairs]
