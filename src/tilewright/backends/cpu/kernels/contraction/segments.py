@@ -19,7 +19,7 @@ from tilewright.backends.cpu.kernels import packing
 from tilewright.backends.cpu.kernels.packing import Block, Limit, Matrix
 from tilewright.backends.cpu.plans.ways import Pieces
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Index, Val, Var, every, known
+from tilewright.build.values import Index, Val, Var, choose, every, known, minimum
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import INDEX, Type
 from tilewright.kernels.nest import Run, Walk
@@ -80,6 +80,19 @@ def _runs(e: Emitter, a: Matrix, pieces: Pieces, block: Block) -> Iterator[Run]:
         yield Run(tap, counters, tap, block.columns // taps)
 
 
+def _counters(walk: Walk, first: Index, steps: Index) -> list[Index]:
+    """Of `first + steps`, for a vector of steps below `_ROWS`. Only scalars can be divided."""
+    counters = walk.counters(first)
+    for n in range(len(counters) - 1, 0, -1):
+        total, size, steps = counters[n] + steps, walk.loops[n].size, 0
+        for bit in reversed(range((_ROWS - 1).bit_length())):
+            if not isinstance(size, int) or size << bit < size + _ROWS - 1:
+                wraps = total >= (span := size * (1 << bit))
+                total, steps = total - choose(wraps, span, 0), steps + choose(wraps, 1 << bit, 0)
+        counters[n] = total
+    return [counters[0] + steps, *counters[1:]]
+
+
 def clear_fill(a: Matrix, buffer: Val, start: Index, depth: Index, lanes: int) -> None:
     if a.window:
         packing.clear(buffer.e, buffer.e.splat(a.window.fill, lanes), buffer, start, depth)
@@ -120,18 +133,14 @@ class Table(NamedTuple):
     pieces: Val
 
     @staticmethod
-    def of(
-        a: Matrix, pieces: Pieces, block: Block, rows: Sequence[Index], entries: Val, fill: Val
-    ) -> Table:
-        """For these rows of a block. `fill` is an address."""
+    def of(a: Matrix, pieces: Pieces, block: Block, entries: Val, fill: Val) -> Table:
+        """For a block as high as a strip. `fill` is an address."""
         e, walk, width = entries.e, _depth(a), byte_size(a.buffer.element)
-        assert len(rows) <= _ROWS
         down, limits = (a.window.rows, a.window.limits) if a.window else (a.rows, ())
-        counters = [down.counters(block.row + row) for row in rows]
+        counters = _counters(down, block.row, minimum(e.iota(_ROWS), block.rows - 1))
 
         def for_each_row(operand: int, offset: Index) -> Val:
-            found = [e.like(offset + down.offset(each, operand)) for each in counters]
-            return e.vector(found + found[-1:] * (_ROWS - len(found)))
+            return e.splat(e.like(offset + down.offset(counters, operand)), _ROWS)
 
         starts = for_each_row(a.operand, a.offset) * width + e.address(a.buffer)
         indices = [for_each_row(limit.operand, limit.offset) for limit in limits]
