@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction import thin
-from tilewright.backends.cpu.kernels.microkernel import Rows
+from tilewright.backends.cpu.kernels.microkernel import Accumulators, Rows
 from tilewright.backends.cpu.kernels.packing import Plane
+from tilewright.backends.cpu.plans.attention import AttentionPlan
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Index, Val
+from tilewright.build.values import Condition, Index, Val
 from tilewright.ir.types import VectorType
 
 
@@ -41,26 +41,29 @@ def scores(
 
 def accumulate(
     e: Emitter,
-    tile: RegisterTile,
+    plan: AttentionPlan,
     v: Rows,
     weights: Plane,
     keys: Index,
     decay: Val,
     output: Plane,
     size: Index,
-    chains: int,
+    prefetches: Condition,
 ) -> None:
     """Add the weighted values to one query's row of the output, which is whole vectors long."""
-    lanes = tile.lanes
-    column = Rows(weights.buffer, lambda _: weights.offset, weights.row_stride)
+    lanes, chains = plan.tile.lanes, plan.chains
     whole = size // (chains * lanes) * (chains * lanes)
     for first, stop, vectors in ((0, whole, chains), (whole, size, 1)):
         with e.loop(first, stop, vectors * lanes) as n:
             mask = e.first_lanes(size - n, lanes) if vectors == 1 else None
             values = Plane(v.buffer, v.start(0) + n, v.step)
-            (sums,) = microkernel.multiply(
-                e, tile, column, [weights.offset], values, keys, vectors, mask
-            )
-            for position, total in enumerate(sums):
-                at = output.at(0, n + position * lanes)
+            columns = range(0, vectors * lanes, lanes)
+            sums = Accumulators(e, plan.tile, 1, columns, mask)
+            with e.loop(0, keys, 1, sums.variables) as key:
+                for _ in e.when(prefetches):
+                    for column in columns:
+                        e.prefetch(v.buffer, values.at(key + plan.keys_ahead, column))
+                sums.step([weights.transposed], values, key)
+            for column, total in zip(columns, sums.sums[0]):
+                at = output.at(0, n + column)
                 e.store(e.fma(e.load(output.buffer, at, lanes), decay, total), output.buffer, at)

@@ -196,30 +196,35 @@ class AttentionKernel:
 
     def _few_step(self, panel: Panel, k: Rows, v: Rows, key: Index, keys: Index) -> None:
         e, tile, buffer, plane = self.e, self.tile, self.buffer, self._plane("scores")
-        together = self.plan.keys_together
+        together, is_single = self.plan.keys_together, equal(panel.count, 1)
         with e.region("tilewright.outline"), e.loop(0, keys, together) as first:
             for _ in e.when(self.is_distant):
-                with e.loop(key + first, key + first + together) as each:
-                    self._prefetch(each)
+                for alone in e.branches(is_single):
+                    with e.loop(key + first, key + first + together) as each:
+                        self._prefetch(each, alone)
             rows, queries = microkernel.clamped(first, keys - first, together), self._query_rows
             few_queries.scores(e, tile, k, rows, queries, panel.count, self.head.size, plane)
         self._weights(panel, 1, key, keys)
         with e.region("tilewright.outline"), e.loop(0, panel.count) as query:
             weights, output = plane.moved(0, query), self._output_rows.moved(query)
             decay = e.load(buffer, self.at["decay"] + query)
+            prefetches = every(self.is_distant, is_single)
             few_queries.accumulate(
-                e, tile, v, weights, keys, decay, output, self.values.size, self.plan.chains
+                e, self.plan, v, weights, keys, decay, output, self.values.size, prefetches
             )
 
-    def _prefetch(self, key: Index) -> None:
-        """This key's value and a later key. Asking for both side by side keeps memory busy."""
+    def _prefetch(self, key: Index, alone: bool = False) -> None:
+        """A later key, and this key's value. Asking for both side by side keeps memory busy.
+
+        A query that is `alone` reads each value once, and so asks for those as it reads them.
+        """
         e, keys, values = self.e, self.matrix["key"], self.matrix["value"].transposed
-        for matrix, ahead in ((keys, self.plan.keys_ahead), (values, 0)):
+        for matrix, ahead in [(keys, self.plan.keys_ahead), *([] if alone else [(values, 0)])]:
             if len(matrix.columns.loops) == 1 and known(matrix.column_stride, 1):
                 start = matrix.row_offset(key) + times(matrix.row_stride, ahead)
                 line = CACHE_LINE // byte_size(matrix.buffer.element)
                 with e.loop(0, matrix.columns.size, line) as at:
-                    e.prefetch(matrix.buffer, start + at, distant=True)
+                    e.prefetch(matrix.buffer, start + at, distant=not alone)
 
     @property
     def _query_rows(self) -> Plane:
