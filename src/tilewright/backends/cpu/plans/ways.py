@@ -42,6 +42,7 @@ _NEAR_FACTOR = 16  # times L2, up to which a streamed b is read in narrow blocks
 _SMALL_BLOCK = 128 * 1024  # bytes of b; in less, its rows are too short to fetch well
 _CALL_WORK = 1 << 15  # multiply-adds for each row of a tile, beside which a call costs little
 _LEAST_WORK = 1 << 9
+_SHALLOW = 256  # a depth whose shares cost more to add up than rows this short cost to read
 _FEW_STRIPS = 16  # too few to share out evenly, so the depth is shared
 
 
@@ -316,9 +317,12 @@ class FewRows:
     def cuts(self, tile: RegisterTile, x: Extents, available: Index) -> Cuts:
         threads = self.grain.threads(available, x.batch * x.n * x.k)
         widest = self.sum_bytes // byte_size(tile.element) // (1 if self.rows == 1 else x.m)
-        width = round_up(ceil_div(x.n, ceil_div(x.n, widest)), self.columns)
+        is_shallow = every(x.k <= _SHALLOW, x.n >= _SHALLOW * threads)
+        count = round_up(ceil_div(x.n, widest), choose(is_shallow, threads, 1))
+        width = round_up(ceil_div(x.n, count), self.columns)
         pieces = ceil_div(x.n, width)
-        wanted = 1 if known(threads, 1) else choose(x.batch * pieces < 4 * threads, threads, 1)
+        is_scarce = every(negated(is_shallow), x.batch * pieces < 4 * threads)
+        wanted = 1 if known(threads, 1) else choose(is_scarce, threads, 1)
         shares = Shares.of(x.k, wanted, MOST_ADDITIONS, self.may_drift)
         return Cuts(threads, shares, pieces, width, MOST_ADDITIONS)
 
