@@ -1,6 +1,7 @@
 """How strips of tiles read windows, run epilogues and end, against float64 NumPy."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from support.rankings import preferring
 from support.twice import seeds
 
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
-from tilewright.backends.cpu.plans.ways import FewRows, Tiles
+from tilewright.backends.cpu.plans.ways import Extents, FewRows, Tiles
+from tilewright.ir.types import F32
 
 
 def check(net, y, is_wanted, chip="host"):
@@ -153,3 +155,13 @@ def test_small_strips_of_two_heights_share_calls_and_store_only_their_columns(se
         return way.strips_together(plan.tile, depth, columns) > 1 and not plan.has_whole_vectors
 
     check(net, y, is_wanted, template(seed))
+
+
+@pytest.mark.parametrize("step", [16, 64, 256, 512])
+@pytest.mark.parametrize("threads", [2, 3, 4, 8])
+def test_a_shallow_row_gives_every_thread_a_task_whatever_the_step(step, threads):
+    way = FewRows(1, 4, step, 16384, False, SimpleNamespace(threads=lambda given, work: given))
+    for columns in range(512, 9000, 64):
+        cuts = way.cuts(SimpleNamespace(element=F32), Extents(1, 1, columns, 256), threads)
+        assert (cuts.pieces - 1) * cuts.length < columns <= cuts.pieces * cuts.length
+        assert cuts.pieces * cuts.shares.count >= threads, columns

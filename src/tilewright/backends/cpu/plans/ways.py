@@ -317,9 +317,13 @@ class FewRows:
     def cuts(self, tile: RegisterTile, x: Extents, available: Index) -> Cuts:
         threads = self.grain.threads(available, x.batch * x.n * x.k)
         widest = self.sum_bytes // byte_size(tile.element) // (1 if self.rows == 1 else x.m)
-        is_shallow = every(x.k <= _SHALLOW, x.n >= _SHALLOW * threads)
-        count = round_up(ceil_div(x.n, widest), choose(is_shallow, threads, 1))
-        width = round_up(ceil_div(x.n, count), self.columns)
+        fewest = ceil_div(x.n, widest)
+        evenly = round_up(fewest, threads)
+        wide, narrow = (round_up(ceil_div(x.n, count), self.columns) for count in (fewest, evenly))
+        spare = narrow * evenly - x.n  # whole steps may leave a thread little or nothing
+        is_level = every(spare < narrow, 4 * spare <= x.n)
+        is_shallow = every(x.k <= _SHALLOW, x.n >= _SHALLOW * threads, is_level)
+        width = choose(is_shallow, narrow, wide)
         pieces = ceil_div(x.n, width)
         is_scarce = every(negated(is_shallow), x.batch * pieces < 4 * threads)
         wanted = 1 if known(threads, 1) else choose(is_scarce, threads, 1)
