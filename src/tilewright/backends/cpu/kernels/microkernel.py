@@ -133,15 +133,14 @@ def multiply(
     b: Plane,
     depth: Index,
     vectors: int | None = None,
-    mask: Val | None = None,
     columns: Sequence[Index] = (),
 ) -> list[list[Val]]:
     """`sum(a[i, k] * b[k, :] for k in range(depth))` for the rows at `starts`, as vectors.
 
-    `mask` is for the last vector. `columns` are where the vectors start, if not side by side.
+    `columns` are where the vectors start, if not side by side.
     """
     columns = columns or range(0, (vectors or tile.vectors) * tile.lanes, tile.lanes)
-    sums = Accumulators(e, tile, len(starts), columns, mask)
+    sums = Accumulators(e, tile, len(starts), columns)
     sums.steps([Plane(a.buffer, start, 0, a.step) for start in starts], b, depth)
     return sums.sums
 

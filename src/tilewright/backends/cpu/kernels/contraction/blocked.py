@@ -306,7 +306,7 @@ class TileKernel:
         if self.way.pieces:
             entries = e.memory_at(e.address(task.buffer, task.start + self.table), INDEX)
             fill = e.address(task.buffer, task.start + self.fill)
-            table = segments.Table.of(a, self.way.pieces, block, entries, fill)
+            table = segments.Table.of(a, self.way.pieces, block, len(rows), entries, fill)
             return *table, [one] * len(rows)
         if not self.way.packs_a:
             places = (a.row_offset(block.row + i) + block.column for i in rows)

@@ -133,8 +133,9 @@ class Table(NamedTuple):
     pieces: Val
 
     @staticmethod
-    def of(a: Matrix, pieces: Pieces, block: Block, entries: Val, fill: Val) -> Table:
-        """For a block as high as a strip. `fill` is an address."""
+    def of(a: Matrix, pieces: Pieces, block: Block, height: int, entries: Val, fill: Val) -> Table:
+        """For a block in a strip of this height. `fill` is an address."""
+        assert height <= _ROWS
         e, walk, width = entries.e, _depth(a), byte_size(a.buffer.element)
         down, limits = (a.window.rows, a.window.limits) if a.window else (a.rows, ())
         counters = _counters(down, block.row, minimum(e.iota(_ROWS), block.rows - 1))
