@@ -16,7 +16,7 @@ from tilewright.dialects.parameters import STARTS_AS
 from tilewright.errors import Place, RunError
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, array_of
-from tilewright.ir.dtypes import Array, byte_size, dtype_of
+from tilewright.ir.dtypes import Array, byte_size, dtype_of, is_zeroed
 from tilewright.llvm.interface import Interface
 from tilewright.runtime.resources import usable_memory
 
@@ -79,7 +79,7 @@ class GlobalArrays(Generic[Held]):
                 .view(dtype_of(type.element))
                 .reshape(type.shape)
             )
-            if value is not None:
+            if value is not None and not is_zeroed(value):  # untouched pages take no memory
                 array[...] = value
             self._arrays.setdefault(definition.attributes["sym_name"], self._keep(array))
 

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.build.emitter import Emitter
 from tilewright.dialects import parameters
 from tilewright.ir import Block, Builder, Operation, Region, Value
-from tilewright.ir.attributes import UNIT, DictAttr, SymbolRef
+from tilewright.ir.attributes import UNIT, Attribute, DictAttr, SymbolRef, constant
 from tilewright.ir.types import FunctionType, IntegerType, Type, bit_width
 
 _NAME = "iree.abi.name"
@@ -27,10 +27,17 @@ class Main:
 
     def parameter(self, name: str, type: Type, is_mutable: bool = False) -> Value:
         """Loads the global whose value is the parameter of this name."""
+        return self._load(name, type, parameters.named("model", name, type), is_mutable)
+
+    def zeroed_state(self, name: str, type: Type) -> Value:
+        """Loads a mutable global that starts as zeros, and so needs no parameter."""
+        return self._load(name, type, constant(0, type), is_mutable=True)
+
+    def _load(self, name: str, type: Type, start: Attribute, is_mutable: bool) -> Value:
         if (symbol := _symbol(name)) not in self._defined:
             self._defined.add(symbol)
             attributes: dict[str, Any] = {"sym_name": symbol, "sym_visibility": "private"}
-            attributes |= {"type": type, "initial_value": parameters.named("model", name, type)}
+            attributes |= {"type": type, "initial_value": start}
             attributes |= {"is_mutable": UNIT} if is_mutable else {}
             self._globals.op("util.global", attributes=attributes)
         return self.e.op("util.global.load", [], [type], {"global": SymbolRef(symbol)}).result

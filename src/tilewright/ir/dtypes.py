@@ -72,3 +72,9 @@ def byte_pieces(array: Array) -> Iterator[bytes]:
     """The elements in row-major order, a few at a time, so that a large array is not held twice."""
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     return (flat[start : start + PIECE].tobytes() for start in range(0, array.size, PIECE))
+
+
+def is_zeroed(array: Array) -> bool:
+    """Whether no bit is set. So -0.0 does not count."""
+    distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    return all(piece == bytes(len(piece)) for piece in byte_pieces(distinct))

@@ -22,7 +22,7 @@ from tilewright.importers.pytorch.graphs import DType
 from tilewright.importers.pytorch.whole import whole_ops
 from tilewright.ir import Value
 from tilewright.ir.attributes import UNIT
-from tilewright.ir.dtypes import Array
+from tilewright.ir.dtypes import Array, is_zeroed
 from tilewright.ir.types import MemRefType
 
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -106,8 +106,13 @@ class _Importer:
                     f"the weight {name} is on the device 'meta', and has no values"
                 )
             with self._tracer.suspended():
-                self._values[name] = array_of(held[name])
-            value = self._main.parameter(name, numbers.tensor_type(graphs.value(first)), is_changed)
+                array, type = array_of(held[name]), numbers.tensor_type(graphs.value(first))
+            is_saved = any(alias in self._program.state_dict for alias, _ in uses)
+            if is_changed and not is_saved and is_zeroed(array):  # as a KV cache is
+                value = self._main.zeroed_state(name, type)
+            else:
+                self._values[name] = array
+                value = self._main.parameter(name, type, is_changed)
             for alias, node in uses:
                 self._globals[alias] = name
                 self._tracer.bind(graphs.value(node), value)
