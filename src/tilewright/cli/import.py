@@ -9,6 +9,7 @@ import click
 from tilewright.cli import running
 from tilewright.compiler import saving
 from tilewright.compiler.program import weights_of
+from tilewright.compiler.quantising.formats import FORMATS
 from tilewright.report import progress
 
 
@@ -16,7 +17,13 @@ from tilewright.report import progress
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The .mlir file to write.")
 @running.parameters_option()
-def command(model: str, output: str, weights: Sequence[str] | None) -> None:
+@click.option(
+    "--weights",
+    "format",
+    type=click.Choice(list(FORMATS)),
+    help="Convert the large matrices to this type, and report the size and the error.",
+)
+def command(model: str, output: str, weights: Sequence[str] | None, format: str | None) -> None:
     """Save a model as MLIR, with its weights in a .safetensors file beside that.
 
     Those files need neither PyTorch nor ONNX to run. MODEL is a .pt2 or .onnx file, or any program.
@@ -27,4 +34,6 @@ def command(model: str, output: str, weights: Sequence[str] | None) -> None:
     source = running.read_source(model)
     with progress.ticking(f"saving {output}"), source.quoting():
         module = source.parse()
-        saving.save(module, weights_of(source, module, weights), {}, output)
+        conversion = saving.save(module, weights_of(source, module, weights), {}, output, format)
+    if conversion:
+        click.echo(conversion)

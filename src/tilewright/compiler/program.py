@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilewright.backends import backend_class, backend_for
 from tilewright.backends.base import Compiler, Options
@@ -30,6 +30,9 @@ from tilewright.runtime import forks
 from tilewright.runtime.parameters.matching import Beside, Given
 from tilewright.runtime.turns import Turns
 from tilewright.text.blobs import Blobs
+
+if TYPE_CHECKING:
+    from tilewright.compiler.quantising.summary import Conversion
 
 T = TypeVar("T")
 
@@ -95,12 +98,15 @@ class Program(Mapping[str, Function]):
             self._functions[name] = self._instance.function(name)
         return self._functions[name]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], weights: str | None = None) -> Conversion | None:
         """Write the program as MLIR, and its weights to a .safetensors file beside that.
 
         Globals are saved as they are now, so the saved program goes on from where this one is.
+
+        With `weights`, which is "bf16", "int8" or "int4", the saved program has its large matrices
+        in that type. The result then reports the sizes and the error; print it to see them.
         """
-        self._instance.save(path)
+        return self._instance.save(path, weights)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._instance.definitions
@@ -180,7 +186,7 @@ class _Instance:
             found = reproducers.explained(error, f"{action} with {self._options}", self.source)
             raise found from found.__cause__
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], format: str | None) -> Conversion | None:
         from tilewright.compiler import saving
 
         if self._options.rank_count and self._turns.accesses:
@@ -190,8 +196,9 @@ class _Instance:
             )
         with self.source.quoting():
             state = self._turns.reading(self._loaded.globals.saved)
-            saving.save(self.source.parse(), self.weights, state, path)
+            conversion = saving.save(self.source.parse(), self.weights, state, path, format)
         self.weights.snapshot.rest()
+        return conversion
 
     def __reduce__(self) -> tuple[object, ...]:
         source, options = self.source, self._options

@@ -11,6 +11,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,6 +29,9 @@ from tilewright.ir.dtypes import Array, byte_pieces
 from tilewright.ir.types import ShapedType, TensorType, Type, element_of
 from tilewright.runtime.parameters import weight_files
 from tilewright.text.blobs import restored
+
+if TYPE_CHECKING:
+    from tilewright.compiler.quantising.summary import Conversion
 
 _UNSTAMPED = "?" * 32
 _SCOPE = "model"
@@ -47,12 +51,25 @@ def require_place(path: str | os.PathLike[str]) -> None:
 
 
 def save(
-    module: Operation, weights: Weights, state: Mapping[str, Array], path: str | os.PathLike[str]
-) -> None:
-    """It changes `module`, which is as its source gave it. `state` is from `Globals.saved`."""
+    module: Operation,
+    weights: Weights,
+    state: Mapping[str, Array],
+    path: str | os.PathLike[str],
+    format: str | None = None,
+) -> Conversion | None:
+    """It changes `module`, which is as its source gave it. `state` is from `Globals.saved`.
+
+    With a `format`, the large matrices are converted to that.
+    """
     require_place(path)
     arrays, beside = _arrays_of(module, weights, state), weights_beside(path)
     module.attributes.pop(STAMP, None)
+    conversion = None
+    if format is not None:
+        from tilewright.compiler import quantising  # it loads the passes
+
+        _require_replaceable(beside, {}, has_program=False)  # no lossy copy replaces an original
+        conversion = quantising.convert(module, arrays, format, weights.snapshot.rest)
     if arrays:
         _require_replaceable(beside, arrays, has_program=os.path.exists(path))
         module.attributes[STAMP] = _UNSTAMPED
@@ -65,6 +82,7 @@ def save(
         os.fsync(stream.fileno())  # so that only the two renamings are left to fail
         if arrays:
             weight_files.write(beside, arrays, {STAMP: stamp})
+    return conversion
 
 
 def _require_replaceable(path: str, arrays: Mapping[str, Array], has_program: bool) -> None:
