@@ -1,5 +1,6 @@
 """Small graphs, written as exporters write them, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import outside
@@ -363,6 +364,37 @@ def test_packed_weights(bits, zeros):
         [floats(5, 40)],
         tolerance=1e-4,
     )
+
+
+def test_packed_weights_with_whole_blocks_zero_points_as_floats_and_a_bias():
+    text = """g (float[2, n, 64] x) => (float[2, n, 6] y) {
+      y = com.microsoft.MatMulNBits<K = 64, N = 6, bits = 4,
+      block_size = 32>(x, w, steps, zeros, "", bias) }"""
+    packed = RANDOM.integers(0, 256, (6, 2, 16), np.uint8)
+    graph = model(text, w=packed, steps=floats(12) / 99, zeros=floats(12) + 8, bias=floats(6))
+    check(graph, [floats(2, 3, 64)], tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("type", "axis", "block", "zeros"),
+    [
+        ("int4", 0, 16, ""),
+        ("uint4", 1, 4, ", zeros"),
+        ("int8", -2, 8, ", zeros"),
+        ("int4", 0, 12, ""),
+    ],
+)
+def test_weights_that_are_dequantised_in_blocks(type, axis, block, zeros):
+    text = f"""g (float[2, 32] x) => (float[2, 8] y) {{
+      w = DequantizeLinear<axis = {axis}, block_size = {block}>(codes, steps{zeros})
+      y = MatMul(x, w) }}"""
+    shape, limits = [32, 8], ml_dtypes.iinfo(type)
+    shape[axis] = -(-shape[axis] // block)
+    weights = {
+        name: RANDOM.integers(limits.min, limits.max + 1, size).astype(type)
+        for name, size in [("codes", (32, 8)), ("zeros", shape)]
+    }
+    check(model(text, steps=floats(*shape) / 99, **weights), [floats(2, 32)], tolerance=1e-4)
 
 
 @pytest.mark.parametrize("format", ["QDQ", "QOperator"])

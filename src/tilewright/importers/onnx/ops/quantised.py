@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.build.elementwise import loops, mapped
-from tilewright.build.indices import counter
+from tilewright.build.elementwise import Body, loops
+from tilewright.build.quantised import unpack
 from tilewright.build.shapes import replaced
 from tilewright.build.values import Val
 from tilewright.errors import UnsupportedError
 from tilewright.importers.onnx import numbers
 from tilewright.importers.onnx.applying import apply
 from tilewright.importers.onnx.nodes import Node
-from tilewright.importers.onnx.numbers import FLOAT, INT16, INT32, UINT8, converted, is_float
+from tilewright.importers.onnx.numbers import FLOAT, INT16, INT32, UINT8, DType, converted, is_float
 from tilewright.importers.onnx.ops.integers import Quantised
 from tilewright.importers.onnx.ops.products import matmul
 from tilewright.importers.onnx.ops.shapes import broadcast_to, piece
@@ -39,6 +39,22 @@ def _spread(n: Node, x: Tensor, given: Tensor, axis: int, block: int) -> Tensor:
     return piece(
         n, n.reshape(repeated, replaced(given.shape, axis, count * block)), axis, 0, x.shape[axis]
     )
+
+
+def _apply_scaled(
+    n: Node, x: Tensor, given: Sequence[Tensor], axis: int, block: int, dtype: DType, body: Body
+) -> Tensor:
+    """`body` gets an element of `x`, and its scale and perhaps its zero point, which are `given`.
+
+    Whole blocks become an axis of their own, so that no scale is repeated.
+    """
+    if block and given[0].count != 1:
+        axis = x.axis(axis)
+        if x.shape[axis] == (count := given[0].shape[axis]) * block:
+            blocks = n.reshape(x, replaced(x.shape, axis, count, block))
+            shared = [n.reshape(each, replaced(each.shape, axis, count, 1)) for each in given]
+            return n.reshape(apply(n, [blocks, *shared], dtype, body), x.shape)
+    return apply(n, [x, *(_spread(n, x, each, axis, block) for each in given)], dtype, body)
 
 
 def _is_zero(zero: Tensor | None) -> bool:
@@ -75,7 +91,7 @@ def _quantise(
         return converted(steps, FLOAT, dtype, bool(saturate))
 
     given = [scale] if zero is None or _is_zero(zero) else [scale, zero]
-    return apply(n, [x, *(_spread(n, x, each, axis, block_size) for each in given)], dtype, body)
+    return _apply_scaled(n, x, given, axis, block_size, dtype, body)
 
 
 @lowers("DequantizeLinear com.microsoft.DequantizeLinear")
@@ -99,7 +115,7 @@ def _dequantise(
         )
 
     given = [scale] if zero is None or _is_zero(zero) else [scale, zero]
-    found = apply(n, [x, *(_spread(n, x, each, axis, block_size) for each in given)], dtype, body)
+    found = _apply_scaled(n, x, given, axis, block_size, dtype, body)
     if block_size:
         return found
     return replace(
@@ -257,22 +273,14 @@ lowers("com.microsoft.QLinearConcat")(
 )
 
 
-def _unpacked(n: Node, packed: Tensor, bits: int) -> Tensor:
-    """With a new last axis for the numbers of each element, the lowest bits first."""
-    e, shape = n.e, [*packed.shape, 8 * packed.dtype.itemsize // bits]
-
-    def part(whole: Val) -> Val:
-        return whole >> (counter(e, packed.rank) * bits).to(whole.type) & (1 << bits) - 1
-
-    found = mapped(e, [(packed.value, loops(packed.rank))], n.sizes(shape), part)
-    return n.result(found, shape, packed.dtype)
-
-
-def _words(n: Node, packed: Tensor) -> Any:
-    """Four bytes to an int32, which then unpacks into a vector's lanes. Weights are joined once."""
-    fours = n.cast(n.op("Reshape", packed, [*packed.shape[:-1], -1, 4]), INT32)
-    places = Tensor.listing(n.scope, [256**k for k in range(4)], INT32)
-    return n.op("ReduceSum", n.op("Mul", fours, places), axes=[-1], keepdims=0)
+def _zero_points(n: Node, given: Tensor, bits: int, shape: Sequence[int]) -> Tensor:
+    """One for each block of each row. Bytes have them packed, and each row starts a new byte."""
+    rows, blocks = shape
+    zeros: Tensor = n.op("Reshape", given, [rows, -1])
+    if given.dtype == UINT8:
+        codes = unpack(n.e, zeros.value, bits, 2, [], Val.frozen)
+        zeros = n.op("Reshape", n.result(codes, [*zeros.shape, 8 // bits], UINT8), [rows, -1])
+    return piece(n, zeros, 1, 0, blocks)
 
 
 @lowers("com.microsoft.MatMulNBits")
@@ -294,16 +302,19 @@ def _packed_matmul(
             "only weights of 2, 4 or 8 bits, in the order of their rows, are supported"
         )
     blocks, working = -(-K // block_size), numbers.working(a.dtype)
-    stored = packed if bits == 8 else _unpacked(n, _words(n, packed), bits)
-    stored = n.op("Reshape", stored, [N, blocks, block_size])
-    if zeros is None:
-        zeros = Tensor.listing(n.scope, 2 ** (bits - 1), working)
-    else:
-        zeros = _unpacked(n, zeros, bits) if zeros.dtype == UINT8 else zeros
-        zeros = piece(n, n.op("Reshape", zeros, [N, -1, 1]), 1, 0, blocks)
-    centred = n.op("Sub", n.cast(stored, working), n.cast(zeros, working))
-    weights = n.op("Mul", centred, n.cast(n.op("Reshape", scales, [N, blocks, 1]), working))
-    rows = piece(n, n.reshape(weights, [N, blocks * block_size]), 1, 0, K)
-    # With a Transpose, the unpacking would run across the rows, at a fifth of the speed.
-    total = n.op("Einsum", n.cast(a, working), rows, equation="...k,nk->...n")
+    wide, width = numbers.element(working), block_size * bits // 8
+
+    def weight(code: Val, scale: Val, zero: Val | None = None) -> Val:
+        middle = 2 ** (bits - 1) if zero is None else zero.to(wide, unsigned=True)
+        return (code.to(wide, unsigned=True) - middle) * scale.to(wide)
+
+    given = [n.op("Reshape", scales, [N, blocks])]
+    given += [] if zeros is None else [_zero_points(n, zeros, bits, [N, blocks])]
+    codes = n.op("Reshape", packed, [N, blocks, width])
+    values = unpack(n.e, codes.value, bits, 3, [(x.value, loops(2)) for x in given], weight)
+    weights = n.result(values, [N, blocks, width, 8 // bits], working)
+    left = n.cast(a, working)
+    if extra := blocks * block_size - K:  # a slice of the weights would have to be stored
+        left = n.op("Pad", left, [*[0] * (2 * a.rank - 1), extra])
+    total = matmul(n, left, n.op("Transpose", n.reshape(weights, [N, K + extra])), working)
     return n.cast(total if bias is None else n.op("Add", total, n.cast(bias, working)), a.dtype)

@@ -12,6 +12,7 @@ from tilewright.importers.pytorch.ops import (
     pointwise,  # noqa: F401
     pooling,  # noqa: F401
     products,  # noqa: F401
+    quantised,  # noqa: F401
     recurrent,  # noqa: F401
     reductions,  # noqa: F401
     resizing,  # noqa: F401
