@@ -43,6 +43,9 @@ class Generator(ABC):
     caches: Caches | None = None
     """For choosing which kernels run on a part of the batch at a time."""
 
+    packs_nibbles: bool = False
+    """Whether it has an encoding in which a 4-bit weight takes half a byte."""
+
     links_kernels: bool = False
     """Whether each kernel's function can be compiled alone, and linked to the host's code."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -147,14 +147,33 @@ def uses_indices(body: Block) -> bool:
     return any(op.name in INDEX_OPS for op in body)
 
 
-def dependencies(value: Value, body: Block) -> tuple[list[Operation], set[Value]]:
-    """The ops of `body` that `value` comes from, in order, and the arguments that they read."""
+def dependencies(
+    value: Value, body: Block, given: Collection[Value] = ()
+) -> tuple[list[Operation], set[Value]]:
+    """The ops of `body` that `value` comes from, in order, and the arguments that they read.
+
+    The search stops at the values that are `given`.
+    """
     needed, ops = {value}, []
     for op in reversed(list(body)):
-        if needed.intersection(op.results):
+        if needed.intersection(op.results).difference(given):
             ops.append(op)
             needed.update(operand for inner in op.walk() for operand in inner.operands)
     return ops[::-1], needed.intersection(body.arguments)
+
+
+def last_made_of(value: Value, body: Block, sources: Collection[Value]) -> list[Value]:
+    """On the way to `value`: the last values that need some of `sources`, and nothing else that
+    changes from trip to trip. A source is an argument, or the result of an index op."""
+    ops = dependencies(value, body, sources)[0]
+    own, others = set(sources), set(body.arguments).difference(sources)
+    for op in ops:
+        if op.name in INDEX_OPS or not others.isdisjoint(op.operands):
+            others.update(op.results)
+        elif not own.isdisjoint(op.operands):
+            own.update(op.results)
+    read = (x for op in ops if others.intersection(op.results) for x in op.operands)
+    return [x for x in dict.fromkeys((*read, value)) if x in own]
 
 
 def evaluate(
@@ -165,17 +184,18 @@ def evaluate(
     mask: Val | None = None,
     only: Value | None = None,
     instead: Sequence[Value] = (),
+    given: Mapping[Value, Val] | None = None,
 ) -> list[Val]:
     """Emit `body`, and give what it yields or the values `instead`; or emit just the value `only`.
 
     Any argument or loop index may be a vector; then so is everything that depends on it. Lanes
-    outside `mask` touch no memory and raise no error. An unused argument may be None.
+    outside `mask` touch no memory and raise no error. An unused argument may be None. With `only`,
+    some values of the body may be `given`, and are not computed again.
     """
-    values: dict[Any, Any] = {
-        a: v.value for a, v in zip(body.arguments, arguments) if v is not None
-    }
+    pairs = (*zip(body.arguments, arguments), *(given or {}).items())
+    values: dict[Any, Any] = {old: new.value for old, new in pairs if new is not None}
     saved = e.location
-    for op in body.without_terminator() if only is None else dependencies(only, body)[0]:
+    for op in body.without_terminator() if only is None else dependencies(only, body, values)[0]:
         e.location = op.location
         operands = [e.val(values.get(value, value)) for value in op.operands]
         widened = any(new.type != old.type for new, old in zip(operands, op.operands))

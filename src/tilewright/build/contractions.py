@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Val
-from tilewright.dialects.common import constant_integer
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Trait, Value
-from tilewright.ir.types import Type, bit_width
+from tilewright.ir.types import Type
 
 _PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 
@@ -89,22 +88,3 @@ def stored_as(factor: Factor) -> Type | None:
     while op := value.made_by("arith.extsi", "arith.extui", "arith.extf"):
         value = op.operands[0]
     return None if value.op else value.type
-
-
-def value_range(value: Value) -> tuple[int, int]:
-    """The least and the greatest that an integer can be, as far as its own ops show."""
-    half = 1 << (bit_width(value.type) - 1)
-    found = (-half, half - 1)
-    if (number := constant_integer(value)) is not None:
-        found = (number, number)
-    elif op := value.made_by("arith.extsi"):
-        found = value_range(op.operands[0])
-    elif op := value.made_by("arith.extui"):
-        found = (0, (1 << bit_width(op.operands[0].type)) - 1)
-    elif op := value.made_by("arith.minsi", "arith.maxsi"):
-        (a, b), (c, d) = map(value_range, op.operands)
-        found = (min(a, c), min(b, d)) if op.name == "arith.minsi" else (max(a, c), max(b, d))
-    elif op := value.made_by("arith.addi", "arith.subi"):
-        (a, b), (c, d) = map(value_range, op.operands)
-        found = (a + c, b + d) if op.name == "arith.addi" else (a - d, b - c)
-    return found if -half <= found[0] and found[1] < half else (-half, half - 1)

@@ -37,6 +37,14 @@ def counters(e: Emitter, rank: int) -> list[Val]:
     return [counter(e, loop) for loop in range(rank)]
 
 
+def position_of(number: Index, sizes: Sequence[int]) -> list[Index]:
+    """The index along each axis of the element that has this number, in row-major order."""
+    later: list[Index] = []
+    for size in sizes[:0:-1]:
+        number, later = number // size, [number % size, *later]
+    return [number, *later] if sizes else []
+
+
 def index_value(e: Emitter, index: Expr, op: str = "linalg.index") -> Val:
     """Inside the body of a structured op: the value of an expression of its loops."""
     loops: list[Index] = [0] * (max(index.dims, default=0) + 1)

@@ -76,7 +76,7 @@ def passes_for(
         ("cse", cse),
         ("choose-layouts", partial(choose_layouts, costs=generator.layout_costs)),
         ("keep-roundings", fuse.keep_roundings),
-        ("hoist-weights", hoist_weights),
+        ("hoist-weights", partial(hoist_weights, packs_nibbles=generator.packs_nibbles)),
         ("stack-products", stack_products),
         # What runs as one kernel.
         ("widen-sums", partial(widen_sums, has_blocks=generator.sums_in_blocks)),

@@ -15,22 +15,30 @@ from tilewright.ir.attributes import DialectAttr
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import MemRefType, TensorType, Type
 
+NIBBLES = 8  # in a word
+
 
 @dataclass(frozen=True)
 class Panels(DialectAttr):
     """A matrix of `depth` by `columns`, which are each some axes, cut into panels of columns.
 
     The panels lie one after another, each in row-major order. The last is filled up with zeros.
+    With `nibbles`, the elements have 4 bits, and each eight along the depth are one 32-bit word
+    that has the first in its lowest bits. The depth is then a whole number of words.
     """
 
     width: int = 1
     depth: tuple[int, ...] = ()
     columns: tuple[int, ...] = ()
+    nibbles: bool = False
 
     @staticmethod
-    def of(width: int, depth: tuple[int, ...], columns: tuple[int, ...]) -> Panels:
+    def of(
+        width: int, depth: tuple[int, ...], columns: tuple[int, ...], nibbles: bool = False
+    ) -> Panels:
         body = f"width = {width}, depth = {list(depth)}, columns = {list(columns)}"
-        return Panels("tilewright.panels", body, None, width, depth, columns)
+        body += ", nibbles" if nibbles else ""
+        return Panels("tilewright.panels", body, None, width, depth, columns, nibbles)
 
     def encoded(self, array: Array) -> Array:
         """The memory of a tensor with these elements."""
@@ -40,7 +48,11 @@ class Panels(DialectAttr):
         for number, panel in enumerate(panels):
             part = matrix[:, number * self.width : (number + 1) * self.width]
             panel[:, : part.shape[1]] = part
-        return panels
+        if not self.nibbles:
+            return panels
+        words = (panels.view(np.uint8) & 15).reshape(len(panels), -1, NIBBLES, self.width)
+        pairs = words[:, :, ::2] | words[:, :, 1::2] << 4
+        return np.ascontiguousarray(pairs.swapaxes(2, 3)).view("<i4")[..., 0]
 
 
 def encoding_of(type: Type) -> Panels | None:

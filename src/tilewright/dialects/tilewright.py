@@ -185,3 +185,12 @@ define(
     attributes={"instruction": fields.STRING},
     traits=Trait.PURE,
 )
+
+# Each lane is that one of the table's 16 lanes of 32 bits which its lowest four bits name.
+define(
+    "tilewright.lookup",
+    "$table `[` $indices `]` attr-dict `:` type($result) `,` type($indices)",
+    operands="table=result indices:vector",
+    results="result:vector",
+    traits=Trait.PURE,
+)

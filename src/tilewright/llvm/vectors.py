@@ -161,3 +161,11 @@ def _dot(w: Writer, op: Operation) -> None:
         w[op.result] = w.let(f"add {total}, {products}")
     else:
         w[op.result] = w.call(total.type, f"llvm.{intrinsics[bits]}", total, *factors)
+
+
+@translates("tilewright.lookup")
+def _lookup(w: Writer, op: Operation) -> None:
+    table, kind = w[op["table"]], "sf" if isinstance(op.result.shaped.element, FloatType) else "si"
+    w[op.result] = w.call(
+        table.type, f"llvm.x86.avx512.permvar.{kind}.512", table, w[op["indices"]]
+    )

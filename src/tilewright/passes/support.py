@@ -12,7 +12,7 @@ from tilewright.ir import types as t
 
 _MAX_RANK = 32
 # No guard could make these safe.
-_UNCHECKED = ("tilewright.dot", "tilewright.retype", "tilewright.advance", "tilewright.memory_at")
+_UNCHECKED = [f"tilewright.{name}" for name in ("dot", "lookup", "retype", "advance", "memory_at")]
 _LAUNCHES = ("gpu.launch_func", "gpu.binary")  # all that the cuda targets have left by now
 
 

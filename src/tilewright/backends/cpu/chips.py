@@ -96,7 +96,9 @@ class Chip:
     features: str  # for LLVM: what differs from the named chip
     isa: InstructionSet
     l2_bytes: int
-    extras: tuple[str, ...] = ()  # the features that it has, of those that dot products need
+    extras: tuple[
+        str, ...
+    ] = ()  # the features that it has, of those that special instructions need
 
     @property
     def core(self) -> Core:
@@ -136,6 +138,11 @@ class Chip:
     @property
     def dot_products(self) -> list[DotProduct]:
         return [dot for feature, dot in DOT_PRODUCTS[self.isa] if feature in self.extras]
+
+    @property
+    def looks_up(self) -> bool:
+        """Whether one instruction picks each lane of a vector from a register of 16."""
+        return "avx512f" in self.extras
 
     @property
     def converts_f16(self) -> bool:

@@ -31,7 +31,7 @@ from tilewright.llvm.narrow_floats import expand_narrow_floats
 
 
 class CpuGenerator(Generator):
-    has_threads = links_kernels = True
+    has_threads = links_kernels = packs_nibbles = True
 
     def __init__(self, chip: Chip):
         self.chip, self.machine, self.rates = chip, chip.machine, chip.rates
@@ -52,9 +52,9 @@ class CpuGenerator(Generator):
         if not tiled:
             return {}
         best = rank([*tiled, *self.candidates(group)], self.rates)[0].plan
-        if not isinstance(best, ContractionPlan) or best.encoding is None:
+        if not isinstance(best, ContractionPlan) or best.encoded is None:
             return {}
-        return {best.placement.factors(group.first.view)[1].operand: best.encoding}
+        return best.encoded.by_operand(best.placement.factors(group.first.view)[1])
 
     def weight_limit(self, group: Group) -> tuple[int, int] | None:
         return weight_limit(self.chip, group.first.view)

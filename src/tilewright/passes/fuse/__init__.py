@@ -7,7 +7,7 @@ never above the guards that protect it. What comes out is ordinary linalg and at
 from __future__ import annotations
 
 from tilewright.ir import Operation
-from tilewright.passes.fuse import constants, operands, producers, reshapes
+from tilewright.passes.fuse import constants, dequantising, operands, producers, reshapes
 from tilewright.passes.fuse.common import TensorRewrites
 from tilewright.passes.fuse.roundings import keep_roundings
 
@@ -21,11 +21,14 @@ __all__ = [
 
 _TIDYING = TensorRewrites(reshapes.SIZES, operands.REWRITES, reshapes.UNITS)
 _RESHAPING = TensorRewrites(reshapes.SIZES, reshapes.SPLITS)
-_MERGING = TensorRewrites(reshapes.SIZES, operands.REWRITES, producers.REWRITES)
+_MERGING = TensorRewrites(
+    reshapes.SIZES, dequantising.REWRITES, operands.REWRITES, producers.REWRITES
+)
 
 
 def move_reshapes(module: Operation) -> None:
     """Drop axes of size 1, and split loops until no reshape stands between neighbouring ops."""
+    dequantising.JOINS.apply(module)
     _TIDYING.apply(module)
     _RESHAPING.apply(module)
 

@@ -11,6 +11,7 @@ from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Value
 from tilewright.ir.rewriter import IN_PLACE
 from tilewright.passes.fuse import common
+from tilewright.passes.fuse.chains import reshapes_behind
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 REWRITES = TensorRewrites()
@@ -54,7 +55,8 @@ def output_as_input(e: Emitter, view: Structured) -> Values:
 @REWRITES.on_views()
 def spare_inputs(e: Emitter, view: Structured) -> Values:
     """Drops inputs that are unread or repeated, unless one is all that bounds a loop."""
-    pairs = list(zip(view.inputs, view.maps))
+    first: dict[object, Value] = {}
+    pairs = [(first.setdefault(_contents(v), v), map) for v, map in zip(view.inputs, view.maps)]
     read = {p: None for p, x in zip(pairs, view.body.arguments) if x.users and is_array(p[0])}
     if len(read) == len(pairs):
         return None
@@ -74,6 +76,12 @@ def spare_inputs(e: Emitter, view: Structured) -> Values:
 
     outputs = list(zip(view.outputs, view.output_maps))
     return generic(e, kept, outputs, view.iterators, body, [view.op])
+
+
+def _contents(value: Value) -> object:
+    """Equal for reshapes of one tensor to one static shape."""
+    steps = reshapes_behind(value)
+    return (steps[-1]["src"], value.type) if steps and value.shaped.count else value
 
 
 @REWRITES.on_views()

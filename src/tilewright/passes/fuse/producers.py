@@ -21,8 +21,8 @@ from tilewright.dialects.structured import VIEWS, Structured, is_array
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.rewriter import IN_PLACE
-from tilewright.ir.types import bit_width
-from tilewright.passes.fuse import common
+from tilewright.ir.types import FloatType, bit_width
+from tilewright.passes.fuse import common, dequantising
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 LAYOUTS, REWRITES = TensorRewrites(), TensorRewrites()
@@ -81,6 +81,8 @@ def _pays(view: Structured, operand: int, producer: Structured) -> bool:
     if len(work) + len(_work(view)) > _MAX_BODY or len(arrays) + len(view.inputs) > _MAX_INPUTS:
         return False
     if contractions.reuses_factors(view):
+        if dequantising.dequantises(producer) and _takes_floats(view, operand):
+            return True
         # Only what can be done while packing. What follows a contraction is better left to that.
         if not (len(arrays) == 1 or _reads_less(producer)) or not bodies.is_plain(producer.body):
             return False
@@ -96,7 +98,13 @@ def _pays(view: Structured, operand: int, producer: Structured) -> bool:
     is_once = map.is_permutation
     if is_private and is_once:
         return not (work and _would_lose_epilogue(view, arrays))
+    if is_private and dequantising.is_few(view, operand) and dequantising.cuts_bits(producer):
+        return True
     return len(arrays) <= 1 and _only_widens(work) and (is_private or _keeps_rows(producer))
+
+
+def _takes_floats(view: Structured, operand: int) -> bool:
+    return view.maps[operand].positions is not None and isinstance(view.elements[-1], FloatType)
 
 
 def _work(view: Structured) -> list[Operation]:

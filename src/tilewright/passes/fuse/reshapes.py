@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from tilewright.affine import AffineMap, Const, Dim, Expr
+from tilewright.affine import AffineMap, Binary, Const, Dim, Expr, Kind
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import generic, inline
@@ -30,6 +30,7 @@ from tilewright.dialects.linalg_ext import INDEX_OP, attention, is_attention
 from tilewright.dialects.structured import VIEWS, Structured
 from tilewright.ir import Block, Builder, Operation, Region, Value
 from tilewright.ir.rewriter import IN_PLACE
+from tilewright.ir.types import IntegerType
 from tilewright.passes.fuse import common
 from tilewright.passes.fuse.chains import RESHAPES, Axes, Chain, Factor, reshapes_behind
 from tilewright.passes.fuse.common import TensorRewrites, Values
@@ -286,6 +287,29 @@ def split_producer(e: Emitter, view: Structured) -> Values:
     return None
 
 
+@SPLITS.on_views()
+def split_groups(e: Emitter, view: Structured) -> Values:
+    """Beside quantised weights, a loop `k` that reads `scales[k floordiv 32]` becomes two."""
+    if all(map.linear() is not None for map in view.maps):
+        return None
+    if not any(isinstance(x, IntegerType) for x in view.elements[: len(view.inputs)]):
+        return None
+    found = (_division(index) for map in view.maps for index in map.results)
+    for loop, divisor in sorted(filter(None, found)):
+        if (bound := view.bounds()[loop]) and 1 < divisor <= bound and bound % divisor == 0:
+            cuts = {loop: [Factor(bound // divisor), Factor(divisor)]}
+            return _cut(e, view, cuts) if _can_split(view, cuts, True) else None
+    return None
+
+
+def _division(index: Expr) -> tuple[int, int] | None:
+    """The loop and the divisor, if the index is a quotient or a remainder of those."""
+    match index:
+        case Binary(Kind.FLOORDIV | Kind.MOD, Dim(loop), Const(divisor)):
+            return loop, divisor
+    return None
+
+
 def _split(e: Emitter, view: Structured, map: AffineMap, axes: Axes, chain: Chain) -> Values:
     """The op with each loop that walks one of these axes cut into its factors."""
     cuts = {
@@ -293,10 +317,14 @@ def _split(e: Emitter, view: Structured, map: AffineMap, axes: Axes, chain: Chai
         for index, factors in zip(map.results, axes)
         if isinstance(index, Dim) and len(factors) > 1
     }
-    count = view.num_loops + sum(len(factors) - 1 for factors in cuts.values())
-    if not cuts or count > _MAX_LOOPS or not _can_split(view, cuts):
+    if not cuts or not _can_split(view, cuts):
         return None
     chain.guard(e)
+    return _cut(e, view, cuts)
+
+
+def _cut(e: Emitter, view: Structured, cuts: dict[int, list[Factor]]) -> Values:
+    count = view.num_loops + sum(len(factors) - 1 for factors in cuts.values())
     sizes = {loop: [factor.value(e) for factor in factors] for loop, factors in cuts.items()}
     numbers = iter(range(count))
     parts = [[Dim(next(numbers)) for _ in cuts.get(d, "1")] for d in range(view.num_loops)]
@@ -313,7 +341,13 @@ def _split(e: Emitter, view: Structured, map: AffineMap, axes: Axes, chain: Chai
                 indices += parts[index.position]
                 extents += sizes[index.position]
             else:
-                indices.append(index.substitute([each[0] for each in parts]))
+                if (division := _division(index)) and division[0] in cuts:
+                    outer, inner = parts[division[0]]
+                    is_remainder = isinstance(index, Binary) and index.kind is Kind.MOD
+                    step = division[1] // (cuts[division[0]][1].size or 1)
+                    indices.append(inner if is_remainder else outer // step)
+                else:
+                    indices.append(index.substitute([each[0] for each in parts]))
                 extents += [size_of(e, value, axis)] if is_cut else []
             groups.append(list(range(first, len(indices))))
         if is_cut:
@@ -332,11 +366,27 @@ def _split(e: Emitter, view: Structured, map: AffineMap, axes: Axes, chain: Chai
     return [collapse(e, result, groupings[n]) for n, result in enumerate(made, len(view.inputs))]
 
 
-def _can_split(view: Structured, cuts: dict[int, list[Factor]]) -> bool:
-    """Only loops that walk whole axes, each of which is static if and only if its factors are."""
+def _can_split(view: Structured, cuts: dict[int, list[Factor]], divided: bool = False) -> bool:
+    """Only loops that walk whole axes, each of which is static if and only if its factors are.
+
+    If the loop is `divided` by its last factor, its quotients and remainders may walk axes too.
+    """
+    if view.num_loops + sum(len(factors) - 1 for factors in cuts.values()) > _MAX_LOOPS:
+        return False
     for map, shape in zip(view.maps, view.shapes):
         for index, size in zip(map.results, shape):
             if not index.dims.isdisjoint(cuts):
+                if divided and (division := _division(index)):
+                    outer, inner = (factor.size or 1 for factor in cuts[division[0]])
+                    is_remainder = isinstance(index, Binary) and index.kind is Kind.MOD
+                    whole = inner if is_remainder else outer * inner / division[1]
+                    if (
+                        size != whole
+                        or division[1] % inner
+                        or (is_remainder and division[1] > inner)
+                    ):
+                        return False
+                    continue
                 if not isinstance(index, Dim):
                     return False
                 if (size is None) != any(f.size is None for f in cuts[index.position]):

@@ -11,16 +11,18 @@ from tilewright.dialects.structured import structured
 from tilewright.ir import Operation, Value
 from tilewright.passes.fuse.common import LINALG
 from tilewright.passes.weights.fixed import Fixed, Origin
+from tilewright.passes.weights.nibbles import split_nibbles
 from tilewright.passes.weights.splitting import split
 
 
-def hoist_weights(module: Operation) -> None:
+def hoist_weights(module: Operation, packs_nibbles: bool = False) -> None:
+    """With `packs_nibbles`, the backend has an encoding in which an i4 takes half a byte."""
     fixed = Fixed(module)
     if not fixed.has_weights:
         return
     for op in list(module.walk()):
         if op.name in LINALG and op.results and op not in fixed.ops:
-            split(op, fixed)
+            split(split_nibbles(op, fixed) if packs_nibbles else op, fixed)
     for op in list(module.walk()):
         if op not in fixed.ops and not any(holder in fixed.ops for holder in op.ancestors()):
             _hoist_operands(op, fixed)

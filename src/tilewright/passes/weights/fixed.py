@@ -53,7 +53,9 @@ class Fixed:
             self.ops[op] = len(self.ops)
             self.origins.update(dict.fromkeys(op.results, max(origins, default=Origin.NOTHING)))
 
-    def hoist(self, value: Value, is_factor: bool = False) -> Value | None:
+    def hoist(
+        self, value: Value, is_factor: bool = False, at_any_size: bool = False
+    ) -> Value | None:
         """Replaces the value by a weight of its own, unless that would cost memory or time."""
         if not isinstance(value.type, TensorType) or not value.op or weight_of(value) is not None:
             return None
@@ -64,7 +66,7 @@ class Fixed:
             new = weight_of(weights[0]).retyped(value.type)
         elif not is_factor and all(op.name in (*_RESHAPES, "tensor.extract_slice") for op in ops):
             return None  # a view costs nothing, but a factor may be packed
-        elif self._affords(value, ops, weights):
+        elif at_any_size or self._affords(value, ops, weights):
 
             def body(e: Emitter, *arguments: Value) -> Value:
                 copies = dict(zip(weights, arguments))

@@ -19,7 +19,7 @@ from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.types import FloatType, IntegerType, bit_width
 from tilewright.passes.weights.fixed import Fixed
 
-_Reads = dict[Value, frozenset[int]]
+Reads = dict[Value, frozenset[int]]
 """For each fixed value of a body, the inputs that it is made from."""
 
 
@@ -33,7 +33,7 @@ def _split_once(view: Structured, fixed: Fixed) -> Operation | None:
         return None
     if any(op.regions for op in view.body):
         return None
-    reads = _reads(view, fixed)
+    reads = fixed_reads(view, fixed)
     pending = [v for op in view.body if not set(op.results) & reads.keys() for v in op.operands]
     seen = set[Value]()
     while pending:
@@ -41,19 +41,26 @@ def _split_once(view: Structured, fixed: Fixed) -> Operation | None:
         if value in seen or not reads.get(value) or value.op is None:
             continue
         seen.add(value)
-        if _is_worth_a_try(value):
-            part, map = _part(view, value, sorted(reads[value]))
-            for op in (part.operands[-1].op, part):
-                assert op is not None
-                fixed.add(op)
-            if (weight := fixed.hoist(part.result)) is not None:
-                return _rest(view, value, reads[value], (weight, map))
+        if _is_worth_a_try(value) and (rest := take_out(view, value, reads, fixed)):
+            return rest
         pending += value.op.operands
     return None
 
 
-def _reads(view: Structured, fixed: Fixed) -> _Reads:
-    reads: _Reads = {v: frozenset() for v in view.op.captures() if v in fixed.origins}
+def take_out(
+    view: Structured, value: Value, reads: Reads, fixed: Fixed, at_any_size: bool = False
+) -> Operation | None:
+    """Replaces the op by one that reads a value of its body from a weight, if that is afforded."""
+    part, map = _part(view, value, sorted(reads[value]))
+    for op in (part.operands[-1].op, part):
+        assert op is not None
+        fixed.add(op)
+    weight = fixed.hoist(part.result, at_any_size=at_any_size)
+    return None if weight is None else _rest(view, value, reads[value], (weight, map))
+
+
+def fixed_reads(view: Structured, fixed: Fixed) -> Reads:
+    reads: Reads = {v: frozenset() for v in view.op.captures() if v in fixed.origins}
     for n, (value, map) in enumerate(zip(view.inputs, view.maps)):
         if value in fixed.origins and (not is_array(value) or map.positions is not None):
             reads[view.body.arguments[n]] = frozenset([n])

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from tilewright.affine import AffineMap
 from tilewright.backends.cpu.candidates import contraction_steps, demands
 from tilewright.backends.cpu.candidates.contraction_ways import WaysToRun
+from tilewright.backends.cpu.candidates.encodings import encoding_for
 from tilewright.backends.cpu.candidates.instructions import dot_product
 from tilewright.backends.cpu.candidates.tiles import Tiling, is_large
 from tilewright.backends.cpu.chips import Chip
@@ -21,7 +22,6 @@ from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
 from tilewright.backends.cpu.plans.ways import Groups, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import known
-from tilewright.dialects.encodings import Panels
 from tilewright.dialects.groups import GROUP, START
 from tilewright.dialects.structured import Structured, is_array, structured
 from tilewright.ir import Value
@@ -56,6 +56,7 @@ def candidates(group: Group, chip: Chip, constants: Collection[int] = ()) -> Ite
         offers = direct if direct and not group.encodings else offers
     elif group.paddings:
         offers += [_Offer.of(group, chip, x, tuple(group.paddings)) for x in placed]
+    offers = [offer.in_runs(constants) for offer in offers]
     along_b, in_groups = ([x.along_b(constants) for x in offers], [x.in_groups() for x in offers])
     for offer in filter(None, (*along_b, *offers, *in_groups)):
         yield from offer.candidates(constants)
@@ -116,6 +117,17 @@ class _Offer:
             return None
         return replace(self, placement=wider, groups=Groups(count, columns, stride))
 
+    def in_runs(self, constants: Collection[int]) -> _Offer:
+        """Where each integer of b holds several steps, those of a whole run of it take turns."""
+        placed, b = self.placement, self.placement.factors(self.view)[1].operand
+        own = [loop for loop in self.view.maps[b].positions or () if loop in placed.depth]
+        parts = [loop for loop in placed.depth if loop not in own]
+        if b in constants or self.group.encodings or not own or not parts:
+            return self
+        if own[-1] != memory_order(self.view, b)[-1]:
+            return self
+        return replace(self, placement=replace(placed, depth=(*own[:-1], *parts, own[-1])))
+
     def along_b(self, constants: Collection[int]) -> _Offer | None:
         """With the depth in the order of b, which is then packed as a plain matrix."""
         placed, b = self.placement, self.placement.factors(self.view)[1].operand
@@ -145,19 +157,20 @@ class _Offer:
             constants = ()  # no other plan could read that encoding, if this one then fell away
         can_finish = "epilogue" in fused and self._can_finish()
         for tile in self._tiles(p):
-            encoding = self._encoding(p, tile)
-            given = group.encodings
-            if given and given != {b.operand: encoding}:
+            is_plain = not (p.b.window or self.changes.copied)
+            encoded = encoding_for(view, self.placement, tile, chip) if is_plain else None
+            wanted = encoded.by_operand(b) if encoded else {}
+            if group.encodings and group.encodings != wanted:
                 continue
-            may_encode = encoding and (given or b.operand in constants)
-            encoding = encoding if may_encode else None
+            if not group.encodings and not set(constants).issuperset(wanted):
+                encoded = None
             is_whole = known(p.n % tile.lanes, 0)
-            tiling = Tiling(p, tile, chip, encoding is not None, can_finish, self.groups)
+            tiling = Tiling(p, tile, chip, encoded, can_finish, self.groups)
             for found in WaysToRun(tiling).each():
                 if self.follows_b and not _takes_turns(found[-1][0]):
                     continue
                 plan = ContractionPlan(
-                    chip.isa.name, tile, self.placement, found, is_whole, encoding, fused
+                    chip.isa.name, tile, self.placement, found, is_whole, encoded, fused
                 )
                 plan = replace(plan, changes=self.changes, open_loops=opened)
                 yield Candidate(plan, contraction_steps.steps(plan, p, group, chip))
@@ -186,16 +199,6 @@ class _Offer:
             return [usual]
         return [usual, *(tile for tile in others if _fits_better(tile, usual, p.m, p.n))]
 
-    def _encoding(self, p: Problem, tile: RegisterTile) -> Panels | None:
-        """What would let tiles read b with no packing, if any encoding would."""
-        loops, placed = self.view.maps[p.b.operand].positions, self.placement
-        if loops is None or p.b.convert or p.b.window or self.changes.copied:
-            return None
-        if sorted(loops) != sorted((*placed.depth, *placed.columns)) or assumed(p.n) < tile.columns:
-            return None
-        depth, columns = (tuple(map(loops.index, x)) for x in (placed.depth, placed.columns))
-        return Panels.of(tile.columns, depth, columns)
-
     def _open(self, p: Problem) -> tuple[int, ...]:
         """The loops of each large side, but for those of a window, or of a short run in memory."""
         bounds, sides = self.view.bounds(), zip(self.placement.axes, (p.batch.size, p.m, p.n, p.k))
@@ -203,6 +206,8 @@ class _Offer:
         sums = (x.dims for map in self.view.maps for x in map.results if len(x.dims) > 1)
         windows = {d for d in itertools.chain(*sums) if d in self.placement.depth}
         small = {d for d in windows if assumed(bounds[d]) <= _WINDOW}
+        for walk in (x for x, own in ((p.a.columns, p.a), (p.b.rows, p.b)) if own.others):
+            small.update(d for loop in walk.loops[1:] for d in loop.numbers)  # those of a group
         return tuple(loop for loop in large if loop not in small and bounds[loop] != 1)
 
 

@@ -20,8 +20,10 @@ from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.contraction import segments
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
+from tilewright.backends.cpu.plans.encoded import Streaming
 from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows, Tiles
-from tilewright.build.values import known
+from tilewright.build import bodies
+from tilewright.build.values import known, round_up
 from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.groups import Group
 from tilewright.kernels.plans import assumed
@@ -39,6 +41,8 @@ def steps(plan: ContractionPlan, p: Problem, group: Group, chip: Chip) -> list[S
     way = plan.way(model.extents)
     if isinstance(way, Tiles):
         own = model.tiles(way)
+    elif isinstance(way, Streaming):
+        own = model.streaming(way)
     else:
         own = model.few_rows(way) if isinstance(way, FewRows) else model.dots(way)
     threads = way.cuts(plan.tile, model.extents, demands.THREADS).threads
@@ -121,9 +125,7 @@ class _Model:
         again = fetching(chip, b_bytes * (strips - 1), depth * n / blocks * width / tile.group)
         if not way.packs_a:
             again = together(again, self._a, fetching(chip, a_bytes * (blocks - 1), a_bytes))
-        is_hidden = (
-            streams or self.plan.encoding or (self.p.b.is_plane and way.looks_ahead.holds(x))
-        )
+        is_hidden = streams or self.plan.encoded or (self.p.b.is_plane and way.looks_ahead.holds(x))
         again = together(again, self._b if is_hidden else {}, self._out)
         total = max(sum(shapes.values()), 1)
         for (rows, vectors), count in shapes.items():
@@ -151,7 +153,7 @@ class _Model:
             once = self._packing_a()
             moved = together(self._a, fetching(chip, a_bytes * (blocks - 1), a_bytes))
             yield from _packing("packing the first factor", scaled(once, blocks), moved)
-        if not streams and not self.plan.encoding:
+        if not streams and not way.is_encoded:
             moved = together(
                 fetching(chip, b_bytes, b_bytes / layers / blocks), {} if is_hidden else self._b
             )
@@ -174,6 +176,8 @@ class _Model:
         is_flat = len(b.columns.loops) == 1 and known(b.column_stride, 1)
         vectors = self.k * math.ceil(self.n / tile.lanes)
         words = {"instructions": 4 * vectors, "loads": vectors} if tile.dot else {}
+        if self.plan.encoded:
+            return together(scaled({**self._unpacking, "stores": 1}, vectors), words)
         if not b.window and (is_flat or known(b.row_stride, 1)):
             return together(demands.copying(b, tile.lanes), words)
         # A vector of columns is packed in a pass for each run that it meets, and for each tap.
@@ -208,6 +212,19 @@ class _Model:
         )
         yield waiting("starting", _TASK_CYCLES)
 
+    @property
+    def _unpacking(self) -> Demands:
+        """For one vector of an encoded b."""
+        ops = bodies.dependencies(self.p.second.value, self.p.nest.view.body)[0]
+        return {"loads": 1, "instructions": 1 + len(ops)}
+
+    def streaming(self, way: Streaming) -> Iterator[Step]:
+        vectors = self.k * round_up(self.n, way.width) / self.plan.tile.lanes
+        loads = self.m * self.plan.tile.lanes / way.width
+        each = {"multiply-adds": self.m, "loads": loads, "instructions": self.m + loads}
+        yield Step("streaming", together(scaled(together(each, self._unpacking), vectors), self._b))
+        yield waiting("starting", _TASK_CYCLES)
+
     def few_rows(self, way: FewRows) -> Iterator[Step]:
         tile = self.plan.tile
         vectors = self.k * math.ceil(self.n / way.columns) * way.columns / tile.lanes
@@ -216,7 +233,7 @@ class _Model:
             rows = self.m + self.m % way.rows
             loads = rows * (1 / way.streams + tile.lanes / way.columns) + 1
             each = {"multiply-adds": 1.3 * rows, "loads": loads, "instructions": 1.5 * rows + loads}
-        elif not self.plan.encoding:
+        else:
             memory = {"loads": 1, "stores": 1, "instructions": 4}
             each = together(each, scaled(memory, 1 / way.streams))
             yield waiting("starting", self.k / way.streams * 2 * self.chip.core.latency)

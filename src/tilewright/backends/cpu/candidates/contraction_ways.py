@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans import ways
 from tilewright.backends.cpu.plans.contraction import Way
+from tilewright.backends.cpu.plans.encoded import Encoded, Streaming
 from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows
 from tilewright.build.values import (
     Condition,
@@ -18,6 +20,7 @@ from tilewright.build.values import (
     every,
     known,
     negated,
+    product,
 )
 from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.plans import ALWAYS, NEVER, Rule, assumed
@@ -29,8 +32,9 @@ _ROWS_PER_COLUMN = 6  # with fewer, turning a thin b costs more than its dot pro
 _SEVERAL = 16  # rows, whose sums stay in L1 while b streams by
 _PAGE_BYTES = 4096
 _WIDE_ROW = 16  # vectors; the sums of fewer would wait for each other
-_STREAMS = 4  # rows or panels of b that one row reads side by side
+_STREAMS = 4  # rows of b that one row reads side by side
 
+_Special = Dots | FewRows | Streaming
 Ways = tuple[tuple[Way, Rule[Extents]], ...]
 
 
@@ -40,8 +44,8 @@ class WaysToRun:
     def __init__(self, tiling: Tiling):
         self.tiling, self.p, self.tile, self.chip = tiling, tiling.p, tiling.tile, tiling.chip
         self.x, self.width = self.p.extents, byte_size(self.tile.element)
-        self.is_encoded, b = tiling.is_encoded, self.p.b
-        is_flat = len(b.rows.loops) == 1 and not self.is_encoded
+        self.encoded, b = tiling.encoded, self.p.b
+        is_flat = len(b.rows.loops) == 1 and not self.encoded
         self.can_stream = is_flat and microkernel.reads_in_place(b) and known(b.column_stride, 1)
 
     def each(self) -> Iterator[Ways]:
@@ -64,13 +68,12 @@ class WaysToRun:
             yield from several if is_usual else ()
             return
         special = special if is_usual else []
-        if self.is_encoded and special and x.n >= _WIDE_ROW * self.tile.lanes:
-            # Tiles tie with it where memory is the limit, but one stream cannot reach that limit.
+        if self.encoded and special:  # tiles tie with it on paper, but cannot reach memory's limit
             yield special.pop()
         # The rule is left to run time, so that kernels on either side of it can share their code.
         short = self._rules()[1]
         yield self.tiling.way(NEVER, short)
-        if not self.is_encoded:
+        if not self.tiling.is_direct:
             yield self.tiling.way(NEVER, NEVER if short.holds(x) else ALWAYS)
         if self.can_stream and x.m <= 4 * ways.STREAMED_ROWS:
             yield self.tiling.way(ALWAYS, NEVER)
@@ -81,34 +84,39 @@ class WaysToRun:
         last = next(n for n, (_, rule) in enumerate(settled) if rule is ALWAYS)
         return tuple((way, rule) for way, rule in settled[: last + 1] if rule is not NEVER)
 
-    def _is_possible(self, way: Dots | FewRows, rule: Rule[Extents]) -> bool:
+    def _is_possible(self, way: _Special, rule: Rule[Extents]) -> bool:
+        if isinstance(way, Streaming):
+            return rule.holds(self.x) is True
         if isinstance(way, Dots):
             few, many = (self.x.m, self.x.n) if way.has_few_rows else (self.x.n, self.x.m)
             return bool(few < 2 * self.tile.lanes and few <= max(assumed(many), self.tile.lanes))
         return known(self.x.m, 1) if way.rows == 1 else self.x.m != 1 and rule.holds(self.x) is True
 
-    def _special(self) -> Iterator[tuple[Dots | FewRows, Rule[Extents]]]:
+    def _special(self) -> Iterator[tuple[_Special, Rule[Extents]]]:
+        if self.encoded:
+            yield from () if self.p.a.window else [self._streaming(self.encoded)]
+            return
         p, x, tile, half = self.p, self.x, self.tile, self.chip.core.l1_bytes // 2
-        is_flat = all(len(walk.loops) == 1 for walk in (p.a.columns, p.b.rows, p.b.columns))
+        depths = () if p.b.others else (p.a.columns, p.b.rows)  # scales cut the depth into groups
+        is_flat = all(len(walk.loops) == 1 for walk in (*depths, p.b.columns))
         is_plain = is_flat and not p.a.window and not p.b.window and known(p.b.column_stride, 1)
-        if microkernel.reads_in_place(p.a) if self.is_encoded else is_plain:
-            columns = _STREAMS * tile.columns if self.is_encoded else tile.lanes
+        if is_plain:
             grain = Grain.of(_STREAM_WORK, x.batch * x.n * x.k)
-            way = FewRows(1, _STREAMS, columns, half, may_drift(p, ways.MOST_ADDITIONS), grain)
+            way = FewRows(1, _STREAMS, tile.lanes, half, may_drift(p, ways.MOST_ADDITIONS), grain)
             least = _WIDE_ROW * tile.lanes
             words = f"one row, and at least {least} columns"
             yield way, Rule(words, lambda x: every(equal(x.m, 1), x.n >= least))
-            if not self.is_encoded and not tile.dot:
+            if not tile.dot:
                 yield self._several_rows(way, least)
-        if self.is_encoded or p.a.window or p.b.window:
+        if p.a.window or p.b.window:
             return
         drifts = may_drift(p, half // self.width // (2 * tile.lanes))
-        if _lies_along_the_depth(p.b.transposed):
-            dots = Dots(True, half, drifts, Grain.of(_STREAM_WORK, x.batch * x.n * x.k))
+        if unit := _unit_of_depth(p.b.transposed, tile.lanes):
+            dots = Dots(True, half, drifts, Grain.of(_STREAM_WORK, x.batch * x.n * x.k), unit)
             words = "very few rows, and a second factor that lies along the depth"
             yield dots, Rule(words, lambda x: every(dots_pay(tile, x.m, x.k), x.m <= x.n))
-        if _lies_along_the_depth(p.a):
-            dots = Dots(False, half, drifts, Grain.of(_STREAM_WORK, x.batch * x.m * x.k))
+        if unit := _unit_of_depth(p.a, tile.lanes):
+            dots = Dots(False, half, drifts, Grain.of(_STREAM_WORK, x.batch * x.m * x.k), unit)
             words = "very few columns, and a first factor that lies along the depth"
             pays: Rule[Extents] = Rule(
                 words,
@@ -119,6 +127,23 @@ class WaysToRun:
                 ),
             )
             yield dots, pays
+
+    def _streaming(self, encoded: Encoded) -> tuple[Streaming, Rule[Extents]]:
+        """Where tiles can read the panels, they are as good for any more than one row."""
+        p, x, core, width = self.p, self.x, self.chip.core, encoded.first.width
+        fitting = self.chip.isa.registers // 2 // (width // self.tile.lanes)
+        most = 1 if encoded.is_direct else fitting
+        heights = {min(1 << n, most) for n in range(most.bit_length() + 1)}
+        way = Streaming(
+            heights=(x.m,) if isinstance(x.m, int) else tuple(sorted(heights, reverse=True)),
+            width=width,
+            sums=min(math.ceil(core.latency * core.multiply_adds), self.chip.isa.registers // 4),
+            packs_a=not (microkernel.reads_in_place(p.a) and known(p.a.column_stride, 1)),
+            has_whole_panels=known(x.n % width, 0),
+            may_drift=may_drift(p, ways.CHAIN),
+            grain=Grain.of(_STREAM_WORK, x.batch * x.n * x.k),
+        )
+        return way, Rule("one row" if most == 1 else f"at most {most} rows", lambda x: x.m <= most)
 
     def _several_rows(self, one: FewRows, least: int) -> tuple[FewRows, Rule[Extents]]:
         """Tiles read more rows of b side by side than memory, or a set of L1, can take."""
@@ -134,7 +159,7 @@ class WaysToRun:
 
     def _rules(self) -> tuple[Rule[Extents], Rule[Extents]]:
         """When b is streamed, and when it is fetched ahead in small blocks."""
-        if self.is_encoded:
+        if self.tiling.is_direct:
             return NEVER, ALWAYS
         most = ways.STREAMED_ROWS
         few: Rule[Extents] = Rule(f"at most {most} rows", lambda x: x.m <= most)
@@ -150,5 +175,12 @@ class WaysToRun:
         )
 
 
-def _lies_along_the_depth(matrix: Matrix) -> bool:
-    return len(matrix.columns.loops) == 1 and known(matrix.column_stride, 1)
+def _unit_of_depth(matrix: Matrix, lanes: int) -> int | None:
+    """If its rows lie along the depth, in one run or one for each group: the steps of a group."""
+    _, *inner = matrix.columns.loops
+    unit = product(loop.size for loop in inner)
+    if not known(matrix.column_stride, 1) or not isinstance(unit, int):
+        return None
+    is_long = 2 * assumed(matrix.columns.inner.size) >= lanes
+    fits = matrix.others and is_long and unit <= 2 * ways.MOST_ADDITIONS * lanes
+    return unit if fits or not inner else None

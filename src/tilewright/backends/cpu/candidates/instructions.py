@@ -6,7 +6,8 @@ import math
 
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.templates import DotProduct
-from tilewright.build.contractions import Factor, stored_as, value_range
+from tilewright.build.contractions import Factor, stored_as
+from tilewright.build.ranges import value_range
 from tilewright.dialects.structured import Structured
 from tilewright.ir.types import I8, I32, FloatType, Type, bit_width
 from tilewright.kernels.placements import placements

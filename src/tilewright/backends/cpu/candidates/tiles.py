@@ -9,8 +9,10 @@ from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction import segments, words
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
+from tilewright.backends.cpu.kernels.contraction.unpacking import TRIP
 from tilewright.backends.cpu.kernels.launch import CACHE_LINE
 from tilewright.backends.cpu.plans import ways
+from tilewright.backends.cpu.plans.encoded import Encoded
 from tilewright.backends.cpu.plans.ways import CHAIN, Extents, Groups, Pieces, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import (
@@ -62,9 +64,13 @@ class Tiling:
     p: Problem
     tile: RegisterTile
     chip: Chip
-    is_encoded: bool
+    encoded: Encoded | None
     has_light_epilogue: bool
     groups: Groups | None
+
+    @property
+    def is_direct(self) -> bool:
+        return self.encoded is not None and self.encoded.is_direct
 
     def way(self, streams: Rule[Extents], looks_ahead: Rule[Extents]) -> Tiles:
         p, x, tile, chip = self.p, self.p.extents, self.tile, self.chip
@@ -90,7 +96,7 @@ class Tiling:
         if (
             p.b.is_plane
             and known(p.b.column_stride, 1)
-            and not (self.is_encoded or finishes or pieces)
+            and not (self.encoded or finishes or pieces)
         ):
             ahead = min(deepest, chip.l2_bytes // 4 // _FETCHED_BYTES * tile.group)
         grain = Grain.of(_TILE_WORK, x.batch * round_up(x.m, tile.rows) * x.n * x.k // tile.group)
@@ -98,11 +104,13 @@ class Tiling:
         deep = Rule("a long depth, or a streamed factor", is_deep).settled(x)
         widths = _widths(tile, x.n, is_shared=not finishes)
         may_dot = widths and not (tile.dot or pieces or finishes)
+        step = tile.group * tile.unrolled * (pieces.taps if pieces else 1)
         return Tiles(
             packs_a=not is_in_place and pieces is None,
             pieces=pieces,
             is_flat=is_in_place and len(p.a.rows.loops) == len(p.out.rows.loops) == 1,
-            is_encoded=self.is_encoded,
+            is_encoded=self.is_direct,
+            depth_step=math.lcm(step, TRIP if self.encoded and not self.is_direct else 1),
             finishes=finishes,
             streams=streams,
             looks_ahead=looks_ahead,
@@ -137,9 +145,11 @@ class Tiling:
 
     def _fetched_lines(self) -> int:
         """A block is fetched in the time of four strips, or of two if there are no more."""
-        if not (self.is_encoded or self.p.b.is_plane):
+        if not (self.encoded or self.p.b.is_plane):
             return 0
         lines = -(-self.tile.columns * byte_size(self.tile.element) // CACHE_LINE)
+        if self.encoded and not self.is_direct:  # there are at most half as many bytes
+            lines = -(-lines // 2)
         return 2 * lines if assumed(self.p.m) <= 3 * self.tile.rows else lines
 
     def _pieces(self, deepest: int) -> Pieces | None:

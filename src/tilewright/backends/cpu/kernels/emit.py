@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.backends.cpu.kernels.attention.kernel import AttentionKernel
-from tilewright.backends.cpu.kernels.contraction import blocked, few_rows, thin
+from tilewright.backends.cpu.kernels.contraction import blocked, few_rows, streaming, thin
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.loops import emit_loops
 from tilewright.backends.cpu.kernels.rows import emit_rows
@@ -13,6 +13,7 @@ from tilewright.backends.cpu.kernels.transposes import emit_transpose
 from tilewright.backends.cpu.kernels.windows import WindowKernel
 from tilewright.backends.cpu.plans.attention import AttentionPlan
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
+from tilewright.backends.cpu.plans.encoded import Streaming
 from tilewright.backends.cpu.plans.loops import LoopsPlan, RowsPlan, TransposePlan
 from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows
 from tilewright.backends.cpu.plans.windows import WindowsPlan
@@ -49,7 +50,10 @@ def _contraction(
         if not holds:
             _contraction(p, plan, others)
         elif isinstance(way, FewRows):
-            few_rows.emit(p, way, is_encoded=plan.encoding is not None)
+            few_rows.emit(p, way)
+        elif isinstance(way, Streaming):
+            assert plan.encoded is not None
+            streaming.emit(p, way, plan.encoded)
         elif isinstance(way, Dots):
             thin.DotKernel(p, way).emit()
         else:

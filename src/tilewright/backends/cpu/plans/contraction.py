@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tilewright.backends.cpu.plans.encoded import Encoded, Streaming
 from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
-from tilewright.dialects.encodings import Panels
 from tilewright.ir.types import Shape
 from tilewright.kernels.placements import Placement
 from tilewright.kernels.plans import (
@@ -21,7 +21,7 @@ from tilewright.kernels.plans import (
     static_only,
 )
 
-Way = Tiles | FewRows | Dots
+Way = Tiles | FewRows | Streaming | Dots
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,12 @@ class ContractionPlan(Plan):
     placement: Placement
     ways: tuple[tuple[Way, Rule[Extents]], ...]  # a call takes the first whose rule holds
     has_whole_vectors: bool  # whether the columns are known to need no mask
-    encoding: Panels | None  # of b
+    encoded: Encoded | None  # b
     fused: tuple[str, ...]  # in words, what else the kernel does
 
     def __str__(self) -> str:
         ways = " or ".join(str(way) for way, _ in self.ways)
-        extras = [*(["prepacked"] if self.encoding else []), *self.fused, *self.changes.words]
+        extras = [*([str(self.encoded)] if self.encoded else []), *self.fused, *self.changes.words]
         return ", ".join([f"{self.instructions} {self.tile}: {self.placement}", ways, *extras])
 
     def way(self, sizes: Extents) -> Way:

@@ -1,4 +1,4 @@
-"""The three ways to run a contraction, and how each cuts its work into blocks and tasks."""
+"""Ways to run a contraction, and how each cuts its work into blocks and tasks."""
 
 from __future__ import annotations
 
@@ -64,13 +64,13 @@ class Shares:
     length: Index
 
     @staticmethod
-    def of(depth: Index, wanted: Index, step: Index, may_drift: bool) -> Shares:
-        """At least `wanted`. A task adds to memory once for each `step` of the depth."""
+    def of(depth: Index, wanted: Index, step: Index, may_drift: bool, unit: int = 1) -> Shares:
+        """At least `wanted`, of whole units. A task adds to memory once for each `step`."""
         needed = maximum(ceil_div(depth, step * MOST_ADDITIONS), 1) if may_drift else 1
         wanted = wanted if known(needed, 1) else round_up(needed, wanted)
         if known(wanted, 1):
             return Shares(1, depth)
-        length = round_up(ceil_div(depth, wanted), _SHARE_STEP)
+        length = round_up(ceil_div(depth, wanted), math.lcm(_SHARE_STEP, unit))
         return Shares(maximum(ceil_div(depth, maximum(length, 1)), 1), length)
 
 
@@ -118,7 +118,8 @@ class Tiles:
     packs_a: bool
     pieces: Pieces | None
     is_flat: bool  # whether a is read in place, and its rows and the result's are evenly spaced
-    is_encoded: bool  # whether b is
+    is_encoded: bool  # whether b lies in the panels that tiles read
+    depth_step: int  # of which each block of the depth has a whole number
     finishes: bool  # whether the epilogue runs on the tile's registers
     streams: Rule[Extents]  # whether b is read where it lies, and not packed
     looks_ahead: Rule[Extents]  # whether blocks of b are small, and the next is fetched meanwhile
@@ -190,8 +191,7 @@ class Tiles:
             deepest = choose(2 * fitting >= deepest, minimum(fitting, deepest), deepest)
         deepest = choose(self.is_plain(tile, x), minimum(deepest, CHAIN * tile.group), deepest)
         packed = ceil_div(some, ceil_div(some, deepest))
-        taps = self.pieces.taps if self.pieces else 1
-        packed = round_up(packed, tile.group * tile.unrolled * taps)
+        packed = round_up(packed, self.depth_step)
 
         # Small blocks of b leave room in L2 for the next one to arrive meanwhile.
         small = max(self.l2_bytes // (4 if self.packs_a or self.pieces else 8), _SMALL_BLOCK)
@@ -301,7 +301,7 @@ class Cuts:
 
 @dataclass(frozen=True)
 class FewRows:
-    """One row or a few against a wide b, of which some rows or panels are read side by side."""
+    """One row or a few against a wide b, of which some rows are read side by side."""
 
     rows: int  # in one step. With 1, that is all that there are
     streams: int
@@ -339,6 +339,7 @@ class Dots:
     thin_bytes: int  # of L1, for a block of the thin factor
     may_drift: bool
     grain: Grain
+    unit: int = 1  # steps of the depth that must not be cut apart
 
     def __str__(self) -> str:
         return f"dot products for few {'rows' if self.has_few_rows else 'columns'}"
@@ -359,5 +360,6 @@ class Dots:
         length = round_up(ceil_div(many, ceil_div(wanted, x.batch)), step)
         cached = round_up(self.thin_bytes // byte_size(tile.element) // few, tile.lanes)
         depth = minimum(cached, MOST_ADDITIONS * tile.lanes)
-        shares = Shares.of(x.k, choose(is_scarce, threads, 1), depth, self.may_drift)
+        depth = round_up(depth, self.unit)
+        shares = Shares.of(x.k, choose(is_scarce, threads, 1), depth, self.may_drift, self.unit)
         return Cuts(threads, shares, ceil_div(many, length), length, depth)

@@ -2,7 +2,7 @@
 
 for each batch, block of columns, chunk of strips and share of the depth, in parallel:
   for each block of depth:
-    pack that block of b into panels one tile wide      # stays in L2; unless it is encoded
+    pack that block of b into panels one tile wide      # stays in L2; unless it lies so already
     for each strip of rows:                             # in place if it can be
       for each panel: one register tile, which prefetches a little of the next block of b
       the epilogue, after the last block, or on each tile's registers
@@ -26,6 +26,7 @@ from tilewright.backends.cpu.kernels.contraction.strips import (
     WholeTiles,
 )
 from tilewright.backends.cpu.kernels.contraction.sums import Share, Sums
+from tilewright.backends.cpu.kernels.contraction.unpacking import Unpacker
 from tilewright.backends.cpu.kernels.contraction.words import Words
 from tilewright.backends.cpu.kernels.launch import Scratch, Task, tasks
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane
@@ -77,7 +78,8 @@ class TileKernel:
         e, tile, x = p.e, p.tile, p.extents
         self.p, self.e, self.tile, self.way = p, e, tile, way
         self.is_encoded, self.is_masked = way.is_encoded, not plan.has_whole_vectors
-        self.words = Words(e, tile, p.factor) if tile.dot else None
+        self.narrow = None if self.is_encoded else plan.encoded
+        self.words = Words(e, tile, p.first) if tile.dot else None
         self.cuts = cuts = way.cuts(tile, x, available_threads(e))
         self.streams = way.streams.holds(x)
         self.looks_ahead, self.is_plain = way.looks_ahead.holds(x), way.is_plain(tile, x)
@@ -265,10 +267,13 @@ class TileKernel:
         e, tile = self.e, self.tile
         target = Plane(task.buffer, task.start + self.panels, tile.columns)
         found = _Panels(target, self._panel_rows(block.rows))
+        unpacker = self.narrow and Unpacker(self.p, self.narrow)
         if self.is_encoded:
             found = self._encoded(b, block.row, block.column)
         elif self.words:
-            self.words.pack_panels(b, block, target, task.start + self.stage)
+            self.words.pack_panels(b, block, target, task.start + self.stage, unpacker)
+        elif unpacker:
+            unpacker.pack(block, target)
         else:
             for _ in e.when(every(negated(self.streams), block.rows > 0)):
                 panels.pack_panels(e, tile, b, block, target)
@@ -344,6 +349,10 @@ class TileKernel:
             found = self._encoded(b, start, column)
             plane = replace(found.first, row_stride=found.spacing * width)
             depth, columns = ceil_div(columns, width), self._panel_rows(depth) * width
+        elif self.narrow:
+            unpacker = Unpacker(self.p, self.narrow)
+            plane, width = unpacker.plane(start, column), unpacker.width
+            depth, columns = ceil_div(columns, width), unpacker.rows(depth) * width
         elif not known(b.column_stride, 1):
             plane, depth, columns = plane.transposed, columns, depth
         strips = choose(is_shared, cuts.strips, chunk.stop - chunk.first)

@@ -1,8 +1,7 @@
 """A contraction with one row or a few, and a wide `b`, whose speed is that of memory.
 
 A few rows of `b` are read side by side, in place and from end to end, which the chip prefetches
-best; of an encoded `b`, a few panels. The sums of one stretch of the depth stay in the first-level
-cache, and then join the output.
+best. The sums of one stretch of the depth stay in the first-level cache, and then join the output.
 """
 
 from __future__ import annotations
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
-from tilewright.backends.cpu.kernels import microkernel, packing
+from tilewright.backends.cpu.kernels import packing
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.contraction.sums import Share, Sums, add_to_memory
 from tilewright.backends.cpu.kernels.launch import Scratch, Task, tasks
@@ -32,7 +31,7 @@ from tilewright.ir.types import VectorType
 from tilewright.kernels.threads import available_threads
 
 
-def emit(p: Problem, way: FewRows, is_encoded: bool) -> None:
+def emit(p: Problem, way: FewRows) -> None:
     e, cuts, scratch = (
         p.e,
         way.cuts(p.tile, p.extents, available_threads(p.e)),
@@ -52,7 +51,7 @@ def emit(p: Problem, way: FewRows, is_encoded: bool) -> None:
             stretch = replace(block, row=start, rows=minimum(cuts.depth, share.stop - start))
             totals = Plane(task.buffer, task.start, pitch)
             if way.rows == 1:
-                (_of_panels if is_encoded else _of_rows)(task, share, stretch, way)
+                _of_rows(task, share, stretch, way)
             else:
                 _for_several(
                     share, stretch, way, totals, Plane(task.buffer, task.start + strip, cuts.depth)
@@ -67,23 +66,24 @@ def _of_rows(task: Task, share: Share, block: Block, way: FewRows) -> None:
     a, b = (matrix.within(p.batch, share.counters) for matrix in (p.a, p.b))
     zero = e.const(-0.0, VectorType((lanes,), p.tile.element))
     packing.clear(e, zero, task.buffer, task.start, block.columns)
-    left, right = a.row(0), b.row(0).moved(0, block.column)
     whole, stop = block.columns // lanes * lanes, block.row + block.rows
 
-    def add(k: Index, factors: list[Val], column: Index, mask: Val | None) -> None:
+    def add(lines: list[Plane], factors: list[Val], column: Index, mask: Val | None) -> None:
         total = e.load(task.buffer, task.start + column, lanes)
-        for n, factor in enumerate(factors):
-            total = e.fma(factor, b.converted(right.read(k + n, column, lanes, mask)), total)
+        for line, factor in zip(lines, factors):
+            total = e.fma(factor, b.converted(line.read(0, column, lanes, mask)), total)
         e.store(total, task.buffer, task.start + column)
 
     middle = block.row + block.rows // way.streams * way.streams
     for first, last, rows in ((block.row, middle, way.streams), (middle, stop, 1)):
         with e.region("tilewright.outline"), e.loop(first, last, rows) as k:
-            factors = [e.splat(a.converted(left.read(0, k + n)), lanes) for n in range(rows)]
+            left = (a.plane([0], a.columns.counters(k + n)) for n in range(rows))
+            factors = [e.splat(a.converted(x.read(0, 0)), lanes) for x in left]
+            lines = [b.row(k + n).moved(0, block.column) for n in range(rows)]
             with e.loop(0, whole, lanes) as column:
-                add(k, factors, column, None)
+                add(lines, factors, column, None)
             for _ in e.when(whole < block.columns):
-                add(k, factors, whole, e.first_lanes(block.columns - whole, lanes))
+                add(lines, factors, whole, e.first_lanes(block.columns - whole, lanes))
 
 
 def _for_several(share: Share, block: Block, way: FewRows, sums: Plane, strip: Plane) -> None:
@@ -94,10 +94,7 @@ def _for_several(share: Share, block: Block, way: FewRows, sums: Plane, strip: P
     packing.clear(e, zero, sums.buffer, sums.offset, rows * sums.row_stride)
     packing.clear(e, zero, strip.buffer, strip.at(p.m), (rows - p.m) * strip.row_stride)
     packing.pack(e, a, Block(0, p.m, block.row, block.rows), strip, lanes)
-    right, whole = (
-        b.row(block.row).moved(0, block.column),
-        block.columns // way.columns * way.columns,
-    )
+    whole = block.columns // way.columns * way.columns
 
     def add(lines: Sequence[Plane], k: Index, column: Index, width: int, mask: Val | None) -> None:
         places = range(0, width, lanes)
@@ -120,28 +117,11 @@ def _for_several(share: Share, block: Block, way: FewRows, sums: Plane, strip: P
     middle = block.rows // way.streams * way.streams
     for first, last, count in ((0, middle, way.streams), (middle, block.rows, 1)):
         with e.region("tilewright.outline"), e.loop(first, last, count) as k:
-            lines = [right.moved(k + n) for n in range(count)]
+            lines = [b.row(block.row + k + n).moved(0, block.column) for n in range(count)]
             with e.loop(0, whole, way.columns) as column:
                 add(lines, k, column, way.columns, None)
             with e.loop(whole, block.columns, lanes) as column:
                 add(lines, k, column, lanes, e.first_lanes(block.columns - column, lanes))
-
-
-def _of_panels(task: Task, share: Share, block: Block, way: FewRows) -> None:
-    """The same for an encoded b. Beyond the last panel, that one is read again."""
-    p, e, tile = share.problem, share.problem.e, share.problem.tile
-    a = p.a.within(p.batch, share.counters)
-    left = microkernel.rows_in_place(a, Block(0, 1, block.row, block.rows))
-    first, last = Plane(p.b.buffer, 0, tile.columns).moved(block.row), (p.n - 1) // tile.columns
-    with e.region("tilewright.outline"), e.loop(0, block.columns, way.columns) as column:
-        panel = (block.column + column) // tile.columns
-        starts = (minimum(panel + n, last) * p.k * tile.columns for n in range(way.streams))
-        places = [start + lane for start in starts for lane in range(0, tile.columns, tile.lanes)]
-        (sums,) = microkernel.multiply(
-            e, tile, left, [left.start(0)], first, block.rows, columns=places
-        )
-        for n, total in enumerate(sums):
-            e.store(total, task.buffer, task.start + column + n * tile.lanes)
 
 
 def _add(sums: Plane, share: Share, block: Block, is_first: Condition) -> None:

@@ -34,7 +34,8 @@ class Problem:
     m: Index
     n: Index
     k: Index
-    factor: Factor  # that `a` holds
+    first: Factor  # that `a` holds
+    second: Factor
     initial: Val | None = None
     epilogue: Epilogue | None = None
 
@@ -114,4 +115,6 @@ def _problem(
     down, across = walks([output], placed.rows, placed.columns)
     out = Matrix.of(nest, output, down, across, tile.element)
     batch = nest.walk(placed.batch)
-    return Problem(e, tile, nest, batch, a, b, out, down.size, across.size, a.columns.size, left)
+    return Problem(
+        e, tile, nest, batch, a, b, out, down.size, across.size, a.columns.size, left, right
+    )

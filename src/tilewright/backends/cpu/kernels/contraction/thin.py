@@ -6,8 +6,9 @@ along the depth, as a language model's weights do when it decodes, the same is d
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tilewright.backends.cpu.kernels import microkernel, packing
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
@@ -17,18 +18,27 @@ from tilewright.backends.cpu.kernels.packing import Block, Convert, Matrix, Plan
 from tilewright.backends.cpu.plans.ways import Dots
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.emitter import Emitter
+from tilewright.build.scatters import nest
+from tilewright.build.strided import Strided
 from tilewright.build.values import (
     Index,
     Val,
+    Var,
     choose,
+    dot,
     equal,
     every,
     minimum,
+    product,
 )
 from tilewright.ir.types import VectorType
 from tilewright.kernels.threads import available_threads
 
 _LONG_ROW = 1024  # elements; such a row prefetches itself, since the next strip would not fit L1
+
+Runs = Callable[[Sequence[Var]], Iterator[tuple[Sequence[Plane], Index]]]
+"""Emits the caller's loop body, which sets these variables, for each run of the depth. It gives the
+wide rows from there on, and how many steps come before it."""
 
 
 def dots(
@@ -40,12 +50,14 @@ def dots(
     depth: Index,
     convert: Convert | None = None,
     ahead: Index | None = None,
+    runs: Runs | None = None,
 ) -> Iterator[list[tuple[int, Index, Val]]]:
     """The products of the first row of each of `wide` with `count` rows of `thin`.
 
     Emits the caller's loop body for some of them at a time, each with the numbers of its two rows.
-    Memory `ahead` of the wide rows is prefetched.
+    Memory `ahead` of the wide rows is prefetched. With `runs`, `depth` is the length of each.
     """
+    runs = runs or (lambda _: iter([(wide, 0)]))
     width = min(count, tile.vectors) if isinstance(count, int) else tile.vectors
     together = (count + (width - 1) // 2) // width * width  # the last row may be done twice
     for first, stop, step in ((0, together, width), (together, count, 1)):
@@ -53,14 +65,17 @@ def dots(
             with e.loop(first, stop, step) as j:
                 rows = microkernel.clamped(j, count - j, step)
                 others = [thin.at(row) for row in rows]
-                sums = _multiply(e, tile, wide, thin.buffer, others, depth, convert, ahead)
+                sums = _multiply(
+                    e, tile, runs, len(wide), thin.buffer, others, depth, convert, ahead
+                )
                 yield [(i, row, x) for i, line in enumerate(sums) for row, x in zip(rows, line)]
 
 
 def _multiply(
     e: Emitter,
     tile: RegisterTile,
-    wide: Sequence[Plane],
+    runs: Runs,
+    height: int,
     thin: Val,
     others: Sequence[Index],
     depth: Index,
@@ -69,11 +84,11 @@ def _multiply(
 ) -> list[list[Val]]:
     lanes, whole = tile.lanes, depth // tile.lanes * tile.lanes
     zero = e.const(-0.0, VectorType((lanes,), tile.element))
-    sums = [[e.var(zero) for _ in others] for _ in wide]
+    sums = [[e.var(zero) for _ in others] for _ in range(height)]
     carry = [total for line in sums for total in line]
 
-    def step(k: Index, mask: Val | None) -> None:
-        right = [e.load(thin, at + k, lanes, mask) for at in others]
+    def step(wide: Sequence[Plane], start: Index, k: Index, mask: Val | None) -> None:
+        right = [e.load(thin, at + start + k, lanes, mask) for at in others]
         for row, line in zip(wide, sums):
             read = row.read(0, k, lanes, mask)
             left = convert(*read) if convert else read[0]
@@ -83,12 +98,13 @@ def _multiply(
             if ahead is not None and mask is None:
                 e.prefetch(row.buffer, row.offset + k + ahead)
 
-    with e.loop(0, whole, lanes, carry) as k:
-        step(k, None)
-    for _ in e.when(whole < depth, carry):
-        step(whole, e.first_lanes(depth - whole, lanes))
+    for wide, start in runs(carry):
+        with e.loop(0, whole, lanes, carry) as k:
+            step(wide, start, k, None)
+        for _ in e.when(whole < depth, carry):
+            step(wide, start, whole, e.first_lanes(depth - whole, lanes))
     totals = iter(_lane_sums(e, [total.frozen() for total in carry]))
-    return [[next(totals) for _ in others] for _ in wide]
+    return [[next(totals) for _ in others] for _ in range(height)]
 
 
 def _lane_sums(e: Emitter, vectors: list[Val]) -> list[Val]:
@@ -99,6 +115,18 @@ def _lane_sums(e: Emitter, vectors: list[Val]) -> list[Val]:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
         vectors = [e.shuffle(a, b, evens) + e.shuffle(a, b, odds) for a, b in pairs]
     return [e.lane(vectors[n // lanes], n % lanes) for n in range(count)]
+
+
+def _runs(
+    wide: Matrix, rows: Sequence[Index], start: Index, depth: Index, carry: Sequence[Var]
+) -> Iterator[tuple[Sequence[Plane], Index]]:
+    """Of a depth that is several loops, as one in groups is. It is whole trips of the first."""
+    e, sizes = wide.buffer.e, [loop.size for loop in wide.columns.loops[1:]]
+    unit, downs = product(sizes), [wide.rows.counters(row) for row in rows]
+    with e.loop(start // unit, (start + depth) // unit, 1, carry) as outer:
+        for inner in nest(e, sizes[:-1], carry):
+            before = outer * unit - start + dot(inner, Strided.row_major(sizes))
+            yield [wide.plane(down, [outer, *inner]) for down in downs], before
 
 
 class DotKernel:
@@ -143,7 +171,12 @@ class DotKernel:
                 rows = microkernel.clamped(row, first + count - row, tile.rows)
                 planes = [wide.row(i).moved(0, start) for i in rows]
                 ahead = choose(depth >= _LONG_ROW, _LONG_ROW // 4, wide.row_stride * tile.rows)
-                for found in dots(e, tile, planes, packed, self.few, depth, wide.convert, ahead):
+                runs, length = None, depth
+                if len(wide.columns.loops) > 1:
+                    runs, length = partial(_runs, wide, rows, start, depth), wide.columns.inner.size
+                for found in dots(
+                    e, tile, planes, packed, self.few, length, wide.convert, ahead, runs
+                ):
                     pairs = ((j, rows[i]) if self.is_turned else (rows[i], j) for i, j, _ in found)
                     places = [(share.row_offset(down) + across, None) for down, across in pairs]
                     totals, is_fresh = (

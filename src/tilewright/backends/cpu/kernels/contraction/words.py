@@ -12,10 +12,12 @@ from dataclasses import replace
 from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.contraction import panels
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
+from tilewright.backends.cpu.kernels.contraction.unpacking import Unpacker
 from tilewright.backends.cpu.kernels.packing import Block, Matrix, Plane
 from tilewright.backends.cpu.templates import DotProduct, RegisterTile
-from tilewright.build.contractions import Factor, stored_as, value_range
+from tilewright.build.contractions import Factor, stored_as
 from tilewright.build.emitter import Emitter
+from tilewright.build.ranges import value_range
 from tilewright.build.values import Index, Val, ceil_div, choose, equal, known, minimum
 from tilewright.ir.types import BF16, I16, I32, VectorType, bit_width
 
@@ -25,7 +27,7 @@ _SIGN_BITS = 0x80808080 - (1 << 32)  # of the four bytes of a word
 def are_in_place(p: Problem, tile: RegisterTile) -> bool:
     """Whether the rows of `a` already lie in memory as whole words."""
     assert tile.dot is not None
-    a = p.factor
+    a = p.first
     if stored_as(a) != tile.dot.narrow or _is_shifted(tile.dot, a):
         return False
     is_dense = len(p.a.columns.loops) == 1 and known(p.a.column_stride, 1) and not p.a.window
@@ -47,14 +49,15 @@ class Words:
         self.bits = I16 if self.dot.narrow == BF16 else self.dot.narrow
 
     def _narrowed(self, matrix: Matrix, shift: bool) -> Matrix:
-        """The factor is known to fit, so its bits are cut out. LLVM undoes a mere widening."""
-
         def convert(*elements: Val) -> Val:
-            value = matrix.converted(elements)
-            value = (value.bitcast(I32) >> 16 if value.is_float else value).to(self.bits)
+            value = self._bits_of(matrix.converted(elements))
             return value ^ -128 if shift else value
 
         return replace(matrix, convert=convert)
+
+    def _bits_of(self, value: Val) -> Val:
+        """The factor is known to fit, so its bits are cut out. LLVM undoes a mere widening."""
+        return (value.bitcast(I32) >> 16 if value.is_float else value).to(self.bits)
 
     def pack_strip(self, a: Matrix, block: Block, target: Plane) -> None:
         e, group = self.e, self.dot.group
@@ -72,11 +75,13 @@ class Words:
     def panel_rows(self, depth: Index) -> Index:
         return ceil_div(depth, self.dot.group) + int(self.is_shifted)
 
-    def pack_panels(self, b: Matrix, block: Block, target: Plane, stage: Index) -> None:
+    def pack_panels(
+        self, b: Matrix, block: Block, target: Plane, stage: Index, unpacker: Unpacker | None
+    ) -> None:
         """What cannot be read as whole rows is first copied to `stage`, a panel at a time."""
         e, tile, group = self.e, self.tile, self.dot.group
         done: Index = 0
-        if b.is_plane and known(b.column_stride, 1) and not self.is_shifted:
+        if not unpacker and b.is_plane and known(b.column_stride, 1) and not self.is_shifted:
             is_whole = equal(block.rows % group, 0)
             done = choose(is_whole, block.columns // tile.columns * tile.columns, 0)
             self._pack_rows(self._narrowed(b, False), replace(block, columns=done), target)
@@ -86,7 +91,10 @@ class Words:
             columns = minimum(tile.columns, block.columns - column)
             part = replace(block, column=block.column + column, columns=columns)
             for _ in e.when(block.rows > 0):
-                panels.pack_panels(e, tile, self._narrowed(b, False), part, rows)
+                if unpacker:
+                    unpacker.pack(part, rows, self._bits_of)
+                else:
+                    panels.pack_panels(e, tile, self._narrowed(b, False), part, rows)
             with e.region("tilewright.outline"):
                 with e.loop(block.rows, words * group) as k:
                     zeros = e.const(0, VectorType((tile.columns,), self.bits))
