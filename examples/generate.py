@@ -2,83 +2,113 @@
 
 pip install ".[torch]" transformers
 python examples/generate.py "Why is the sky blue?"
+
+The first run exports the model and saves it. Later ones start from those files, without PyTorch.
 """
 
 import argparse
 import sys
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from itertools import islice
+from pathlib import Path
 
-import torch
-import transformers
+import platformdirs
+from generation import saved
+from generation.greedy import Step, tokens_after
+from generation.text import Text
 
-
-def tokens_after(
-    prompt: torch.Tensor, model: Any, step: Callable[..., Any], room: int
-) -> Iterator[int]:
-    """The likeliest token each time. The KV cache has a fixed size, so that two programs do all
-    the work: one for the prompt, and one for a single token.
-    """
-    cache = transformers.StaticCache(config=model.config, max_cache_len=prompt.shape[1] + room)
-    tokens = prompt
-    for _ in range(room):
-        tokens = step(tokens, cache)
-        yield int(tokens)
+import tilewright
 
 
-def main() -> int:
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
-    parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder"
+    add = parser.add_argument
+    add("prompt", nargs="?", default="Why is the sky blue?")
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder")
+    add("--tokens", type=positive, default=64, help="the most to generate")
+    add("--weights", choices=saved.WEIGHTS, default="f32", help="the type of the large matrices")
+    add(
+        "--context",
+        type=positive,
+        default=4096,
+        help="the tokens that the KV cache holds, up to the model's limit; default %(default)s",
     )
-    parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
-    parser.add_argument("--eager", action="store_true", help="run eager PyTorch, to compare")
+    add("--threads", type=positive, help="by default one for each usable core")
+    add(
+        "--saved",
+        type=Path,
+        default=platformdirs.user_cache_path("tilewright-models"),
+        help="the folder that keeps exported models; default %(default)s",
+    )
+    add("--eager", action="store_true", help="run eager PyTorch, to compare")
     arguments = parser.parse_args()
-    if arguments.tokens < 2:
-        parser.error("--tokens must be at least 2")
-    transformers.logging.disable_progress_bar()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            arguments.model, dtype=torch.float32
+    if arguments.eager and arguments.weights != "f32":
+        parser.error("--eager runs only f32 weights")
+    if arguments.context < 2:
+        parser.error("--context must be at least 2")
+    if any("\ud800" <= letter <= "\udfff" for letter in arguments.prompt):
+        parser.error(f"the prompt has bytes that are not {sys.getfilesystemencoding()} text")
+    return arguments
+
+
+def encoded(text: Text, words: str) -> list[int]:
+    if not (prompt := text.prompt(words)):
+        raise ValueError("the prompt is empty")
+    if len(prompt) > (context := text.settings.context):
+        raise ValueError(
+            f"the prompt has {len(prompt)} tokens, but the cache holds {context}; "
+            "shorten it, or raise --context if the model's limit allows"
         )
-    except (OSError, ValueError) as error:
-        sys.exit(f"cannot load {arguments.model}: {error}")
+    return prompt
 
-    text = arguments.prompt
-    if tokenizer.chat_template:
-        chat = [{"role": "user", "content": text}]
-        text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
-    prompt = tokenizer(text, return_tensors="pt").input_ids
-    limit = model.config.max_position_embeddings
-    if not 0 < prompt.shape[1] <= limit - arguments.tokens:
-        parser.error(f"the prompt must have a token, and at most {limit} together with --tokens")
 
-    def step(tokens: torch.Tensor, cache: Any) -> torch.Tensor:
-        return model(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+def compiled(arguments: argparse.Namespace) -> tuple[Step, Text, list[int]]:
+    folder = saved.obtain(arguments.saved, arguments.model, arguments.weights, arguments.context)
+    prompt = encoded(text := Text.load(folder), arguments.prompt)
+    program = tilewright.compile(folder / saved.PROGRAM, threads=arguments.threads)
+    return program["main"], text, prompt
 
-    if not arguments.eager:
-        step = torch.compile(step, backend="tilewright", fullgraph=True, dynamic=False)
-    with torch.no_grad():
-        start = time.perf_counter()
-        warming = tokens_after(prompt, model, step, arguments.tokens)
-        next(warming), next(warming)
-        print(f"ready in {time.perf_counter() - start:.1f} s\n", file=sys.stderr)
 
-        streamer, times = transformers.TextStreamer(tokenizer, skip_special_tokens=True), []
-        start = time.perf_counter()
-        for token in tokens_after(prompt, model, step, arguments.tokens):
-            times.append(time.perf_counter())
-            streamer.put(torch.tensor([token]))
-            if token == tokenizer.eos_token_id:
-                break
-        streamer.end()
-    report = f"\n{prompt.shape[1]} tokens of prompt in {1e3 * (times[0] - start):.0f} ms"
+def eager(arguments: argparse.Namespace) -> tuple[Step, Text, list[int]]:
+    import torch
+    from generation.original import Original
+
+    torch.set_num_threads(arguments.threads or torch.get_num_threads())
+    original = Original(arguments.model, arguments.context)
+    return original.step, (text := original.text()), encoded(text, arguments.prompt)
+
+
+def generate(step: Step, text: Text, prompt: list[int], most: int) -> None:
+    words_of, context = text.streamer(), text.settings.context
+    start, times = time.perf_counter(), []
+    for token in islice(tokens_after(step, prompt, context), most):
+        times.append(time.perf_counter())
+        if token in text.settings.stops:
+            break
+        print(words_of(token), end="", flush=True)
+    print(flush=True)
+    if len(times) < most and token not in text.settings.stops:
+        print(f"\nstopped, since the cache of {context} tokens is full", file=sys.stderr)
+    report = f"\n{len(prompt)} tokens of prompt in {1e3 * (times[0] - start):.0f} ms"
     if later := len(times) - 1:
         report += f", then {later} more at {later / (times[-1] - times[0]):.1f} tokens per second"
     print(report, file=sys.stderr)
+
+
+def main() -> int:
+    arguments, start = parse_arguments(), time.perf_counter()
+    try:
+        step, text, prompt = eager(arguments) if arguments.eager else compiled(arguments)
+        print(f"ready in {time.perf_counter() - start:.1f} s\n", file=sys.stderr)
+        generate(step, text, prompt, arguments.tokens)
+    except (OSError, ValueError, tilewright.Error) as error:
+        sys.exit(str(error))
     return 0
 
 

@@ -1,1 +1,1 @@
-"""The parts of `generate.py`. Only `exporting` and `eager` import PyTorch."""
+"""The parts of `generate.py`. Only `decoder` and `original` import PyTorch and transformers."""

@@ -9,6 +9,12 @@ import torch
 import transformers
 
 
+def last_logits(model: Any, tokens: torch.Tensor, cache: Any, **more: Any) -> torch.Tensor:
+    is_renamed = "cache" in inspect.signature(model.forward).parameters
+    more["cache" if is_renamed else "past_key_values"] = cache
+    return model(tokens[None], use_cache=True, logits_to_keep=1, **more).logits[0, -1]
+
+
 class _Slots(transformers.StaticLayer):
     """One layer's view of the cache for one call, whose first token is at `position`."""
 
@@ -31,10 +37,7 @@ class Decoder(torch.nn.Module):
     def __init__(self, model: Any, context: int):
         super().__init__()
         self.model, self.context, self.cache = model, context, torch.nn.ModuleList()
-        is_renamed = "cache" in inspect.signature(model.forward).parameters
-        self.keyword = "cache" if is_renamed else "past_key_values"
-        sample = transformers.DynamicCache()
-        model(torch.zeros((1, 1), dtype=torch.int64), use_cache=True, **{self.keyword: sample})
+        last_logits(model, torch.tensor([0]), sample := transformers.DynamicCache())
         for layer in sample.layers:
             self.cache.append(held := torch.nn.Module())
             for name, x in (("key", layer.keys), ("value", layer.values)):
@@ -51,14 +54,8 @@ class Decoder(torch.nn.Module):
             f"the tokens do not fit in the cache, which holds positions 0 to {self.context - 1}",
         )
         layers = [_Slots(held.key, held.value, position) for held in self.cache]
-        output = self.model(
-            tokens[None],
-            position_ids=(position + torch.arange(count))[None],
-            use_cache=True,
-            logits_to_keep=1,
-            **{self.keyword: transformers.Cache(layers=layers)},
-        )
-        return {"logits": output.logits[0, -1]}
+        cache, places = transformers.Cache(layers=layers), position + torch.arange(count)
+        return {"logits": last_logits(self.model, tokens, cache, position_ids=places[None])}
 
 
 @torch.no_grad()
