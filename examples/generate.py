@@ -9,13 +9,15 @@ The first run exports the model and saves it. Later ones start from those files,
 import argparse
 import sys
 import time
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 import platformdirs
-from generation import saved
+from generation import prompts, saved
 from generation.greedy import Step, tokens_after
-from generation.text import Text
+from generation.replies import streamed
+from generation.settings import Settings
 
 import tilewright
 
@@ -57,44 +59,39 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def encoded(text: Text, words: str) -> list[int]:
-    if not (prompt := text.prompt(words)):
-        raise ValueError("the prompt is empty")
-    if len(prompt) > (context := text.settings.context):
-        raise ValueError(
-            f"the prompt has {len(prompt)} tokens, but the cache holds {context}; "
-            "shorten it, or raise --context if the model's limit allows"
-        )
-    return prompt
-
-
-def compiled(arguments: argparse.Namespace) -> tuple[Step, Text, list[int]]:
+def compiled(arguments: argparse.Namespace) -> tuple[Step, Settings, list[int]]:
     folder = saved.obtain(arguments.saved, arguments.model, arguments.weights, arguments.context)
-    prompt = encoded(text := Text.load(folder), arguments.prompt)
-    program = tilewright.compile(folder / saved.PROGRAM, threads=arguments.threads)
-    return program["main"], text, prompt
+    with prompts.encoding(arguments.prompt, folder) as tokens:
+        compile = tilewright.compile  # which imports the compiler
+        settings, prompt = Settings.load(folder), tokens()
+    return compile(folder / saved.PROGRAM, threads=arguments.threads)["main"], settings, prompt
 
 
-def eager(arguments: argparse.Namespace) -> tuple[Step, Text, list[int]]:
+def eager(arguments: argparse.Namespace) -> tuple[Step, Settings, list[int]]:
     import torch
     from generation.original import Original
 
     torch.set_num_threads(arguments.threads or torch.get_num_threads())
     original = Original(arguments.model, arguments.context)
-    return original.step, (text := original.text()), encoded(text, arguments.prompt)
+    settings = original.settings()
+    return original.step, settings, prompts.encoded(arguments.prompt, original.tokenizer, settings)
 
 
-def generate(step: Step, text: Text, prompt: list[int], most: int) -> None:
-    words_of, context = text.streamer(), text.settings.context
+def generate(step: Step, settings: Settings, prompt: list[int], most: int) -> None:
     start, times = time.perf_counter(), []
-    for token in islice(tokens_after(step, prompt, context), most):
-        times.append(time.perf_counter())
-        if token in text.settings.stops:
-            break
-        print(words_of(token), end="", flush=True)
+
+    def reply() -> Iterator[int]:
+        for token in islice(tokens_after(step, prompt, settings.context), most):
+            times.append(time.perf_counter())
+            if token in settings.stops:
+                return
+            yield token
+
+    for text in streamed(reply(), settings):
+        print(text, end="", flush=True)
     print(flush=True)
-    if len(times) < most and token not in text.settings.stops:
-        print(f"\nstopped, since the cache of {context} tokens is full", file=sys.stderr)
+    if len(times) < most and len(prompt) + len(times) > settings.context:
+        print(f"\nthe cache of {settings.context} tokens is full", file=sys.stderr)
     report = f"\n{len(prompt)} tokens of prompt in {1e3 * (times[0] - start):.0f} ms"
     if later := len(times) - 1:
         report += f", then {later} more at {later / (times[-1] - times[0]):.1f} tokens per second"
@@ -104,9 +101,9 @@ def generate(step: Step, text: Text, prompt: list[int], most: int) -> None:
 def main() -> int:
     arguments, start = parse_arguments(), time.perf_counter()
     try:
-        step, text, prompt = eager(arguments) if arguments.eager else compiled(arguments)
+        step, settings, prompt = eager(arguments) if arguments.eager else compiled(arguments)
         print(f"ready in {time.perf_counter() - start:.1f} s\n", file=sys.stderr)
-        generate(step, text, prompt, arguments.tokens)
+        generate(step, settings, prompt, arguments.tokens)
     except (OSError, ValueError, tilewright.Error) as error:
         sys.exit(str(error))
     return 0

@@ -14,9 +14,9 @@ PROGRAM = "model.mlir"
 
 def obtain(root: Path, model: str, weights: str, context: int) -> Path:
     """The folder for a model's name or folder. It is written if this is the first time."""
-    if (found := _place(root, model, weights, context)).exists():
+    if (found := place(root, model, weights, context)).exists():
         return found
-    if (whole := _place(root, model, "f32", context)).exists():
+    if (whole := place(root, model, "f32", context)).exists():
         return _written(found, lambda draft: _convert(whole, draft, weights))
     print(f"exporting {model}, which is done only once", file=sys.stderr)
     from generation.original import Original
@@ -24,13 +24,13 @@ def obtain(root: Path, model: str, weights: str, context: int) -> Path:
     original = Original(model, context)  # which may download a newer revision
 
     def write(draft: Path) -> None:
-        original.text().save(draft)
+        original.save_text(draft)
         _save(tilewright.compile(original.exported()), draft, weights)
 
-    return _written(_place(root, model, weights, context), write)
+    return _written(place(root, model, weights, context), write)
 
 
-def _place(root: Path, model: str, weights: str, context: int) -> Path:
+def place(root: Path, model: str, weights: str, context: int) -> Path:
     if os.path.isdir(model):
         model = os.path.realpath(model)
         stamps = {x.name: x.stat() for x in Path(model).iterdir() if x.is_file()}
