@@ -110,6 +110,13 @@ def test_values_that_no_format_suits_are_left_alone(w, note):
     np.testing.assert_array_equal(load_file("m.safetensors")["w"], w, strict=True)
 
 
+def test_a_nearly_constant_column_keeps_8_bits():
+    w = W.copy()
+    w[:, 5] = 1 + W[:, 5] / 1000
+    assert "as int8     w" in str(converted(product(w), "int4", w=w))
+    assert error(seen(w), w) < 0.007
+
+
 def test_a_matrix_of_zeros_has_no_error():
     assert converted(product(W), "int4", w=0 * W).error == 0
     assert not seen(W).any()
@@ -172,8 +179,12 @@ def test_each_use_in_a_pytorch_model():
     torch = outside.module("torch")
     sizes = {
         **dict.fromkeys(("tied", "table", "rotary", "added"), (80, 64)),
-        "turned": (64, 96), "joined": (128, 64), "experts": (3, 64, 32), "small": (8, 64),
-        "filter": (64, 64, 3), "pointwise": (64, 64, 1),
+        "turned": (64, 96),
+        "joined": (128, 64),
+        "experts": (3, 64, 32),
+        "small": (8, 64),
+        "filter": (64, 64, 3),
+        "pointwise": (64, 64, 1),
     }
 
     class Model(torch.nn.Module):

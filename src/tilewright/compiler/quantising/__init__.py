@@ -12,6 +12,7 @@ from tilewright.build.bodies import is_elementwise
 from tilewright.build.emitter import Emitter
 from tilewright.build.tensors import cast
 from tilewright.compiler.quantising import formats
+from tilewright.compiler.quantising.encoding import Axes
 from tilewright.compiler.quantising.roles import Role, roles_of
 from tilewright.compiler.quantising.summary import Conversion, Outcome
 from tilewright.compiler.quantising.tensors import LargeTensor, large_tensors
@@ -53,13 +54,13 @@ def _converted(
     taken: set[str],
 ) -> Outcome:
     array = tensor.array
-    format, note = formats.fitting(weights, array.shape, role.depth)
     try:
         if role.obstacle:
             raise formats.Unsuited(role.obstacle)
-        parts, meter = formats.encoded(format, array, role.depth)
+        found = formats.encoded(weights, array, role.depth)
     except formats.Unsuited as reason:
         return Outcome(tensor.name, None, array.nbytes, array.nbytes, note=str(reason))
+    format, parts, meter = found.format, found.parts, found.meter
     for definition in tensor.definitions:
         taken.discard(definition.attributes["sym_name"])
     if tensor.key is not None:
@@ -79,7 +80,9 @@ def _converted(
     for definition in tensor.definitions:
         definition.erase()
     size = sum(part.nbytes for part in parts.values())
-    return Outcome(tensor.name, format.name, array.nbytes, size, meter.error, meter.norm, note)
+    return Outcome(
+        tensor.name, format.name, array.nbytes, size, meter.error, meter.norm, found.note
+    )
 
 
 def _define(module: Operation, tensor: LargeTensor, key: str, type: TensorType) -> None:
@@ -97,7 +100,7 @@ def _dequantise(
     type: TensorType,
     parts: dict[str, TensorType],
     format: formats.Format,
-    depth: formats.Axes,
+    depth: Axes,
 ) -> None:
     e, last = Emitter.before(load), _widening(load.result) or load
     loaded = [

@@ -19,7 +19,8 @@ from tilewright.dialects.structured import Structured, structured
 from tilewright.ir import Builder, Operation, Value
 from tilewright.passes.decompose import decompose
 from tilewright.passes.inline import inline
-from tilewright.passes.lowering import lower_stablehlo
+from tilewright.passes.lowering import has_stablehlo
+from tilewright.passes.stablehlo import lower_each
 from tilewright.sharding.drop import drop_shardings
 
 _SCOPE = "<traced>"
@@ -76,7 +77,9 @@ def _lowered(module: Operation, tensors: Sequence[LargeTensor]) -> Operation:
             b = Builder.before(twin)
             new = b.value(parameters.CONSTANT, [], tensor.type, value=marker)
             twin.replace_with([cast(b, new, twin.result.type)])
-    for step in (lower_stablehlo, drop_shardings, inline, decompose):
+    if has_stablehlo(copy):
+        lower_each(copy)  # a function that cannot be compiled does not stop the others
+    for step in (drop_shardings, inline, decompose):
         step(copy)
     return copy
 
