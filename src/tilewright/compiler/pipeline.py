@@ -69,6 +69,9 @@ def passes_for(
         ("split-complex-sums", split_complex_sums),
         # Fewer and larger ops.
         ("narrow-broadcasts", narrow_broadcasts),
+        ("join-parts", fuse.join_parts),
+        ("drop-units", fuse.drop_units),
+        ("fuse-dequantising", fuse.fuse_dequantising),
         ("move-reshapes", fuse.move_reshapes),
         ("recognise-attention", fuse.recognise_attention),
         ("fold-weights", fuse.fold_weights),

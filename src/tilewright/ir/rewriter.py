@@ -91,7 +91,11 @@ class Rewrites:
             return None
         producers = [value.owner for value in used if isinstance(value.owner, Operation)]
         made = []
-        for new in op.inserted_since(previous):
+        if previous is None or previous.block is not None:
+            inserted = op.inserted_since(previous)
+        else:  # the rewrite has erased it
+            inserted = [value.op for value in values if value.op and value.op is not op]
+        for new in inserted:
             made += [new, *new.descendants()]
         users = [user for result in op.results for user in result.users]
         if values is IN_PLACE or (op.results and tuple(values) == op.results):

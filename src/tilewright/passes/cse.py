@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from tilewright.dialects.common import constant_integer
 from tilewright.ir import Block, Operation, Region, Trait, Value
 
 _Known = dict[Hashable, Operation]
@@ -42,6 +43,14 @@ def _merge_in_block(block: Block, known: _Known) -> list[Hashable]:
     for op in block:
         if op.is_dead:
             op.erase()
+            continue
+        if op.name == "tilewright.require":  # a condition that has been checked holds from then on
+            key: Hashable = op["condition"]
+            if constant_integer(op["condition"]) or known.setdefault(key, op) is not op:
+                op.erase()
+            else:
+                added.append(key)
+            reads = {}
             continue
         is_apart = op.name == "vector.mask"  # its op means less than the same one outside
         for region in op.regions:

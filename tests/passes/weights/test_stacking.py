@@ -40,13 +40,18 @@ def test_each_slice_reaches_the_product_that_reads_it():
     assert products(net, net.linear(scores, v)) == 3
 
 
-@pytest.mark.parametrize("difference", ["width", "start", "input", "epilogue"])
+def test_their_widths_may_differ():
+    net = Net(binds=True)
+    assert products(net, *projections(net, net.argument(net.random(3, 64)), (200, 70, 71))) == 1
+
+
+@pytest.mark.parametrize("difference", ["start", "input", "epilogue"])
 def test_only_like_products_are_stacked(difference):
     net = Net(binds=True)
     x = net.argument(net.random(13, 64))
     q, k = projections(net, x, (70, 70))
     other = net.argument(net.random(13, 64)) if difference == "input" else x
-    w = net.weight(net.random(64, 71 if difference == "width" else 70))
+    w = net.weight(net.random(64, 70))
     v = net.linear(other, w, fill=int(difference == "start"))
     v = net.by_channel("mul" if difference == "epilogue" else "add", v)
     assert products(net, q, k, v) == 2

@@ -7,29 +7,62 @@ never above the guards that protect it. What comes out is ordinary linalg and at
 from __future__ import annotations
 
 from tilewright.ir import Operation
-from tilewright.passes.fuse import constants, dequantising, operands, producers, reshapes
+from tilewright.passes.fuse import (
+    constants,
+    joins,
+    narrow_factors,
+    narrow_tables,
+    operands,
+    producers,
+    reshapes,
+)
 from tilewright.passes.fuse.common import TensorRewrites
 from tilewright.passes.fuse.roundings import keep_roundings
 
 __all__ = [
+    "drop_units",
     "fold_weights",
+    "fuse_dequantising",
     "fuse_producers",
+    "join_parts",
     "keep_roundings",
     "move_reshapes",
     "recognise_attention",
 ]
 
 _TIDYING = TensorRewrites(reshapes.SIZES, operands.REWRITES, reshapes.UNITS)
-_RESHAPING = TensorRewrites(reshapes.SIZES, reshapes.SPLITS)
-_MERGING = TensorRewrites(
-    reshapes.SIZES, dequantising.REWRITES, operands.REWRITES, producers.REWRITES
+_DEQUANTISING = TensorRewrites(
+    reshapes.SIZES,
+    reshapes.GROUPS,
+    operands.REWRITES,
+    narrow_factors.REWRITES,
+    narrow_tables.REWRITES,
 )
+_RESHAPING = TensorRewrites(reshapes.SIZES, reshapes.SPLITS)
+_MERGING = TensorRewrites(reshapes.SIZES, operands.REWRITES, producers.REWRITES)
+
+
+def join_parts(module: Operation) -> None:
+    """Make one op of a concatenation whose equal parts all come from one tensor."""
+    joins.REWRITES.apply(module)
+
+
+def drop_units(module: Operation) -> None:
+    """Drop axes of size 1, and the operands and results that ops do not need."""
+    _TIDYING.apply(module)
+
+
+def fuse_dequantising(module: Operation) -> None:
+    """Have products and look-ups read quantised and narrow weights as they are stored.
+
+    This precedes `move_reshapes`, since a depth that is cut into heads may not fit the groups.
+    """
+    while _DEQUANTISING.apply(module):
+        pass
 
 
 def move_reshapes(module: Operation) -> None:
-    """Drop axes of size 1, and split loops until no reshape stands between neighbouring ops."""
-    dequantising.JOINS.apply(module)
-    _TIDYING.apply(module)
+    """Split loops until no reshape stands between neighbouring ops."""
     _RESHAPING.apply(module)
 
 

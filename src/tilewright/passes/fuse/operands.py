@@ -85,6 +85,15 @@ def _contents(value: Value) -> object:
 
 
 @REWRITES.on_views()
+def plain_copy(e: Emitter, view: Structured) -> Values:
+    """What is left where two transpositions cancel."""
+    if len(view.inputs) != 1 or not bodies.is_copy(view) or view.maps[0] != view.maps[1]:
+        return None
+    (source,), has_maker = view.inputs, common.linalg_op(view.inputs[0]) is not None
+    return [source] if has_maker and source.type == view.op.result.type else None
+
+
+@REWRITES.on_views()
 def spare_results(e: Emitter, view: Structured) -> Values:
     """Drops an unused result that feeds no other, such as the index beside a maximum."""
     if len(view.outputs) == 1:

@@ -8,6 +8,7 @@ Work is repeated only where it is nearly free: moving, repeating or converting e
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 
 from tilewright.affine import AffineMap
@@ -17,12 +18,13 @@ from tilewright.build.generics import generic, inline
 from tilewright.build.indices import index_value
 from tilewright.build.origins import stand_for
 from tilewright.dialects.linalg_ext import ATTENTION, ONLINE_ATTENTION, attention, is_attention
+from tilewright.dialects.parameters import CONSTANT
 from tilewright.dialects.structured import VIEWS, Structured, is_array
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.rewriter import IN_PLACE
-from tilewright.ir.types import FloatType, bit_width
-from tilewright.passes.fuse import common, dequantising
+from tilewright.ir.types import bit_width
+from tilewright.passes.fuse import common, origins
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 LAYOUTS, REWRITES = TensorRewrites(), TensorRewrites()
@@ -40,13 +42,18 @@ def inline_producer(e: Emitter, view: Structured) -> Values:
         producer = common.maker(value, view.op.block)
         if producer is None or not bodies.is_elementwise(producer):
             continue
-        if not _pays(view, operand, producer):
-            continue
-        loops = _producer_loops(producer.maps[-1], view.maps[operand])
-        borrowed = [(v, map.compose(loops)) for v, map in zip(producer.inputs, producer.maps)]
-        if _is_legal(view, operand, producer, borrowed):
-            return _fused(e, view, operand, producer, borrowed, loops)
+        if _pays(view, operand, producer) and (made := inlined(e, view, operand, producer)):
+            return made
     return None
+
+
+def inlined(e: Emitter, view: Structured, operand: int, producer: Structured) -> Values:
+    """The op with the elementwise maker of one operand inside it, if that is legal."""
+    loops = _producer_loops(producer.maps[-1], view.maps[operand])
+    borrowed = [(v, map.compose(loops)) for v, map in zip(producer.inputs, producer.maps)]
+    if not _is_legal(view, operand, producer, borrowed):
+        return None
+    return _fused(e, view, operand, producer, borrowed, loops)
 
 
 @lru_cache(maxsize=1024)
@@ -81,8 +88,6 @@ def _pays(view: Structured, operand: int, producer: Structured) -> bool:
     if len(work) + len(_work(view)) > _MAX_BODY or len(arrays) + len(view.inputs) > _MAX_INPUTS:
         return False
     if contractions.reuses_factors(view):
-        if dequantising.dequantises(producer) and _takes_floats(view, operand):
-            return True
         # Only what can be done while packing. What follows a contraction is better left to that.
         if not (len(arrays) == 1 or _reads_less(producer)) or not bodies.is_plain(producer.body):
             return False
@@ -93,18 +98,20 @@ def _pays(view: Structured, operand: int, producer: Structured) -> bool:
         follows = any(_is_product(value) for value in arrays)
         arithmetic = len(work) if len(arrays) == 1 else bodies.arithmetic_count(producer.body)
         is_small = arithmetic <= _PACKING_OPS and view.maps[operand].positions is not None
-        return not work or (not follows and (_only_widens(work) or (is_private and is_small)))
+        return not work or (not follows and (only_widens(producer) or (is_private and is_small)))
     map = view.maps[operand]
     is_once = map.is_permutation
     if is_private and is_once:
         return not (work and _would_lose_epilogue(view, arrays))
-    if is_private and dequantising.is_few(view, operand) and dequantising.cuts_bits(producer):
-        return True
-    return len(arrays) <= 1 and _only_widens(work) and (is_private or _keeps_rows(producer))
+    if is_private and len(arrays) == len(work) == 1 and _is_one_of_two(view, operand):
+        return not work[0].name.startswith("math.")
+    return len(arrays) <= 1 and only_widens(producer) and (is_private or _keeps_rows(producer))
 
 
-def _takes_floats(view: Structured, operand: int) -> bool:
-    return view.maps[operand].positions is not None and isinstance(view.elements[-1], FloatType)
+def _is_one_of_two(view: Structured, operand: int) -> bool:
+    """Whether it is a half that the op picks by an index, as `joins.py` leaves it."""
+    others = [bound for d, bound in enumerate(view.bounds()) if d not in view.maps[operand].dims]
+    return others == [2] and bodies.uses_indices(view.body)
 
 
 def _work(view: Structured) -> list[Operation]:
@@ -115,10 +122,10 @@ def _is_lanewise(view: Structured) -> bool:
     return bodies.is_lanewise(view.body)
 
 
-def _only_widens(work: list[Operation]) -> bool:
+def only_widens(view: Structured) -> bool:
     return all(
         op.name in _WIDENING and bit_width(op.operands[0].type) <= 8 * byte_size(op.result.type)
-        for op in work
+        for op in _work(view)
     )
 
 
@@ -236,7 +243,7 @@ def write_in_place(e: Emitter, view: Structured) -> Values:
         twin.result.type = view.op.result.type
         stand_for(twin, [op, view.op])
         return twin.results
-    if (source.shaped.shape[axes[-1]] or _WIDE) < _WIDE:
+    if (source.shaped.shape[axes[-1]] or _WIDE) < _WIDE or _streams_weights(producer):
         return None
     filler = common.maker(producer.outputs[0], producer.outputs[0].block)  # perhaps before a loop
     if not op.is_pure or filler is None or not bodies.is_fill(filler):
@@ -258,3 +265,15 @@ def write_in_place(e: Emitter, view: Structured) -> Values:
         lambda *x: inline(e, producer.body, x),
         [op, view.op],
     )
+
+
+def _streams_weights(view: Structured) -> bool:
+    """Whether a product's time may go to reading its bound weights, which are encoded only if its
+    columns stay side by side."""
+    found, bounds = contractions.factors(view) or (), view.bounds()
+    for factor in found:
+        stored = origins.root(origins.ancestors(view.inputs[factor.operand])[-1])
+        rows = math.prod(bounds[d] or 0 for d in view.maps[-1].dims - factor.loops)
+        if stored.made_by(CONSTANT, "arith.constant") and (rows < _WIDE or factor.value.op):
+            return True
+    return False

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tilewright.affine import AffineMap, Binary, Const, Dim, Expr, Kind
 from tilewright.build import bodies
+from tilewright.build.contractions import factors
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import generic, inline
 from tilewright.build.indices import index_value
@@ -35,7 +36,7 @@ from tilewright.passes.fuse import common
 from tilewright.passes.fuse.chains import RESHAPES, Axes, Chain, Factor, reshapes_behind
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
-SIZES, UNITS, SPLITS = TensorRewrites(), TensorRewrites(), TensorRewrites()
+SIZES, UNITS, GROUPS, SPLITS = (TensorRewrites() for _ in range(4))
 
 _MAX_LOOPS = 10
 
@@ -65,6 +66,7 @@ def _remade(e: Emitter, tensor: Value, sizes: Sequence[Index]) -> Value | None:
 
 
 @SPLITS.on_views(tuple(VIEWS))
+@GROUPS.on_views()
 @UNITS.on_views(tuple(VIEWS))
 def needless_reshapes(e: Emitter, view: Structured) -> Values:
     """An operand that has been reshaped back to what it was is taken from before."""
@@ -245,13 +247,13 @@ def _rebuilt(
 @SPLITS.on_views()
 def split_consumer(e: Emitter, view: Structured) -> Values:
     """An op takes on the finer axes in which another op made one of its operands."""
-    for value, map in zip(view.operands, view.maps):
+    for operand, (value, map) in enumerate(zip(view.operands, view.maps)):
         steps = reshapes_behind(value)
-        if not steps or not steps[-1]["src"].made_by(*VIEWS):
+        if not steps or not steps[-1]["src"].made_by(*VIEWS) or operand in _of_groups(view):
             continue
         if any(op.name == "tensor.collapse_shape" for op in steps):
             chain = Chain.of(value)
-            if chain.root.made_by(*VIEWS) and (made := _split(e, view, map, chain.after, chain)):
+            if chain.root.made_by(*VIEWS) and (made := split(e, view, map, chain.after, chain)):
                 return made
     return None
 
@@ -261,33 +263,59 @@ def split_producer(e: Emitter, view: Structured) -> Values:
     """The op that made an operand takes on its finer axes, if the two may then be fused."""
     for value in view.inputs:
         steps = reshapes_behind(value)
-        if not steps or len(value.users) > 1 or not common.linalg_op(steps[-1]["src"]):
+        if not steps or not common.linalg_op(steps[-1]["src"]):
             continue
         if all(op.name == "tensor.collapse_shape" for op in steps):
             continue
         chain = Chain.of(value)
         producer = common.maker(chain.root, view.op.block)
-        if producer is None or not chain.is_private or len(producer.outputs) > 1:
+        if producer is None or _of_groups(view):
             continue
-        if any(len(axis) != 1 for axis in chain.after) or not all(chain.before):
+        if not (chain.is_private and len(value.users) == 1) and not _is_free(producer, view):
             continue
-        if producer.maps[-1].positions is None:
-            continue
-        if made := _split(e, producer, producer.maps[-1], chain.before, chain):
-            joined = made[0].op
-            assert joined is not None
-            value.replace_uses(joined["src"], [view.op])
-            while step := value.made_by(*RESHAPES):
-                value = step["src"]
-                if not step.result.users:
-                    step.erase()
-            if not chain.root.users:
-                producer.op.erase()
+        if split_maker(e, view, value, chain) is not None:
             return IN_PLACE
     return None
 
 
-@SPLITS.on_views()
+def _is_free(producer: Structured, reader: Structured) -> bool:
+    """Whether it only reorders whole rows, which each elementwise reader can do for itself."""
+    rows = {map.results[-1:] for map in producer.maps}
+    return bodies.is_copy(producer) and len(rows) == 1 and bodies.is_elementwise(reader)
+
+
+def _of_groups(view: Structured) -> list[int]:
+    """The scales and zero points of a product whose depth is in groups. Its neighbours gain nothing
+    from those axes, nor it from the axes in which these were made."""
+    depth = set(range(view.num_loops)) - view.maps[-1].dims
+    scales = (n for factor in factors(view) or () for n in factor.operands[1:])
+    return [n for n in scales if set() < depth & view.maps[n].dims < depth]
+
+
+def split_maker(e: Emitter, view: Structured, value: Value, chain: Chain) -> Values:
+    """Gives the op an operand that a copy of its maker makes in just that shape."""
+    op = common.linalg_op(chain.root)
+    producer = VIEWS[op.name](op) if op else None
+    if producer is None or len(producer.outputs) > 1 or producer.maps[-1].positions is None:
+        return None
+    if any(len(axis) != 1 for axis in chain.after) or not all(chain.before):
+        return None
+    if (made := split(e, producer, producer.maps[-1], chain.before, chain)) is None:
+        return None
+    joined = made[0].op
+    assert joined is not None
+    value.replace_uses(joined["src"], [view.op])
+    joined.erase()
+    while step := value.made_by(*RESHAPES):
+        value = step["src"]
+        if not step.result.users:
+            step.erase()
+    if not chain.root.users:
+        producer.op.erase()
+    return IN_PLACE
+
+
+@GROUPS.on_views()
 def split_groups(e: Emitter, view: Structured) -> Values:
     """Beside quantised weights, a loop `k` that reads `scales[k floordiv 32]` becomes two."""
     if all(map.linear() is not None for map in view.maps):
@@ -310,7 +338,7 @@ def _division(index: Expr) -> tuple[int, int] | None:
     return None
 
 
-def _split(e: Emitter, view: Structured, map: AffineMap, axes: Axes, chain: Chain) -> Values:
+def split(e: Emitter, view: Structured, map: AffineMap, axes: Axes, chain: Chain) -> Values:
     """The op with each loop that walks one of these axes cut into its factors."""
     cuts = {
         index.position: factors

@@ -6,8 +6,8 @@ reads is inside that kernel, and it stays there.
 
 from __future__ import annotations
 
-from tilewright.build.contractions import reuses_factors
-from tilewright.dialects.structured import structured
+from tilewright.build.contractions import factors, reuses_factors
+from tilewright.dialects.structured import Structured, structured
 from tilewright.ir import Operation, Value
 from tilewright.passes.fuse.common import LINALG
 from tilewright.passes.weights.fixed import Fixed, Origin
@@ -38,12 +38,26 @@ def _hoist_operands(op: Operation, fixed: Fixed) -> None:
     """
     view = structured(op)
     least = Origin.CONSTANTS if view else Origin.PARAMETERS
-    factors = view.inputs if view and op.name in LINALG and reuses_factors(view) else ()
+    product = view if view and op.name in LINALG and reuses_factors(view) else None
+    read, scales = (product.inputs, _scales(product, fixed)) if product else ((), ())
     pending, seen = list(op.operands), set[Value]()
     while pending:
         value = pending.pop()
         if value in seen or fixed.origins.get(value, Origin.NOTHING) < least:
             continue
         seen.add(value)
-        if not fixed.hoist(value, is_factor=value in factors) and value.op:
+        if (
+            not fixed.hoist(value, is_factor=value in read, at_any_size=value in scales)
+            and value.op
+        ):
             pending += (*value.op.operands, *value.op.captures())
+
+
+def _scales(product: Structured, fixed: Fixed) -> list[Value]:
+    """The arrays of a weight's factor that are small beside its first, such as zero points."""
+    found = []
+    for factor in factors(product) or ():
+        first, *others = (product.inputs[n] for n in factor.operands)
+        if first in fixed.origins:
+            found += [x for x in others if 8 * (x.shaped.count or 0) <= (first.shaped.count or 0)]
+    return found

@@ -44,10 +44,9 @@ def _nibbles(op: Operation, fixed: Fixed) -> Iterator[Value]:
     if kept & first.loops & second.loops:  # no encoding takes a batch of matrices
         return
     for factor in (first, second):
-        small = list(_last_small(factor.value, view, reads, fixed))
-        inputs = [*map(reads.get, small), *([n] for n in factor.operands if view.elements[n] == _I4)]
-        if any({d for n in own or () for d in view.maps[n].dims} == factor.loops for own in inputs):
-            yield from small  # such as its zero points too
+        for value in _last_small(factor.value, view, reads, fixed):
+            if {loop for n in reads[value] for loop in view.maps[n].dims} == factor.loops:
+                yield value
 
 
 def _last_small(value: Value, view: Structured, reads: Reads, fixed: Fixed) -> Iterator[Value]:

@@ -1,25 +1,27 @@
 """Runs products of one tensor with several weights as one, as for queries, keys and values.
 
-The weights, and the biases after them, get a new axis, and each old result is a slice of the new.
+The weights, their scales and the biases after them are joined along their columns, which may
+differ in number and in how they are cut into heads. Each old result is a slice of the new.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
-from tilewright.affine import AffineMap, Dim
+from tilewright.affine import AffineMap
 from tilewright.build import bodies
-from tilewright.build.contractions import reuses_factors, slides
+from tilewright.build.contractions import factors, reuses_factors, slides
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute, generic, inline
-from tilewright.build.shapes import insert, regroup
-from tilewright.build.tensors import empty, sizes_of
-from tilewright.dialects import views
+from tilewright.build.shapes import collapse, concatenate, expand, extract
+from tilewright.build.tensors import cast, empty, sizes_of
 from tilewright.dialects.parameters import CONSTANT
-from tilewright.dialects.structured import PARALLEL, VIEWS, Structured, is_array
+from tilewright.dialects.structured import VIEWS, Structured
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import byte_size
 from tilewright.passes.cse import signature
@@ -38,7 +40,7 @@ def stack_products(module: Operation) -> None:
     positions = {op: n for n, op in enumerate(module.walk())}
     for op in positions:
         if (view := common.movable(op)) and (chain := _chain(view)):
-            alike[op.block, *map(partial(_likeness, op.result), chain)].append(chain)
+            alike[op.block, *_likeness(chain)].append(chain)
     for chains in [chains for chains in alike.values() if len(chains) > 1]:
         first, needs = chains[0][0].op, chains[0][-1].op.captures()
         if all(
@@ -53,15 +55,12 @@ def _is_weight(value: Value) -> bool:
 
 def _chain(product: Structured) -> Chain | None:
     """None if anything else might be its epilogue, since a slice can have none."""
-    if not reuses_factors(product) or slides(product) or len(product.inputs) != 2:
+    if not reuses_factors(product) or slides(product) or (place := _place(product)) is None:
         return None
-    weights = [value.shaped for value in product.inputs if _is_weight(value)]
-    if len(weights) != 1 or any(map.positions is None for map in product.maps):
-        return None
-    if not _LEAST_BYTES <= (weights[0].count or 0) * byte_size(weights[0].element) <= _MOST_BYTES:
+    if any(map.positions is None for map in product.maps):
         return None
     start = common.maker(product.outputs[0], product.op.block)
-    if start is None or not bodies.is_fill(start) or _place(product) is None:
+    if start is None or not bodies.is_fill(start):
         return None
     chain, result = [product], product.op.result
     if len(result.users) == 1 and (follower := _elementwise(next(iter(result.users)))):
@@ -71,6 +70,8 @@ def _chain(product: Structured) -> Chain | None:
         if not follower.maps[-1].is_identity or any(map.positions is None for _, map in pairs):
             return None
         chain.append(follower)
+    if not all(_can_join(view, place, result) for view in chain):
+        return None
     return None if any(map(_elementwise, chain[-1].op.result.users)) else chain
 
 
@@ -82,28 +83,61 @@ def _elementwise(op: Operation) -> Structured | None:
 
 def _place(product: Structured) -> int | None:
     """The first axis of the result that the weight has, if it alone has those from there on."""
-    pairs = sorted(zip(product.inputs, product.maps), key=lambda pair: _is_weight(pair[0]))
-    (_, other), (_, weight) = pairs
-    kept = product.maps[-1].positions or ()
-    count = len(weight.dims.intersection(kept))
-    columns = set(kept[len(kept) - count :])
-    return len(kept) - count if count and columns <= weight.dims - other.dims else None
+    other, weight = sorted(
+        factors(product) or (), key=lambda x: _is_weight(product.inputs[x.operand])
+    )
+    first, kept = product.inputs[weight.operand], product.maps[-1].positions or ()
+    if _is_weight(product.inputs[other.operand]) or not _is_weight(first):
+        return None
+    count = len(weight.loops.intersection(kept))
+    size = (first.shaped.count or 0) * byte_size(first.shaped.element)
+    is_last = weight.loops.difference(other.loops).issuperset(kept[len(kept) - count :])
+    return len(kept) - count if count and is_last and _LEAST_BYTES <= size <= _MOST_BYTES else None
 
 
-def _likeness(sums: Value, view: Structured) -> Hashable:
-    local: dict[Value, Any] = {v: v.type for v in view.inputs if _is_weight(v) or v is sums}
-    local |= {x: x.index for x in view.body.arguments}
-    inputs = tuple(local.get(value, value) for value in view.inputs)
-    start = view.outputs[0] if view.op is sums.op else view.op.result.type
-    return inputs, start, view.maps, view.iterators, tuple(signature(x, local) for x in view.body)
+def _columns(view: Structured, place: int) -> tuple[int, ...]:
+    return (view.maps[-1].positions or ())[place:]
 
 
-def _stacked(e: Emitter, *weights: Value) -> Value:
-    sizes = sizes_of(e, weights[0])
-    whole = empty(e, weights[0].shaped.element, [len(weights), *sizes])
-    for n, weight in enumerate(weights):
-        whole = insert(e, regroup(e, weight, [1, *sizes]), whole, [n, *[0] * len(sizes)])
-    return whole
+def _can_join(view: Structured, place: int, sums: Value) -> bool:
+    """Whether each input has no column, or is a weight that has them all side by side."""
+    columns = _columns(view, place)
+    for value, map in zip(view.inputs, view.maps):
+        own = map.positions or ()
+        if not map.dims.isdisjoint(columns):
+            is_whole = columns[0] in own and own[own.index(columns[0]) :][: len(columns)] == columns
+            if not is_whole or not (value is sums or _is_weight(value)):
+                return False
+    return True
+
+
+def _flat(view: Structured, place: int) -> tuple[list[AffineMap], list[str], list[int | None]]:
+    """Its maps and iterators with the columns as one loop, and the axis of that in each operand."""
+    first, *later = _columns(view, place)
+    kept = [loop for loop in range(view.num_loops) if loop not in later]
+    walks = [[loop for loop in map.positions or () if loop in kept] for map in view.maps]
+    maps = [AffineMap.of_dims(len(kept), [kept.index(loop) for loop in own]) for own in walks]
+    axes = [own.index(first) if first in own else None for own in walks]
+    return maps, [view.iterators[loop] for loop in kept], axes
+
+
+def _likeness(chain: Chain) -> Iterator[Hashable]:
+    """All but the columns."""
+    place, start = _place(chain[0]) or 0, chain[0].outputs[0]
+    filler = common.maker(start, start.block)
+    assert filler is not None
+    yield filler.inputs, tuple(signature(op, {}) for op in filler.body)
+    for view in chain:
+        (maps, iterators, axes), count = _flat(view, place), len(_columns(view, place))
+        yield from (*maps, *iterators)
+        for value, shape, axis in zip(view.operands, view.shapes, axes):
+            yield (
+                value
+                if axis is None
+                else (value.shaped.element, shape[:axis], shape[axis + count :])
+            )
+        local: dict[Value, Any] = {x: x.index for x in view.body.arguments}
+        yield tuple(signature(op, local) for op in view.body)
 
 
 def _stack(chains: Sequence[Chain]) -> None:
@@ -111,8 +145,10 @@ def _stack(chains: Sequence[Chain]) -> None:
     first = chains[0][0]
     e, place = Emitter.before(first.op), _place(first)
     assert place is not None
-    sizes = sizes_of(e, first.outputs[0])
-    grown = [*sizes[:place], len(chains), *sizes[place:]]
+    rows = sizes_of(e, first.outputs[0])[:place]
+    columns = [[size or 0 for size in chain[0].shapes[-1][place:]] for chain in chains]
+    lengths = list(map(math.prod, columns))
+    grown = [*rows, sum(lengths)]
     start = common.maker(first.outputs[0], first.op.block)
     assert start is not None
     result = compute(
@@ -121,13 +157,13 @@ def _stack(chains: Sequence[Chain]) -> None:
     for stage in zip(*chains):
         output = result if stage[0] is first else empty(e, stage[0].elements[-1], grown)
         result = _stacked_op(e, stage, first.op.result, result, output, place)
-    for n, chain in enumerate(chains):
-        offsets = [n if axis == place else 0 for axis in range(len(grown))]
-        extents = e.mixed([*sizes[:place], 1, *sizes[place:]])
-        groups, attributes = views.Slice(offsets, extents, [1] * len(grown)).encode()
-        old = chain[-1].op
-        part = e.op("tensor.extract_slice", [result, *groups], [old.result.type], attributes)
-        old.result.replace_uses(part.result)
+    for chain, offset, own in zip(chains, accumulate(lengths, initial=0), columns):
+        part = extract(e, result, [*[0] * place, offset], [*rows, math.prod(own)])
+        groups, old = (
+            [*([axis] for axis in range(place)), range(place, place + len(own))],
+            chain[-1].op,
+        )
+        old.result.replace_uses(cast(e, expand(e, part, groups, [*rows, *own]), old.result.type))
     for chain in chains:
         for view in reversed(chain):
             view.op.erase()
@@ -136,21 +172,27 @@ def _stack(chains: Sequence[Chain]) -> None:
 def _stacked_op(
     e: Emitter, stage: Sequence[Structured], old: Value, sums: Value, output: Value, place: int
 ) -> Value:
-    """The new axis is walked by one more loop. `sums` stands for `old`."""
-    view = stage[0]
-    loop = view.num_loops
-
-    def grown(map: AffineMap, at: int | None) -> AffineMap:
-        new = () if at is None else (Dim(loop),)
-        return AffineMap(loop + 1, (*map.results[: at or 0], *new, *map.results[at or 0 :]))
-
-    inputs = []
-    for n, (value, map) in enumerate(zip(view.inputs, view.maps)):
-        if is_array(value) and _is_weight(value):
-            step = computed([weight_of(each.inputs[n]) for each in stage], _stacked)
-            inputs.append((e.value(CONSTANT, [], step.type, value=step), grown(map, 0)))
-        else:
-            inputs.append((sums, grown(map, place)) if value is old else (value, grown(map, None)))
-    outputs, iterators = [(output, grown(view.maps[-1], place))], [*view.iterators, PARALLEL]
+    """`sums` stands for `old`."""
+    view, inputs = stage[0], list(stage[0].inputs)
+    maps, iterators, axes = _flat(view, place)
+    for n, (value, axis) in enumerate(zip(view.inputs, axes)):
+        if value is old:
+            inputs[n] = sums
+        elif axis is not None:
+            join = partial(_joined, axis, len(maps[n].results))
+            step = computed([weight_of(each.inputs[n]) for each in stage], join)
+            inputs[n] = e.value(CONSTANT, [], step.type, value=step)
+    *reads, written = zip([*inputs, output], maps)
     sources = [each.op for each in stage]
-    return generic(e, inputs, outputs, iterators, lambda *x: inline(e, view.body, x), sources)[0]
+    return generic(e, reads, [written], iterators, lambda *x: inline(e, view.body, x), sources)[0]
+
+
+def _joined(axis: int, rank: int, e: Emitter, *weights: Value) -> Value:
+    ends = [
+        [*range(axis + 1), *range(x.shaped.rank - rank + axis + 1, x.shaped.rank + 1)]
+        for x in weights
+    ]
+    parts = [
+        collapse(e, x, [range(*pair) for pair in pairwise(own)]) for x, own in zip(weights, ends)
+    ]
+    return concatenate(e, parts, axis)

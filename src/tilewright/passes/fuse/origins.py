@@ -1,0 +1,67 @@
+"""Tells the tensors that are made of narrow stored numbers by a little arithmetic on each."""
+
+from __future__ import annotations
+
+from tilewright.build import bodies
+from tilewright.dialects.structured import VIEWS, Structured, is_array
+from tilewright.ir import Value
+from tilewright.ir.types import FloatType, IntegerType, bit_width
+from tilewright.passes.fuse import common
+from tilewright.passes.fuse.chains import RESHAPES, reshapes_behind
+
+MOST_PARTS = 8  # numbers that are cut out of one integer
+MOST_OPS = 64  # of an expression that is computed again wherever it is read
+_LONGEST_PATH = 16  # ops from the stored numbers
+
+
+def root(tensor: Value) -> Value:
+    """What it is a reshape of."""
+    steps = reshapes_behind(tensor)
+    return steps[-1]["src"] if steps else tensor
+
+
+def cheap_maker(tensor: Value) -> Structured | None:
+    """The op behind the tensor's reshapes, if it does some plain arithmetic on arrays."""
+    op = common.linalg_op(root(tensor))
+    view = VIEWS[op.name](op) if op else None
+    if view is None or not bodies.is_elementwise(view) or not any(map(is_array, view.inputs)):
+        return None
+    is_light = not any(op.name.startswith("math.") for op in view.body)
+    is_linear = all(map.linear() is not None for map in view.maps)
+    return view if is_light and is_linear and bodies.is_plain(view.body) else None
+
+
+def size_class(tensor: Value) -> int:
+    """Its elements, as far as they are static."""
+    return tensor.shaped.with_shape([n or 1 for n in tensor.shaped.shape]).count or 0
+
+
+def ancestors(tensor: Value) -> list[Value]:
+    """Itself, and the tensors of about its size that cheap ops have made it of, nearest first."""
+    found, least = [tensor], size_class(tensor) // MOST_PARTS
+    for each in found:
+        if len(found) < 2 * _LONGEST_PATH and (view := cheap_maker(each)):
+            arrays = (x for x in view.inputs if is_array(x) and size_class(x) >= least)
+            found += [x for x in dict.fromkeys(arrays) if x not in found]
+    return found
+
+
+def is_unpacked(tensor: Value, bits: int) -> bool:
+    """Whether it comes from stored integers, or from floats of fewer than so many bits."""
+
+    def is_narrow(x: Value) -> bool:
+        element = x.shaped.element
+        if isinstance(element, IntegerType):
+            return 1 < element.width <= bits
+        return isinstance(element, FloatType) and bit_width(element) < bits
+
+    stored = [x for x in ancestors(tensor) if not cheap_maker(x)]
+    return any(map(is_narrow, stored)) and all(map(_is_stored, stored))
+
+
+def _is_stored(tensor: Value) -> bool:
+    """Or else it is made of nothing, as a table of shifts is."""
+    while op := tensor.made_by(*RESHAPES, "tensor.extract_slice", "tensor.cast"):
+        tensor = op.operands[0]
+    op = tensor.made_by(*VIEWS)
+    return op is None or not any(map(is_array, VIEWS[op.name](op).inputs))
