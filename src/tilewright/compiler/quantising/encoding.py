@@ -66,12 +66,12 @@ def _pieces(array: Array) -> Iterator[slice]:
 
 def _largest(array: Array) -> float:
     """That its type and f32 both hold. No dequantised value may be larger."""
-    return min(float(ml_dtypes.finfo(array.dtype).max), MOST)
+    return min(float(ml_dtypes.finfo(array.dtype).max), MOST)  # type: ignore[no-untyped-call]
 
 
 def to_bf16(array: Array, depth: Axes, meter: Meter) -> Parts:
     narrow = np.empty(array.shape, ml_dtypes.bfloat16)
-    most = float(ml_dtypes.finfo(narrow.dtype).max)
+    most = _largest(narrow)
     for piece in _pieces(array):
         values = np.clip(array[piece], -most, most)
         narrow[piece] = rounded(values, BF16) if values.dtype == np.float64 else values
@@ -142,7 +142,8 @@ def _best_scales(values: Array) -> Array:
         scale = along / _divisor(np.einsum("k...,k...->...", levels, levels))
         explained = scale * along  # the squared error is the group's own square less this
         best, gain = np.where(explained > gain, scale, best), np.maximum(explained, gain)
-    return best * extreme
+    scales: Array = best * extreme
+    return scales
 
 
 def int4_drowns_a_column(array: Array, axis: int) -> bool:

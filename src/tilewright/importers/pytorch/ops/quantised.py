@@ -6,8 +6,9 @@ Each dequantises in elementwise ops and then multiplies floats, which the compil
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -29,8 +30,9 @@ def _int8_matmul(x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
     return x.float() @ (codes.float() * scales.float()[:, None]).t()
 
 
-class _Blocks(NamedTuple):
-    """Some rows of a matrix in 4 bits. A block has its rows' first column, then their second..."""
+@dataclass(frozen=True)
+class _Blocks:
+    """Some rows of a matrix in 4 bits. A block of them is stored column by column."""
 
     start: int
     stop: int
