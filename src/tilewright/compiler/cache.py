@@ -14,9 +14,10 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -52,11 +53,38 @@ _RECORDS = {
         Place,
     )
 }
+_RARELY_READ = ("faults", "kernels")  # of an Interface; a model has thousands
 _DIGEST, _LENGTH, _ALIGNMENT = 32, 8, 64
 _ENTRY = re.compile(r"[0-9a-f]{64}")  # the folder may be one that holds other files too
 _DRAFT = re.compile(r"\.[0-9a-f]{50}\.[0-9a-f]{12}\.tmp|\.[0-9a-f]{64}\.lock")
 _PATIENCE_SECONDS = 30  # with another process, which may have been stopped
 _SIZE = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*([KMGT]?)(?:i?B)?\s*", re.IGNORECASE)
+
+
+class _Unopened(Sequence[Any]):
+    """Records that are decoded only if an error or a profile asks for one."""
+
+    def __init__(self, data: bytes):
+        self._data = data
+
+    @cached_property
+    def _records(self) -> Any:
+        return json.loads(zlib.decompress(self._data), object_hook=_record)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._records[index]
+
+
+def _record(item: dict[str, Any]) -> Any:
+    return _RECORDS[item.pop("record")](**item)
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return {"record": type(record).__name__, **values}
 
 
 def folder() -> Path:
@@ -166,7 +194,7 @@ def load(key: str) -> i.Compiled | None:
             return np.broadcast_to(item["splat"], item["shape"])
         if "code" in item:
             return take(item["code"]).tobytes()
-        return _RECORDS[item.pop("record")](**item)
+        return _Unopened(item["unopened"]) if "unopened" in item else _record(item)
 
     header = take(int.from_bytes(take(_LENGTH, 1).tobytes(), "little"), 1).tobytes()
     return i.Compiled(*json.loads(header, object_hook=decode))
@@ -185,8 +213,11 @@ def store(key: str, entry: i.Compiled) -> None:
         if isinstance(item, np.ndarray):
             blobs.append(item)
             return {"dtype": item.dtype.name, "shape": item.shape}
-        values = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        return {"record": type(item).__name__, **values}
+        fields = _fields(item)
+        for name in _RARELY_READ if isinstance(item, i.Interface) else ():
+            text = json.dumps(list(fields[name]), default=_fields)
+            fields[name] = {"unopened": zlib.compress(text.encode(), 1)}
+        return fields
 
     def pieces() -> Iterator[bytes]:
         yield len(header).to_bytes(_LENGTH, "little") + header

@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.compiler.helpers import shared_out
 from tilewright.ir.dtypes import Array
 from tilewright.runtime.parameters.offers import Name, Offer
 
@@ -28,7 +29,8 @@ _SHARE = 0.45  # of the cache, so that it never displaces what is derived from i
 
 class Snapshot:
     def __init__(self, offers: Mapping[Name, Offer]):
-        names = sorted(offers)
+        # The small ones lie together, since reading one may map megabytes of its neighbours.
+        names = sorted(offers, key=lambda name: (offers[name].like.nbytes, name))
         self._entry: Entry | None = None
         if sum(offer.like.nbytes for offer in offers.values()) < _LARGE:
             data = [np.frombuffer(b"".join(offers[name].pieces()), np.uint8) for name in names]
@@ -63,13 +65,17 @@ def _stored(offers: Sequence[Offer]) -> Entry:
         yield [joined := b"".join(digests), _check(joined)]
 
     def is_right(entry: Entry, stream: IO[bytes]) -> bool:
-        for offer, position in zip(offers, entry.starts):
-            for piece in offer.pieces():  # not through the mapping, which would stay in memory
+        def is_same(number: int) -> bool:
+            position = entry.starts[number]
+            for piece in offers[number].pieces():  # not through the mapping, which would stay
                 if piece != os.pread(stream.fileno(), len(piece), position):
                     return False
                 position += len(piece)
+            return True
+
         last = entry.arrays[-1].tobytes()
-        return last[-_CHECK:] == _check(last[:-_CHECK])
+        is_whole = last[-_CHECK:] == _check(last[:-_CHECK])
+        return is_whole and all(shared_out(is_same, range(len(offers)), sizes[:-1]))
 
     sizes = [*(offer.like.nbytes for offer in offers), len(offers) * _DIGEST + _CHECK]
     key = cache.key("snapshot", repr(sizes), *(offer.sample().hex() for offer in offers))

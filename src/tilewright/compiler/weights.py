@@ -18,6 +18,7 @@ import numpy as np
 
 from tilewright.backends import backend_for
 from tilewright.backends.base import Options
+from tilewright.compiler.helpers import shared_out
 from tilewright.compiler.snapshot import Snapshot
 from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import Place, RunError
@@ -93,28 +94,28 @@ class Weights:
         key = cache_key("derived", backend_for(self._options).key, *weights)
         compiled = cache(lambda text: self._compile(text, self._options))
 
-        def pieces(
-            weight: Derived, place: Place | None, checksum: list[int]
-        ) -> Iterator[memoryview]:
+        def pieces(weight: Derived, place: Place | None, crcs: list[int]) -> Iterator[memoryview]:
+            crcs.append(0)
             try:
                 for part in self._parts(weight, compiled):
                     self.snapshot.rest()
                     data = part.reshape(-1).view(np.uint8).data
-                    checksum[0] = zlib.crc32(data, checksum[0])
+                    crcs[-1] = zlib.crc32(data, crcs[-1])
                     yield data
             except RunError as error:
                 raise RunError(error.message, place) from None
 
+        def checksum(crcs: list[int]) -> bytes:
+            return zlib.crc32(repr((key, crcs)).encode()).to_bytes(4, "little")
+
         def contents() -> Iterator[Pieces]:
-            checksum = [zlib.crc32(key.encode())]
-            yield from (pieces(weight, place, checksum) for weight, place in weights.values())
-            yield [checksum[0].to_bytes(4, "little")]
+            crcs: list[int] = []
+            yield from (pieces(weight, place, crcs) for weight, place in weights.values())
+            yield [checksum(crcs)]
 
         def is_right(entry: Entry, stream: IO[bytes]) -> bool:
-            checksum = zlib.crc32(key.encode())
-            for array in entry.arrays[:-1]:
-                checksum = zlib.crc32(array.data, checksum)
-            return entry.arrays[-1].tobytes() == checksum.to_bytes(4, "little")
+            crcs = shared_out(zlib.crc32, [x.data for x in entry.arrays[:-1]], sizes[:-1])
+            return entry.arrays[-1].tobytes() == checksum(crcs)
 
         sizes = [*(_size(weight) for weight, _ in weights.values()), 4]
         entry = mapped.obtain(key, sizes, contents, is_right)
