@@ -7,6 +7,7 @@ The first run exports the model and saves it. Later ones start from those files,
 """
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -61,10 +62,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def compiled(arguments: argparse.Namespace) -> tuple[Step, Settings, list[int]]:
     folder = saved.obtain(arguments.saved, arguments.model, arguments.weights, arguments.context)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts idle threads, which spin at first
     with prompts.encoding(arguments.prompt, folder) as tokens:
-        compile = tilewright.compile  # which imports the compiler
-        settings, prompt = Settings.load(folder), tokens()
-    return compile(folder / saved.PROGRAM, threads=arguments.threads)["main"], settings, prompt
+        program = tilewright.compile(folder / saved.PROGRAM, threads=arguments.threads)
+        return program["main"], Settings.load(folder), tokens()
 
 
 def eager(arguments: argparse.Namespace) -> tuple[Step, Settings, list[int]]:

@@ -1,6 +1,7 @@
 """A prompt's tokens, as transformers would give them, but without the seconds to import that."""
 
 import json
+import os
 import re
 import sys
 import time
@@ -69,7 +70,7 @@ def encoding(words: str, folder: Path) -> Iterator[Callable[[], list[int]]]:
         try:
             yield tokens
         finally:
-            child.kill()  # it is slow to free the tokenizer
+            child.kill()
 
 
 def _serve(folder: Path, words: str) -> None:
@@ -81,6 +82,7 @@ def _serve(folder: Path, words: str) -> None:
     except ValueError as error:
         answer = str(error)
     print(json.dumps(answer), flush=True)
+    os._exit(0)  # freeing the tokenizer would take a core from the other process
 
 
 if __name__ == "__main__":

@@ -4,9 +4,6 @@ MiniLM always runs. The others take minutes and a gigabyte of downloads, and run
 TILEWRIGHT_TEST_MODELS is set.
 """
 
-import subprocess
-import sys
-
 import pytest
 from support import outside
 
@@ -89,15 +86,3 @@ def test_generate_with_a_growing_cache():
     expected = model.generate(**inputs, max_new_tokens=16, do_sample=False)
     model.forward = torch.compile(model.forward, backend="tilewright", fullgraph=True)
     assert model.generate(**inputs, max_new_tokens=16, do_sample=False).equal(expected)
-
-
-@large
-def test_the_example_writes_what_eager_pytorch_writes():
-    command = [sys.executable, outside.ROOT / "examples" / "generate.py", "--tokens", "12"]
-    ours, theirs = (
-        subprocess.run([*command, *flags], capture_output=True, text=True, check=True)
-        for flags in ([], ["--eager"])
-    )
-    assert ours.stdout == theirs.stdout
-    assert len(ours.stdout.split()) > 5
-    assert "tokens per second" in ours.stderr

@@ -77,6 +77,9 @@ class _Unopened(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         return self._records[index]
 
+    def __eq__(self, other: object) -> bool:
+        return bool(self._records == other)
+
 
 def _record(item: dict[str, Any]) -> Any:
     return _RECORDS[item.pop("record")](**item)

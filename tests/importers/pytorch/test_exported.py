@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from support import outside
 
 import tilewright
@@ -157,3 +158,19 @@ def test_an_error_names_the_layer_and_the_line():
             torch.eye(2),
         )
     assert caught.value.place.file == __file__
+
+
+def test_only_zeroed_state_that_pytorch_would_not_save_is_left_out_of_the_weights(tmp_path):
+    def forward(m, x):
+        for buffer in m.buffers():
+            buffer.mul_(2)[1:2].add_(x)
+        return tuple(1 / buffer for buffer in m.buffers())
+
+    model, x = Module(forward, kept=torch.zeros(4)), torch.ones(1)
+    for name, values in (("zeros", [0.0] * 4), ("minus", [-0.0] * 4), ("late", [0, 0, 0, 1.0])):
+        model.register_buffer(name, torch.tensor(values), persistent=False)
+    compiled(model, x).save(tmp_path / "model.mlir")
+    assert {*load_file(tmp_path / "model.safetensors")} == {"kept", "minus", "late"}
+    function = tilewright.compile(tmp_path / "model.mlir")["main"]
+    for _ in range(2):
+        assert_same(function(x), model(x))
