@@ -68,13 +68,13 @@ def test_a_nan_input_stays_nan_in_the_rows_that_see_it():
     assert is_nan.sum() == 51 * 8
 
 
-def program(loops, maps, region="", element="f32", mask=None, online=False, score="f32"):
+def program(loops, maps, region="", element="f32", mask=None, online=False, score="f32", **static):
     """`maps` are those of q, k, v, perhaps the mask, and the output. `region` makes %r from %s."""
     q, k, v, *middle, o = maps.split()
     row = "".join(loop for loop in o if loop in q or loop in k)
     arrays = [(q, element), (k, element), (v, element), *((m, mask) for m in middle)]
     outputs = [(o, "f32"), (row, "f32"), (row, "f32")] if online else [(o, element)]
-    types = [tensor([None] * len(axes), of) for axes, of in arrays + outputs]
+    types = [tensor([static.get(x) for x in axes], of) for axes, of in arrays + outputs]
     names, count = [f"%a{i}" for i in range(len(types))], len(arrays)
     indexing = affine_maps(loops, *map(", ".join, [q, k, v, "", *middle, *(a for a, _ in outputs)]))
     results = ", ".join(types[count:])
@@ -261,3 +261,33 @@ with open("/proc/self/status") as status:
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) < 64 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("chip", "element", "group", "head", "values"),
+    [
+        ("host", "f32", 3, 64, 64),
+        ("host", "bf16", 4, 128, 80),
+        ("host", "bf16", 1, 23, 7),
+        ("haswell", "f16", 5, 40, 43),
+        ("NEON", "f64", 2, 9, 10),
+        *sampled([], [(chip, "bf16", 3, 33, 64) for chip in CHIPS[1:]]),
+    ],
+)
+def test_groups_of_queries_over_a_growing_cache(chip, element, group, head, values):
+    """With static heads, as a model has them."""
+    options = {"element": element, "mask": "i1", "score": "f64" if element == "f64" else "f32"}
+    text = program("bgmsdn", "bgmd bsd bsn ms bgmn", **options, g=group, d=head, n=values)[0]
+    attend = compiled(text, chip=chip, threads=3)
+    tolerance = {"f16": 1e-3, "bf16": 6e-3, "f64": 1e-12}.get(element, 1e-5)
+    rng = np.random.default_rng(9)
+    for b, m, s in [(3, 1, 1), (3, 1, 21), (2, 1, 701), (3, 2, 130), (4, 37, 37), (1, 50, 1100)]:
+        shapes = [(b, group, m, head), (b, s, head), (b, s, values)]
+        q, k, v = (random_array(rng, shape, element) for shape in shapes)
+        mask = np.tri(m, s, s - m, dtype=bool) & (rng.random((m, s)) < 0.9)
+        mask[:, : s // 3] = False
+        scores = np.where(mask, scores_of(q, k[:, None], 0.25), -np.inf)
+        expected = softmax_attention(scores, v[:, None])
+        like = expected.astype(q.dtype)
+        for actual in call_guarded(attend, (q, k, v, mask, np.ones_like(like)), like):
+            assert relative_error(actual, expected) < tolerance, (b, m, s)

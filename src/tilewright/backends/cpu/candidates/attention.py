@@ -1,9 +1,10 @@
-"""The candidates for attention: sizes of the blocks of keys, and what takes the lanes."""
+"""The candidates for attention: whether keys are packed, and the sizes of their blocks."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tilewright.backends.cpu.candidates import demands
 from tilewright.backends.cpu.candidates.demands import (
@@ -15,11 +16,17 @@ from tilewright.backends.cpu.candidates.demands import (
 )
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.attention.operands import Operands
-from tilewright.backends.cpu.plans.attention import KEYS_PER_SHARE, AttentionPlan, Extents
+from tilewright.backends.cpu.plans.attention import (
+    AttentionPlan,
+    Extents,
+    FewQueries,
+    ManyQueries,
+    Way,
+)
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build import bodies
-from tilewright.build.values import Condition, Index, known
-from tilewright.dialects.linalg_ext import attention
+from tilewright.build.values import Index, known
+from tilewright.dialects.linalg_ext import Attention, attention
 from tilewright.errors import UnsupportedError
 from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.groups import Group
@@ -28,12 +35,15 @@ from tilewright.kernels.plans import ALWAYS, NEVER, Candidate, Rule, assumed
 from tilewright.kernels.threads import Grain
 from tilewright.schedule.throughput import Step
 
-_KEY_TILES = (16, 8)  # in one block of scores
+_FEW = 12  # queries, beyond which packing the keys pays
+_STREAMED_KEYS = 64  # in a block that is read in place
+_PACKED_KEYS = (512, 256, 128)
 _STRETCH_BLOCKS = 128  # of keys, that are added to one running sum
-_CACHED_L2S = 4  # keys and values of this size are near enough without prefetching
-_WORK_PER_THREAD = 1 << 17  # multiply-adds
+_WORK_PER_THREAD = 100_000  # multiply-adds
+_USUAL_HEAD = 128  # what a dynamic head is taken to be
 _LARGE = 32  # from which on the code is the same for any size
-_SOFTMAX_OPERATIONS = 16  # for each score
+_SOFTMAX_OPERATIONS = 18  # for each vector of scores
+_ROW_OPERATIONS = 40  # for each query and block of keys
 
 
 def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
@@ -41,80 +51,103 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
     if not bodies.is_lanewise(op.op.body):
         message = "has a score region with more than elementwise ops, indices and reads"
         raise op.op.error(message, UnsupportedError)
-    tile, given = chip.isa.tile(op.compute_type), Operands.of(op, Nest.sketch(group.first.view))
-    x, limit = given.extents, _CACHED_L2S * chip.l2_bytes // byte_size(tile.element)
-
-    def is_distant(x: Extents) -> Condition:
-        return x.batch * x.keys * (x.head + x.values) > limit
-
-    few = _most_few_queries(tile, given)
-    has_few: Rule[Extents] = Rule(f"at most {few} queries", lambda x: x.queries <= few)
-    has_few = has_few.settled(x) if few else NEVER
+    given = Operands.of(op, Nest.sketch(group.first.view))
+    x, bounds = given.extents, group.first.view.bounds()
     loops = tuple(map(tuple, (op.batch, op.queries, op.keys, op.head, op.values)))
-    sides = zip(loops, (x.batch, x.queries, x.keys))
-    bounds = group.first.view.bounds()
-    opened = tuple(
-        d for own, size in sides if assumed(size) >= _LARGE for d in own if bounds[d] != 1
-    )
-    for rule in (ALWAYS, NEVER) if has_few is ALWAYS else (has_few,):
-        for key_tiles in _KEY_TILES:
-            stretch = _STRETCH_BLOCKS * key_tiles * tile.rows
-            plan = AttentionPlan(
-                chip.isa.name,
-                tile,
-                loops,
-                key_tiles * tile.rows,
-                None if isinstance(x.keys, int) and x.keys <= stretch else stretch,
-                0 if rule is NEVER else few,
-                rule,
-                Rule(f"more than {limit} elements of keys and values", is_distant).settled(x),
-                not isinstance(x.keys, int) or x.keys >= 2 * KEYS_PER_SHARE,
-                _widths(tile, x.queries),
-                tile.heights(x.keys),
-                tile.heights(
-                    x.values % tile.rows or tile.rows if isinstance(x.values, int) else None
-                ),
-                Grain.of(_WORK_PER_THREAD, x.work(tile.lanes)),
-                open_loops=(opened,),
-            )
-            threads = 1 if plan.grain.work is None else demands.THREADS
-            yield Candidate(plan, demands.shared(_steps(plan, given, chip), threads))
-
-
-def _most_few_queries(tile: RegisterTile, given: Operands) -> int:
-    """The head can take the lanes only if keys and values both run along memory."""
-    key, value = given.matrices["key"], given.matrices["value"]
-    along = known(key.column_stride, 1) and known(value.row_stride, 1)
-    is_plain = len(value.rows.loops) == 1 and not known(value.column_stride, 1)
-    return tile.lanes // 2 if along and is_plain else 0
-
-
-def _widths(tile: RegisterTile, queries: Index) -> tuple[int, ...]:
-    if not isinstance(queries, int):
-        return tuple(sorted({tile.vectors, 2, 1}, reverse=True))
-    last = (queries - 1) % tile.columns // tile.lanes + 1
-    return tuple(sorted({last, tile.vectors if queries > tile.columns else last}, reverse=True))
-
-
-def _steps(plan: AttentionPlan, given: Operands, chip: Chip) -> Iterator[Step]:
-    tile, width = plan.tile, byte_size(plan.tile.element)
-    batch, queries, keys, head, values = map(demands.size_of, given.walks)
-    blocks, size = batch * math.ceil(keys / plan.block_keys), batch * keys * (head + values) * width
-    moved = fetching(chip, size, size)
-    if plan.has_few.holds(Extents(batch, queries, keys, head, values)):
-        vectors = math.ceil(head / tile.lanes) + math.ceil(values / tile.lanes)
-        each = {"loads": 2 * vectors, "instructions": 3 * vectors + 3 * math.log2(tile.lanes) + 6}
-        yield Step("dot products", together(scaled(each, batch * keys * queries), moved))
-        columns = 1
+    opened = tuple(d for own in loops[:3] for d in own if assumed(bounds[d]) >= _LARGE)
+    has_few: Rule[Extents] = Rule(f"at most {_FEW} queries", lambda x: x.queries <= _FEW)
+    has_few = has_few.settled(x) if _can_stream(given) else NEVER
+    few, packed = (_few(op, given, chip), has_few), [(w, ALWAYS) for w in _many(op, given, chip)]
+    offers: list[tuple[tuple[Way, Rule[Extents]], ...]]
+    if has_few is ALWAYS:
+        offers = [(few,), (packed[0],)]
     else:
-        columns = math.ceil(queries / tile.lanes)
-        panels, vectors = math.ceil(columns / tile.vectors), min(columns, tile.vectors)
-        steps = batch * panels * keys * (head + values) / tile.rows
-        scores = plan.block_keys * tile.columns * width
-        spilled = fetching(chip, blocks * panels * scores * values / tile.rows, scores)
-        each = scaled(demands.tile_step(chip, tile, tile.rows, vectors), steps)
-        yield Step("register tiles", together(each, moved, spilled))
-        rescales = blocks * panels * values / tile.rows
-        yield waiting("rescaling the output", rescales * (TILE_CYCLES + 2 * tile.rows * vectors))
-    yield Step("softmax", {"instructions": batch * keys * columns * _SOFTMAX_OPERATIONS})
-    yield waiting("softmax", blocks * columns * 2 * TILE_CYCLES + chip.core.launch)
+        offers = [(many,) if has_few is NEVER else (few, many) for many in packed]
+    for ways in offers:
+        plan, way = AttentionPlan(chip.isa.name, loops, ways, open_loops=(opened,)), ways[-1][0]
+        threads = 1 if way.grain.work is None else demands.THREADS
+        yield Candidate(plan, demands.shared(_steps(way, given, chip), threads))
+
+
+def _can_stream(given: Operands) -> bool:
+    """Whether each key and each value is a run of memory, and they are evenly spaced."""
+    matrices = (given.matrices[role] for role in ("key", "value"))
+    return all(each.is_plane and known(each.column_stride, 1) for each in matrices)
+
+
+def _few(op: Attention, given: Operands, chip: Chip) -> FewQueries:
+    """A strip has as many queries as there are sure to be, such as the heads of a group."""
+    tile, x = chip.isa.tile(op.compute_type), given.extents
+    sure = math.prod(loop.size for loop in given.queries.loops if isinstance(loop.size, int))
+    rows = _even_part(sure, min(chip.isa.registers // 5, 4))
+    vectors = 4 if rows > 1 or not isinstance(x.values, int) else 8
+    if isinstance(x.values, int):
+        vectors = _even_part(max(x.values // tile.lanes, 1), vectors)
+    grain = Grain.of(_WORK_PER_THREAD, FewQueries.work(x))
+    tile = replace(tile, rows=rows, vectors=vectors)
+    return FewQueries(tile, _STREAMED_KEYS, _stretch(x, _STREAMED_KEYS), grain)
+
+
+def _many(op: Attention, given: Operands, chip: Chip) -> Iterator[ManyQueries]:
+    tile, x = chip.isa.tile(op.compute_type), given.extents
+    elements = {op.operands[role].shaped.element for role in ("query", "key", "value")}
+    dots = (dot for dot in chip.dot_products if {dot.narrow} == elements)
+    if not op.is_online:
+        tile = replace(tile, dot=next((dot for dot in dots if dot.wide == tile.element), None))
+    is_trimmed = "mask" in op.operands or bodies.uses_indices(op.op.body)
+    key_widths = _widths(tile, None if is_trimmed else x.keys, tile.vectors)
+    vectors = tile.vectors
+    if isinstance(x.values, int):
+        vectors = _even_part(max(math.ceil(x.values / tile.lanes), 1), vectors)
+    value_widths = _widths(tile, x.values, vectors)
+    grain = Grain.of(_WORK_PER_THREAD, ManyQueries.work(x))
+    for keys in _PACKED_KEYS:
+        block = keys // tile.columns * tile.columns
+        yield ManyQueries(tile, block, _stretch(x, block), grain, key_widths, value_widths)
+
+
+def _even_part(count: int, most: int) -> int:
+    """The size of the fewest parts, as equal as can be, of which none has more than `most`."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _stretch(x: Extents, block: int) -> int | None:
+    length = _STRETCH_BLOCKS * block
+    return None if isinstance(x.keys, int) and x.keys <= length else length
+
+
+def _widths(tile: RegisterTile, size: Index | None, most: int) -> tuple[int, ...]:
+    """Of the tiles that cover so many columns."""
+    if not isinstance(size, int):
+        return tuple(range(most, 0, -1))
+    last = (size - 1) % (most * tile.lanes) // tile.lanes + 1
+    return tuple(sorted({last, most if size > most * tile.lanes else last}, reverse=True))
+
+
+def _steps(way: Way, given: Operands, chip: Chip) -> Iterator[Step]:
+    tile, lanes = way.tile, way.tile.lanes
+    batch, queries, keys = map(demands.size_of, (given.batch, given.queries, given.keys))
+    head, values = (
+        size if isinstance(size, int) else _USUAL_HEAD
+        for size in (given.head.size, given.values.size)
+    )
+    vectors = math.ceil(head / lanes) + math.ceil(values / lanes)  # of a key and its value
+    size = batch * keys * (head + values) * byte_size(given.matrices["key"].buffer.element)
+    strips = batch * math.ceil(queries / tile.rows)
+    moved, rows = fetching(chip, size, size), strips * tile.rows
+    if isinstance(way, FewQueries):
+        each = {"loads": 2 * vectors + tile.rows, "multiply-adds": tile.rows * vectors}
+        each["instructions"] = each["loads"] + tile.rows * (vectors + 3)
+        yield Step("dot products", together(scaled(each, strips * keys), moved))
+    else:
+        each = {"loads": 2, "stores": 1, "shuffles": math.log2(lanes) / 2, "instructions": 12}
+        yield Step("packing", together(scaled(each, batch * keys * vectors), moved))
+        packed = vectors * chip.isa.vector_bytes / tile.group
+        reread = fetching(chip, strips * keys * packed, 4 * min(keys, way.block_keys) * packed)
+        step = demands.tile_step(chip, tile, tile.rows, tile.vectors)
+        steps = strips * keys * vectors / tile.vectors / tile.group
+        yield Step("register tiles", together(scaled(step, steps), reread))
+    blocks = math.ceil(keys / way.block_keys)
+    each_row = math.ceil(keys / lanes) * _SOFTMAX_OPERATIONS + blocks * _ROW_OPERATIONS
+    yield Step("softmax", {"instructions": rows * each_row})
+    yield waiting("softmax", strips * blocks * 4 * TILE_CYCLES + chip.core.launch)

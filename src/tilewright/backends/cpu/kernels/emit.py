@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewright.backends.cpu.kernels.attention.kernel import AttentionKernel
+from tilewright.backends.cpu.kernels.attention.kernel import emit_attention
 from tilewright.backends.cpu.kernels.contraction import blocked, few_rows, streaming, thin
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.loops import emit_loops
@@ -30,7 +30,7 @@ def emit(e: Emitter, group: Group, plan: Plan) -> None:
             for _ in e.when(every(p.batch.size > 0, p.m > 0, p.n > 0)):
                 _contraction(p, plan, plan.ways)
         case AttentionPlan():
-            AttentionKernel(e, group.first.view, plan).emit()
+            emit_attention(e, group.first.view, plan)
         case WindowsPlan():
             WindowKernel(e, group, plan).emit()
         case RowsPlan():

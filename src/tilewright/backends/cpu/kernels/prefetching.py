@@ -15,6 +15,7 @@ from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import I8
 
 _POINT = 32  # fraction bits of a position
+_UNROLLED_LINES = 8
 
 
 class Runs(NamedTuple):
@@ -61,3 +62,14 @@ def prefetch_row(
     width = byte_size(buffer.element)
     for byte in range((count * width - 1) % CACHE_LINE, count * width, CACHE_LINE):
         buffer.e.prefetch(buffer, at + byte // width, distant, to_write)
+
+
+def prefetch_run(row: Plane, count: Index, distant: bool = False) -> None:
+    """A plane's first row, of which the next run may have the last line."""
+    e, line = row.buffer.e, CACHE_LINE // byte_size(row.buffer.element)
+    if isinstance(count, int) and count <= _UNROLLED_LINES * line:
+        for at in range(0, count, line):
+            e.prefetch(row.buffer, row.offset + at, distant)
+    else:
+        with e.loop(0, count, line) as column:
+            e.prefetch(row.buffer, row.offset + column, distant)

@@ -1,28 +1,31 @@
-"""The plan for attention: blocks of keys against panels of queries, on the register tile."""
+"""The plan for attention: strips of queries against blocks of keys, in one of two ways."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.templates import RegisterTile
-from tilewright.build.values import Index, ceil_div, maximum, minimum, round_up
-from tilewright.ir.types import Shape
-from tilewright.kernels.plans import (
-    ALWAYS,
-    NEVER,
-    Plan,
-    Rule,
-    Variant,
-    first_that_holds,
-    sizes_at,
-    static_only,
+from tilewright.build.values import (
+    Index,
+    ceil_div,
+    choose,
+    either,
+    equal,
+    maximum,
+    minimum,
+    round_up,
 )
+from tilewright.ir.types import Shape
+from tilewright.kernels.plans import Plan, Rule, Variant, first_that_holds, sizes_at, static_only
 from tilewright.kernels.threads import Grain
 
-KEYS_PER_SHARE = 256
-_MAX_QUERIES = 256  # in one task; all of them use each block of keys while it is in the cache
+_MOST_QUERIES = 512  # in one task; all of them use each block of keys once it is packed
+_LEAST_QUERIES = 96  # for which a task packs keys that its thread cannot use again
 _TASKS_PER_HELPER = 16
+_KEYS_PER_SHARE = 256
+_LEVEL_BATCHES = 8  # for each thread; with so many, an odd one out matters little
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,10 @@ class Extents:
     head: Index
     values: Index
 
-    def work(self, lanes: int) -> Index:
-        """Multiply-adds, with those of the lanes that few queries leave idle."""
-        padding = ceil_div(lanes, maximum(self.queries, 1))
-        return self.batch * self.queries * self.keys * (self.head + self.values) * padding
+    @property
+    def stored(self) -> Index:
+        """The elements of all keys and values."""
+        return self.batch * self.keys * (self.head + self.values)
 
 
 @dataclass(frozen=True)
@@ -50,50 +53,97 @@ class Cuts:
 
 
 @dataclass(frozen=True)
-class AttentionPlan(Plan):
-    instructions: str  # the name of their set
-    tile: RegisterTile
-    loops: tuple[tuple[int, ...], ...]  # behind each of the extents
+class Way(ABC):
+    tile: (
+        RegisterTile  # a strip of queries, by the vectors of their outputs that are summed at once
+    )
     block_keys: int
     stretch_keys: int | None  # that are added to one running sum, if there may be more
-    few: int  # the most queries for which the head takes the lanes
-    has_few: Rule[Extents]
-    is_distant: Rule[Extents]  # whether keys and values are prefetched
-    shares_keys: bool  # whether threads may, where there are too few blocks of queries
-    widths: tuple[int, ...]  # in vectors, of the panels that there is code for, falling
-    key_heights: tuple[int, ...]  # and of the tiles, in each of the two products
-    value_heights: tuple[int, ...]
     grain: Grain
-    keys_ahead: int = 16
-    keys_together: int = 4  # whose products with few queries have their lanes added up at once
-    chains: int = 4  # vectors of one of few queries' outputs that are summed side by side
+
+    @abstractmethod
+    def cuts(self, x: Extents, available: Index) -> Cuts: ...
+
+    def share_length(self, keys: Index, shares: Index) -> Index:
+        return ceil_div(keys, shares)
+
+
+@dataclass(frozen=True)
+class FewQueries(Way):
+    """Keys and values stream through once, from where they lie."""
+
+    keys_ahead: int = 16  # that are prefetched within a block
 
     def __str__(self) -> str:
-        lanes = "the head" if self.has_few is ALWAYS else "queries"
-        return (
-            f"{self.instructions} {self.tile}: {lanes} in lanes, {self.block_keys} keys at a time"
-        )
+        return f"keys read in place, {self.block_keys} at a time"
+
+    @staticmethod
+    def work(x: Extents) -> Index:
+        """Fetching an element costs about as much as using it for three queries."""
+        return x.stored * (x.queries + 3)
 
     def cuts(self, x: Extents, available: Index) -> Cuts:
-        threads = self.grain.threads(available, x.work(self.tile.lanes))
+        threads = self.grain.threads(available, self.work(x))
+        is_level = either(equal(x.batch % threads, 0), x.batch >= _LEVEL_BATCHES * threads)
+        return Cuts(threads, round_up(x.queries, self.tile.rows), 1, choose(is_level, 1, threads))
+
+
+@dataclass(frozen=True)
+class ManyQueries(Way):
+    """Each block of keys and values is packed, and both products run on the register tile."""
+
+    key_widths: tuple[
+        int, ...
+    ]  # in vectors, of the tiles of scores that there is code for, falling
+    value_widths: tuple[int, ...]  # and of those of the output
+    keys_fetched: int = 2  # of the next block, by each tile of scores
+
+    def __str__(self) -> str:
+        return f"keys packed, {self.block_keys} at a time"
+
+    @staticmethod
+    def work(x: Extents) -> Index:
+        """Packing an element costs about as much as using it for eight queries."""
+        return x.stored * (x.queries + 8)
+
+    def cuts(self, x: Extents, available: Index) -> Cuts:
+        threads = self.grain.threads(available, self.work(x))
         wanted = (threads - 1) * _TASKS_PER_HELPER + 1
-        blocks = maximum(ceil_div(x.queries, _MAX_QUERIES), ceil_div(wanted, x.batch))
-        block = round_up(ceil_div(x.queries, blocks), self.tile.columns)
+        least = choose(x.keys <= self.block_keys, 2 * self.tile.rows, _LEAST_QUERIES)
+        blocks = minimum(ceil_div(wanted, x.batch), x.queries // least)
+        blocks = maximum(blocks, ceil_div(x.queries, _MOST_QUERIES))
+        block = round_up(ceil_div(x.queries, blocks), self.tile.rows)
         blocks = ceil_div(x.queries, block)
-        shares = minimum(ceil_div(wanted - 1, 2 * x.batch * blocks), x.keys // KEYS_PER_SHARE)
-        return Cuts(threads, block, blocks, maximum(shares, 1) if self.shares_keys else 1)
+        shares: Index = 1
+        if not isinstance(x.keys, int) or x.keys >= 2 * _KEYS_PER_SHARE:
+            shares = ceil_div(wanted - 1, 2 * x.batch * blocks)
+            shares = maximum(minimum(shares, x.keys // _KEYS_PER_SHARE), 1)
+        return Cuts(threads, block, blocks, shares)
+
+    def share_length(self, keys: Index, shares: Index) -> Index:
+        """Whole tiles, since there may be code for only one narrower than that."""
+        return round_up(ceil_div(keys, shares), self.tile.columns)
+
+
+@dataclass(frozen=True)
+class AttentionPlan(Plan):
+    instructions: str  # the name of their set
+    loops: tuple[tuple[int, ...], ...]  # behind each of the extents
+    ways: tuple[tuple[Way, Rule[Extents]], ...]  # the first whose rule holds is taken
+
+    def __str__(self) -> str:
+        way = self.ways[-1][0]
+        return f"{self.instructions} {way.tile}: {way}"
 
     def variants(self, bounds: Shape, threads: int | None) -> Mapping[str, Sequence[Variant]]:
-        if self.has_few in (ALWAYS, NEVER):
+        if len(self.ways) == 1:
             return {}
-        ways = ("the head", self.has_few), ("the queries", ALWAYS)
-        return {
-            "What takes the lanes?": first_that_holds(ways, sizes_at(bounds, self.loops, Extents))
-        }
+        ways = ((str(way), rule) for way, rule in self.ways)
+        sizes = sizes_at(bounds, self.loops, Extents)
+        return {"How are the keys read?": first_that_holds(ways, sizes)}
 
     def blocking(self, bounds: Shape, threads: int | None) -> Mapping[str, int]:
         if (sizes := sizes_at(bounds, self.loops, Extents)) is None or threads is None:
             return {}
-        cuts = self.cuts(sizes, threads)
-        named = {"queries of a task": cuts.block, "shares of the keys": cuts.shares}
-        return static_only(named)
+        cuts = next(way for way, rule in self.ways if rule.holds(sizes)).cuts(sizes, threads)
+        return static_only({"queries of a task": cuts.block, "shares of the keys": cuts.shares})

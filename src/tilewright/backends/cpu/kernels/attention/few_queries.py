@@ -1,69 +1,149 @@
-"""The two products of attention where there are too few queries to fill a vector.
+"""The two products of attention where there are too few queries to pay for packing.
 
-That is how a language model decodes. The head and the values take the lanes instead, so that keys
-and values stream through once, along their rows.
+That is how a language model decodes. Keys and values stream through once, along their rows, and
+narrow ones are widened in registers. Each vector of them serves all queries of a strip. While one
+product runs it prefetches what the other will read, so that memory is never idle.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from tilewright.backends.cpu.kernels.contraction import thin
-from tilewright.backends.cpu.kernels.microkernel import Accumulators, Rows
+from tilewright.backends.cpu.kernels import microkernel
+from tilewright.backends.cpu.kernels.attention.products import Products, Turn
+from tilewright.backends.cpu.kernels.attention.softmax import State
 from tilewright.backends.cpu.kernels.packing import Plane
-from tilewright.backends.cpu.plans.attention import AttentionPlan
-from tilewright.backends.cpu.templates import RegisterTile
+from tilewright.backends.cpu.kernels.prefetching import prefetch_run
+from tilewright.backends.cpu.plans.attention import Extents, FewQueries, Way
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Condition, Index, Val
-from tilewright.ir.types import VectorType
+from tilewright.build.values import Index, Val, Var, choose, equal, known, minimum
+from tilewright.ir.dtypes import byte_size
+
+_PIECE_BYTES = 16  # shuffles within this many are the cheapest on every chip
+_UNROLLED = 8  # vectors of a head
 
 
-def scores(
-    e: Emitter,
-    tile: RegisterTile,
-    k: Rows,
-    keys: Sequence[Index],
-    queries: Plane,
-    count: Index,
-    head: Index,
-    target: Plane,
-) -> None:
-    """Some keys' scores with each of `count` queries, which are the rows of `queries`."""
-    for key in keys:
-        e.store(
-            e.const(0.0, VectorType((tile.lanes,), tile.element)), target.buffer, target.at(key)
-        )
-    rows = [Plane(k.buffer, k.start(key), 0) for key in keys]
-    for found in thin.dots(e, tile, rows, queries, count, head):
-        for i, query, score in found:
-            e.store(score, target.buffer, target.at(keys[i], query))
+@dataclass(frozen=True)
+class Streamed(Products):
+    way: FewQueries
+
+    @classmethod
+    def parts(cls, way: Way, x: Extents, queries: Index) -> dict[str, Index]:
+        vectors = way.tile.rows * way.block_keys // _keys_together(way)
+        return {**super().parts(way, x, queries), "dots": vectors * way.tile.lanes}
+
+    def score(self, turn: Turn) -> None:
+        """The lanes of a product are added up in two steps, each of which serves several keys."""
+        e, tile, buffer = self.buffer.e, self.way.tile, self.buffer
+        together = _keys_together(self.way)
+        pieces = tile.lanes // together
+        dots = Plane(buffer, self.at["dots"], self.way.block_keys * pieces)
+        keys, values = (self.batch[role].row(turn.block.first) for role in ("key", "value"))
+        with e.region("tilewright.outline"):
+            with e.loop(0, turn.seen, together) as first:
+                own = microkernel.clamped(first, turn.seen - first, together)
+                for key in own:
+                    prefetch_run(values.moved(key), self.batch.given.values.size)
+                    ahead = minimum(key + self.way.keys_ahead, turn.seen - 1)
+                    prefetch_run(keys.moved(ahead), self.batch.given.head.size)
+                for row, sums in enumerate(self._dots(turn.row, [keys.moved(key) for key in own])):
+                    e.store(_folded(e, sums, 1, together), buffer, dots.at(row, first * pieces))
+            with e.loop(0, turn.seen, tile.lanes) as first:
+                for row in range(tile.rows):
+                    places = (dots.at(row, (first + n * together) * pieces) for n in range(pieces))
+                    sums = [e.load(buffer, at, tile.lanes) for at in places]
+                    scores = _folded(e, sums, together, tile.lanes)
+                    e.store(scores, buffer, self.scores.at(row, first))
+
+    def _dots(self, row: Index, keys: Sequence[Plane]) -> list[list[Val]]:
+        """For each query of the strip and each key, a vector whose lanes add up to their score."""
+        e, tile, head = self.buffer.e, self.way.tile, self.batch.given.head.size
+        lanes, whole, queries = tile.lanes, head // tile.lanes * tile.lanes, self.queries.moved(row)
+        sums = self._sums(len(keys))
+        carry = [total for line in sums for total in line]
+
+        def step(k: Index, mask: Val | None = None) -> None:
+            own = [e.load(self.buffer, queries.at(n, k), lanes) for n in range(tile.rows)]
+            for n, key in enumerate(keys):
+                vector = e.load(key.buffer, key.at(0, k), lanes, mask).to(tile.element)
+                for query, line in zip(own, sums):
+                    line[n].set(e.fma(query, vector, line[n]))
+
+        if isinstance(whole, int) and whole <= _UNROLLED * lanes:
+            for start in range(0, whole, lanes):
+                step(start)
+        else:
+            with e.loop(0, whole, lanes, carry) as k:
+                step(k)
+        for _ in e.when(whole < head, carry):
+            step(whole, e.first_lanes(head - whole, lanes))
+        return [[total.frozen() for total in line] for line in sums]
+
+    def _sums(self, columns: int) -> list[list[Var]]:
+        e, tile = self.buffer.e, self.way.tile
+        zeros = e.splat(e.const(-0.0, tile.element), tile.lanes)
+        return [[e.var(zeros) for _ in range(columns)] for _ in range(tile.rows)]
+
+    def accumulate(self, turn: Turn, state: State, decays: Index) -> None:
+        e, tile, size = self.buffer.e, self.way.tile, self.batch.given.values.size
+        whole = size // tile.columns * tile.columns
+        with e.region("tilewright.outline"):
+            if not known(whole, 0):
+                with e.loop(0, whole, tile.columns) as column:
+                    state.add(self._weighted(turn, column, tile.vectors, None), column, decays)
+            for _ in e.when(whole < size):
+                with e.loop(whole, size, tile.lanes) as column:
+                    mask = e.first_lanes(size - column, tile.lanes)
+                    state.add(self._weighted(turn, column, 1, mask), column, decays)
+
+    def _weighted(
+        self, turn: Turn, column: Index, vectors: int, mask: Val | None
+    ) -> list[list[Var]]:
+        e, tile, lanes = self.buffer.e, self.way.tile, self.way.tile.lanes
+        values = self.batch["value"].row(turn.block.first).moved(0, column)
+        later, last = self._later_keys(turn, column, vectors * lanes)
+        sums = self._sums(vectors)
+        with e.loop(0, turn.seen, 1, [total for line in sums for total in line]) as key:
+            prefetch_run(replace(later, offset=minimum(later.at(key), last)), vectors * lanes)
+            places = (values.at(key, n * lanes) for n in range(vectors))
+            own = [e.load(values.buffer, at, lanes, mask).to(tile.element) for at in places]
+            for row, line in enumerate(sums):
+                weight = e.splat(e.load(self.buffer, self.scores.at(row, key)), lanes)
+                for total, vector in zip(line, own):
+                    total.set(e.fma(weight, vector, total))
+        return sums
+
+    def _later_keys(self, turn: Turn, column: Index, width: int) -> tuple[Plane, Index]:
+        """The runs of the next block to fetch beside these columns, and where the last may start.
+
+        Keys without gaps between them are fetched in order, which memory delivers fastest.
+        """
+        keys, head = turn.next_batch["key"].row(turn.next_block.first), self.batch.given.head.size
+        is_dense = equal(keys.row_stride, head)
+        start = keys.offset + choose(is_dense, column * turn.seen, column)
+        runs = Plane(keys.buffer, start, choose(is_dense, width, keys.row_stride))
+        return runs, keys.at(turn.next_block.count - 1, head - width)
 
 
-def accumulate(
-    e: Emitter,
-    plan: AttentionPlan,
-    v: Rows,
-    weights: Plane,
-    keys: Index,
-    decay: Val,
-    output: Plane,
-    size: Index,
-    prefetches: Condition,
-) -> None:
-    """Add the weighted values to one query's row of the output, which is whole vectors long."""
-    lanes, chains = plan.tile.lanes, plan.chains
-    whole = size // (chains * lanes) * (chains * lanes)
-    for first, stop, vectors in ((0, whole, chains), (whole, size, 1)):
-        with e.loop(first, stop, vectors * lanes) as n:
-            mask = e.first_lanes(size - n, lanes) if vectors == 1 else None
-            values = Plane(v.buffer, v.start(0) + n, v.step)
-            columns = range(0, vectors * lanes, lanes)
-            sums = Accumulators(e, plan.tile, 1, columns, mask)
-            with e.loop(0, keys, 1, sums.variables) as key:
-                for _ in e.when(prefetches):
-                    for column in columns:
-                        e.prefetch(v.buffer, values.at(key + plan.keys_ahead, column))
-                sums.step([weights.transposed], values, key)
-            for column, total in zip(columns, sums.sums[0]):
-                at = output.at(0, n + column)
-                e.store(e.fma(e.load(output.buffer, at, lanes), decay, total), output.buffer, at)
+def _keys_together(way: Way) -> int:
+    return _PIECE_BYTES // byte_size(way.tile.element)
+
+
+def _folded(e: Emitter, vectors: list[Val], unit: int, piece: int) -> Val:
+    """Each piece of a vector is as many units as there are vectors, and they are added up.
+
+    Unit `n` of each piece of the result has the sum of vector `n`.
+    """
+    lanes, half = vectors[0].lanes or 1, piece // 2
+    evens = [
+        start + side + 2 * (n - n % unit) + n % unit
+        for start in range(0, lanes, piece)
+        for side in (0, lanes)
+        for n in range(half)
+    ]
+    odds = [n + unit for n in evens]
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2])
+        vectors = [e.shuffle(a, b, evens) + e.shuffle(a, b, odds) for a, b in pairs]
+    return vectors[0]

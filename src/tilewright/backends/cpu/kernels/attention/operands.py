@@ -1,4 +1,4 @@
-"""Attention's operands as the matrices of its two products. Queries lie across each."""
+"""Attention's operands as matrices, with a row for each query or each key."""
 
 from __future__ import annotations
 
@@ -8,36 +8,74 @@ from dataclasses import dataclass
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans.attention import Extents
 from tilewright.build import bodies
-from tilewright.dialects.linalg_ext import Attention
+from tilewright.build.values import Index
+from tilewright.dialects.linalg_ext import INDEX_OP, Attention
 from tilewright.kernels.nest import Nest, Walk
 
 
 @dataclass(frozen=True)
 class Operands:
-    walks: tuple[Walk, Walk, Walk, Walk, Walk]  # one for each of the extents
+    batch: Walk
+    queries: Walk
+    keys: Walk
+    head: Walk
+    values: Walk
     matrices: Mapping[str, Matrix]
 
     @staticmethod
     def of(op: Attention, nest: Nest) -> Operands:
         merge = not bodies.uses_indices(op.op.body)
-        batch, queries, keys = (nest.walk(x, merge) for x in (op.batch, op.queries, op.keys))
+        batch, queries, keys = (nest.walk(x, merge) for x in (op.batch, _queries(op), op.keys))
         head, values, one = nest.walk(op.head), nest.walk(op.values), Walk([nest.unit_loop()])
         axes = {
+            "query": (queries, head),
             "key": (keys, head),
-            "query": (head, queries),
-            "mask": (keys, queries),
-            "value": (values, keys),
-            "output": (values, queries),
-            "max": (one, queries),
-            "sum": (one, queries),
+            "value": (keys, values),
+            "mask": (queries, keys),
+            "output": (queries, values),
+            "max": (queries, one),
+            "sum": (queries, one),
         }
         matrices = {
             role: Matrix.of(nest, operand, *axes[role], op.compute_type)
             for operand, role in enumerate(op.operands)
             if role != "scale"
         }
-        return Operands((batch, queries, keys, head, values), matrices)
+        return Operands(batch, queries, keys, head, values, matrices)
 
     @property
     def extents(self) -> Extents:
-        return Extents(*(walk.size for walk in self.walks))
+        walks = self.batch, self.queries, self.keys, self.head, self.values
+        return Extents(*(walk.size for walk in walks))
+
+
+def _queries(op: Attention) -> list[int]:
+    """Their loops, in an order that makes neighbours of those that see the same keys."""
+    deciding = {each.attributes["dim"].value for each in op.op.walk() if each.name == INDEX_OP}
+    if "mask" in op.maps:
+        deciding |= op.maps["mask"].dims
+    return sorted(op.queries, key=lambda loop: loop not in deciding)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some neighbouring queries or keys."""
+
+    first: Index
+    count: Index
+
+    @property
+    def last(self) -> Index:
+        return self.first + self.count - 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The operands at one position of the batch's loops."""
+
+    position: Index
+    given: Operands
+
+    def __getitem__(self, role: str) -> Matrix:
+        walk = self.given.batch
+        return self.given.matrices[role].within(walk, walk.counters(self.position))

@@ -1,0 +1,66 @@
+"""Between the running softmax and the op's outputs."""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.backends.cpu.kernels import packing
+from tilewright.backends.cpu.kernels.attention.operands import Batch, Span
+from tilewright.backends.cpu.kernels.attention.softmax import State
+from tilewright.backends.cpu.kernels.packing import Block
+from tilewright.build.values import known, minimum
+from tilewright.kernels.scores import Scoring
+
+
+def resume(batch: Batch, queries: Span, state: State) -> None:
+    """An online op goes on from the state in its operands."""
+    e, element = state.buffer.e, state.buffer.element
+    packing.pack(e, batch["output"], _rows(batch, queries), state.output, state.lanes)
+    with e.loop(0, queries.count) as row:
+        peak, total = (
+            e.load(x.buffer, x.row_offset(queries.first + row)).to(element)
+            for x in (batch["max"], batch["sum"])
+        )
+        e.store(e.splat(peak, state.lanes), state.buffer, state.peak(row))
+        e.store(total, state.buffer, state.total(row))
+
+
+def finish(scoring: Scoring, batch: Batch, queries: Span, state: State) -> None:
+    e, output, size = scoring.e, batch["output"], batch.given.values.size
+    is_plain = len(output.columns.loops) == 1 and known(output.column_stride, 1)
+    is_plain = is_plain and not scoring.op.is_online
+    for is_direct in e.branches(is_plain and size >= state.lanes):
+        if scoring.op.is_online:
+            _suspend(batch, queries, state)
+        else:
+            _divide(scoring, batch, queries, state, in_place=not is_direct)
+        if not is_direct:
+            packing.unpack(e, state.output, output, _rows(batch, queries), state.lanes)
+
+
+def _rows(batch: Batch, queries: Span) -> Block:
+    return Block(queries.first, queries.count, 0, batch.given.values.size)
+
+
+def _divide(scoring: Scoring, batch: Batch, queries: Span, state: State, in_place: bool) -> None:
+    """In the output itself, the last vector of a row overlaps the one before."""
+    e, lanes, given = scoring.e, state.lanes, batch.given
+    with e.region("tilewright.outline"), e.loop(0, queries.count) as row:
+        total, source = state.whole_total(row), state.output.moved(row)
+        inverse = 1.0 / total  # which is at least 1, unless it is 0
+        target = source if in_place else batch["output"].row(queries.first + row)
+        with e.loop(0, given.values.size, lanes) as column:
+            at = column if in_place else minimum(column, given.values.size - lanes)
+            quotient = e.load(source.buffer, source.offset + at, lanes) * inverse
+            result = scoring.result(quotient, total, given.keys.size)
+            e.store(result.to(target.buffer.element), target.buffer, target.offset + at)
+
+
+def _suspend(batch: Batch, queries: Span, state: State) -> None:
+    """Writes the maxima and the sums of an online op."""
+    e = state.buffer.e
+    with e.loop(0, queries.count) as row:
+        peak, total = e.load(state.buffer, state.peak(row)), e.lane(state.whole_total(row), 0)
+        peak = e.select(total.ne(total) & peak.ne(math.inf), total, peak)
+        for x, value in ((batch["max"], peak), (batch["sum"], total)):
+            e.store(value.to(x.buffer.element), x.buffer, x.row_offset(queries.first + row))
