@@ -36,6 +36,7 @@ from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stab
 from tilewright.passes.lowering.raising import raise_loops
 from tilewright.passes.slicing import narrow_broadcasts
 from tilewright.passes.support import check_support
+from tilewright.passes.trimming import trim_keys
 from tilewright.passes.weights import hoist_weights
 from tilewright.passes.weights.stacking import stack_products
 from tilewright.sharding.drop import for_one_device
@@ -81,6 +82,7 @@ def passes_for(
         ("keep-roundings", fuse.keep_roundings),
         ("hoist-weights", partial(hoist_weights, packs_nibbles=generator.packs_nibbles)),
         ("stack-products", stack_products),
+        *([("trim-keys", trim_keys)] if generator.has_threads else []),
         # What runs as one kernel.
         ("widen-sums", partial(widen_sums, has_blocks=generator.sums_in_blocks)),
         ("form-groups", form_groups),

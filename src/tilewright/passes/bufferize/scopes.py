@@ -179,7 +179,7 @@ class Scope:
 
     def duplicate(self, tensor: Value, keep_contents: bool = True) -> Value:
         buffer = self.e.allocate(buffer_type(tensor.type), self.sizes(tensor)).value
-        if keep_contents:
+        if keep_contents and not tensor.made_by("tensor.empty"):
             self.e.op("memref.copy", [self[tensor], buffer])
         return buffer
 
