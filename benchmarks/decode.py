@@ -6,7 +6,7 @@ short   decoding, with 32 tokens in the cache
 long    decoding, with 2,048
 prompt  a prompt of 128 tokens
 start   the first token of examples/generate.py in a new process, with warm caches
-memory  the peak memory of that example, on a prompt of 2,048 tokens
+memory  the peak memory of that example, on a question and on a prompt of 2,048 tokens
 
 Each engine's logits are first checked against eager PyTorch's. llama.cpp runs with or without flash
 attention, whichever is faster. The floor is the time to read our weights and the filled cache.
@@ -114,8 +114,9 @@ def _start_cells(found: Data) -> list[str]:
 
 def _memory_cells(found: Data) -> list[str]:
     limit = 1.5 * found["model"] + found["idle"]
-    sizes = (found["ours"], found["model"], found["idle"], limit)
-    return [*(turns.figure(size / 1e6) for size in sizes), f"**{found['ours'] / limit:.2f}**"]
+    sizes = (found["short"], found["long"], found["model"], found["idle"], limit)
+    shares = (f"**{found[length] / limit:.2f}**" for length in ("short", "long"))
+    return [*(turns.figure(size / 1e6) for size in sizes), ", ".join(shares)]
 
 
 _SPEED = ["Tilewright", "llama.cpp", "Ratio", "Share of floor", "llama.cpp's form"], _speed_cells
@@ -131,7 +132,14 @@ _TABLES = {
     ),
     "memory": (
         "Peak MB. The limit is 1.5 times the weights and the cache, plus an idle import.",
-        ["Tilewright", "Weights and cache", "Idle import", "Limit", "Ours over the limit"],
+        [
+            "A question",
+            "A long prompt",
+            "Weights and cache",
+            "Idle import",
+            "Limit",
+            "Ours over the limit",
+        ],
         _memory_cells,
     ),
 }

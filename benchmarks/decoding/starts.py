@@ -76,10 +76,11 @@ def first_token_timers(files: Files, threads: int) -> dict[str, Callable[[], flo
 
 
 def peak_bytes(files: Files, threads: int, length: int) -> dict[str, int]:
-    """Of the example, on a prompt of about that many tokens, and of an idle import."""
+    """Of the example on a question, and on about that many tokens; and of an idle import."""
     prompt = Tokenizer.from_file(str(files.folder / TOKENIZER)).decode(files.tokens()[:length])
     commands = {
-        "ours": _example(files, threads, prompt, 16),
+        "short": _example(files, threads, _QUESTION, 64),
+        "long": _example(files, threads, prompt, 16),
         "idle": [sys.executable, "-c", "import tilewright"],
     }
     _run(*_example(files, threads, _QUESTION, 1))  # fills the caches
