@@ -19,6 +19,8 @@ from tilewright.compiler import cache, pipeline, weights
 from tilewright.compiler.program import Program
 from tilewright.compiler.reading import read
 from tilewright.errors import ParseError
+from tilewright.ir.dtypes import byte_size, dtype_of
+from tilewright.ir.types import FLOAT_TYPES, IntegerType
 from tilewright.text import print_ir
 
 each_target = pytest.mark.parametrize("target", TARGETS)
@@ -193,12 +195,21 @@ def test_a_long_text_is_parsed_only_when_something_is_not_in_the_cache(target, m
     np.testing.assert_array_equal(copy.deepcopy(program)["main"]()[3], a + 2 * c)
 
 
-def test_a_warm_start_loads_no_pass(model):
-    model.write_text(LONG + LINEAR)
+@pytest.mark.parametrize("narrow", [None, "bf16", "int4"])
+def test_a_warm_start_loads_no_pass_and_no_slow_package(model, narrow):
+    if narrow:
+        tilewright.compile(model).save(model := model.with_name("narrow.mlir"), weights=narrow)
+    model.write_text(LONG + model.read_text())
     tilewright.compile(model)["main"]
     script = "import sys, tilewright; tilewright.compile(sys.argv[1])['main']; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, model], text=True).split()
-    assert [name for name in loaded if name.startswith(("tilewright.passes", "torch"))] == []
+    slow = ("tilewright.passes", "torch", "ml_dtypes")
+    assert [name for name in loaded if name.startswith(slow)] == []
+
+
+def test_a_stand_in_has_the_size_of_its_dtype():
+    for element in (*FLOAT_TYPES.values(), *map(IntegerType, range(1, 65))):
+        assert byte_size(element) == dtype_of(element).itemsize
 
 
 @pytest.mark.parametrize("damage", ["middle", "end", "length"])

@@ -11,12 +11,13 @@ import hashlib
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from tilewright.compiler.helpers import shared_out
-from tilewright.ir.dtypes import Array
+from tilewright.ir.dtypes import Array, dtype_named
 from tilewright.runtime.parameters.offers import Name, Offer
 
 if TYPE_CHECKING:
@@ -38,12 +39,16 @@ class Snapshot:
         else:
             self._entry = _stored([offers[name] for name in names])
             data, digests = self._entry.arrays, self._entry.arrays[-1].tobytes()
-        shaped = {
-            name: each.view(offers[name].like.dtype).reshape(offers[name].like.shape)
-            for name, each in zip(names, data)
-        }
-        self.arrays: dict[Name, Array] = {name: shaped[name] for name in offers}  # read-only
+        self.octets: dict[Name, Array] = dict(zip(names, data))  # read-only
+        self._types = {name: (offer.dtype, offer.like.shape) for name, offer in offers.items()}
         self.digests = {name: digests[n * _DIGEST :][:_DIGEST] for n, name in enumerate(names)}
+
+    @cached_property
+    def arrays(self) -> dict[Name, Array]:
+        return {
+            name: self.octets[name].view(dtype_named(dtype)).reshape(shape)
+            for name, (dtype, shape) in self._types.items()
+        }
 
     def rest(self) -> None:
         """Frees the memory of the arrays, which stay valid."""

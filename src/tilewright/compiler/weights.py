@@ -22,7 +22,7 @@ from tilewright.compiler.helpers import shared_out
 from tilewright.compiler.snapshot import Snapshot
 from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import Place, RunError
-from tilewright.ir.dtypes import Array, byte_pieces, dtype_named
+from tilewright.ir.dtypes import Array, byte_pieces, dtype_named, stand_in
 from tilewright.llvm.interface import Derived, Interface, Named
 from tilewright.runtime.parameters.matching import Beside, Given, Use, offered
 
@@ -55,10 +55,10 @@ class Weights:
 
     def parameter(self, parameter: NamedParameter) -> Array:
         """Its value, read-only."""
-        return self._named(Named.of(parameter))
+        return self._typed(Named.of(parameter))
 
     def bound(self, interface: Interface) -> Interface:
-        """The same, with a read-only array in place of each weight."""
+        """The same, with a read-only array in place of each weight. Its dtype is a `stand_in`."""
         keys = [self._key(x) if isinstance(x, Derived) else None for x in interface.globals]
         triples = zip(keys, interface.globals, interface.global_places, strict=True)
         if missing := {k: (x, place) for k, x, place in triples if k and k not in self._arrays}:
@@ -69,9 +69,12 @@ class Weights:
         ]
         return replace(interface, globals=table)
 
+    def _typed(self, weight: Named) -> Array:
+        return self._named(weight).view(dtype_named(weight.dtype))
+
     def _named(self, weight: Named) -> Array:
         if weight not in self._arrays:
-            whole = self.snapshot.arrays[weight.scope, weight.key].reshape(-1).view(np.uint8)
+            whole = self.snapshot.octets[weight.scope, weight.key]
             self._arrays[weight] = _viewed(whole[weight.offset :][: _size(weight)], weight)
         return self._arrays[weight]
 
@@ -141,12 +144,12 @@ class Weights:
         if isinstance(weight, Derived):
             (whole,) = self._parts(weight, compiled)  # only packing, which comes last, has several
             return whole
-        return self._named(weight) if isinstance(weight, Named) else weight
+        return self._typed(weight) if isinstance(weight, Named) else weight
 
 
 def _size(weight: Named | Derived) -> int:
-    return math.prod(weight.shape) * dtype_named(weight.dtype).itemsize
+    return math.prod(weight.shape) * stand_in(weight.dtype).itemsize
 
 
 def _viewed(data: Array, weight: Named | Derived) -> Array:
-    return data.view(dtype_named(weight.dtype)).reshape(weight.shape)
+    return data.view(stand_in(weight.dtype)).reshape(weight.shape)

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import UnsupportedError
-from tilewright.ir.dtypes import Array, as_bits, byte_pieces, dtype_of, rounded
+from tilewright.ir.dtypes import Array, as_bits, byte_pieces, byte_size, dtype_of, rounded
 from tilewright.ir.types import (
     I1,
     I32,
@@ -131,7 +131,7 @@ class DenseElements:
 def can_be_dense(type: ShapedType) -> bool:
     """Whether NumPy can hold a constant of this type."""
     try:
-        size = dtype_of(type.element).itemsize
+        size = byte_size(type.element)
     except UnsupportedError:
         return False
     is_small = type.rank <= _MAX_RANK and math.prod(filter(None, type.shape)) * size < 2**63

@@ -26,30 +26,40 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 
 @cache
-def dtype_of(element: Type) -> np.dtype[Any]:
+def stand_in(name: str) -> np.dtype[Any]:
+    """That dtype if it is NumPy's own, or else unsigned integers of its size. Imports nothing."""
+    dtype: np.dtype[Any] = np.dtype(getattr(np, name, "u2" if name == "bfloat16" else "u1"))
+    return dtype
+
+
+@cache
+def dtype_name(element: Type) -> str:
     """Signless integers are signed. Every element takes whole bytes, even an i1 or an i4.
 
     An integer of a width that NumPy and ml_dtypes lack is extended to the next that they have.
     """
     match element:
         case IndexType():
-            return np.dtype(np.int64)
+            return "int64"
         case IntegerType(1):
-            return np.dtype(np.bool_)
-        case IntegerType(2 | 4 as width, sign):
-            return dtype_named(f"{'u' if sign == 'u' else ''}int{width}")
+            return "bool"
         case IntegerType(width, sign) if 0 < width <= 64:
-            size = next(size for size in (1, 2, 4, 8) if width <= 8 * size)
-            return np.dtype(f"{'u' if sign == 'u' else 'i'}{size}")
+            held = width if width in (2, 4) else next(n for n in (8, 16, 32, 64) if width <= n)
+            return f"{'u' if sign == 'u' else ''}int{held}"
         case FloatType(numpy_name=name):
-            return dtype_named(name)
+            return name
         case ComplexType(part) if part in (F32, F64):
-            return np.dtype(np.complex64 if part == F32 else np.complex128)
+            return "complex64" if part == F32 else "complex128"
     raise UnsupportedError(f"elements of type {element} are not supported")
 
 
+@cache
+def dtype_of(element: Type) -> np.dtype[Any]:
+    return dtype_named(dtype_name(element))
+
+
 def byte_size(element: Type) -> int:
-    return dtype_of(element).itemsize
+    return stand_in(dtype_name(element)).itemsize
 
 
 def rounded(values: Array, type: FloatType) -> Array:

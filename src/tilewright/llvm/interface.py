@@ -17,7 +17,7 @@ from typing import Any
 
 from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import Note, Place
-from tilewright.ir.dtypes import Array, dtype_of
+from tilewright.ir.dtypes import Array, dtype_name
 from tilewright.ir.location import ModelLine
 from tilewright.runtime.checks import Check
 from tilewright.runtime.executable import KernelTime
@@ -138,7 +138,7 @@ class Named:
     @staticmethod
     def of(parameter: NamedParameter) -> Named:
         type = parameter.tensor
-        dtype, shape = dtype_of(type.element).name, list(type.static_shape or ())
+        dtype, shape = dtype_name(type.element), list(type.static_shape or ())
         return Named(parameter.scope, parameter.key, parameter.offset or 0, dtype, shape)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from tilewright.dialects.parameters import STAMP, NamedParameter
 from tilewright.errors import ArgumentError, Error, Place, UnsupportedError
+from tilewright.ir.dtypes import dtype_name, dtype_named
 from tilewright.ir.spelling import quoted
 from tilewright.runtime.arguments import Parameter
 from tilewright.runtime.parameters.offers import Name, Offer
@@ -169,17 +170,22 @@ def _missing(parameter: NamedParameter, providers: list[_Provider], uses: Sequen
 
 
 def _fitting(parameter: NamedParameter, place: Place | None, provider: _Provider) -> Offer:
-    wanted = Parameter.of(f"{_label(parameter)} in {provider.name}", parameter.type, place)
+    label, tensor = f"{_label(parameter)} in {provider.name}", parameter.tensor
     if isinstance(provider.values, WeightFile):
         try:
             offer = provider.values.offer(parameter.key)
         except UnsupportedError as error:
-            raise UnsupportedError(f"{wanted.label} {error.message}", place) from None
+            raise UnsupportedError(f"{label} {error.message}", place) from None
+        is_exact = (offer.dtype, offer.like.shape) == (dtype_name(tensor.element), tensor.shape)
+        if is_exact and parameter.offset is None:
+            return offer  # with no need for ml_dtypes
+        wanted = Parameter.of(label, parameter.type, place)
+        like = offer.like.view(dtype_named(offer.dtype))
     else:
-        value = provider.values[parameter.key]
+        wanted, value = Parameter.of(label, parameter.type, place), provider.values[parameter.key]
         array = wanted.as_array(value.detach() if getattr(value, "requires_grad", False) else value)
-        offer = Offer.of(array.astype(array.dtype.newbyteorder("="), copy=False))
-    wanted.retyped(offer.like)
+        offer = Offer.of(like := array.astype(array.dtype.newbyteorder("="), copy=False))
+    wanted.retyped(like)
     if parameter.offset is None:
         wanted.require_shape(offer.like.shape)
         return offer

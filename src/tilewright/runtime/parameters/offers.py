@@ -18,12 +18,13 @@ _PIECE = 1 << 18  # bytes, so that a piece stays in the L2 cache while it is com
 
 @dataclass(frozen=True)
 class Offer:
-    like: Array  # has its shape and its dtype
+    dtype: str  # only its name, since ml_dtypes is slow to import
+    like: Array  # has its shape, and elements of that size
     read: Callable[[int, int], bytes]  # the bytes between two offsets, at whole elements
 
     @staticmethod
     def of(array: Array) -> Offer:
-        return Offer(array, partial(_bytes_of, array))
+        return Offer(array.dtype.name, array, partial(_bytes_of, array))
 
     def pieces(self) -> Iterator[bytes]:
         """All its bytes, a few at a time. A bool becomes 0 or 1, as compiled code expects."""

@@ -19,7 +19,7 @@ import numpy as np
 
 from tilewright import files
 from tilewright.errors import ArgumentError, UnsupportedError
-from tilewright.ir.dtypes import Array, dtype_named
+from tilewright.ir.dtypes import Array, stand_in
 from tilewright.runtime.parameters.offers import Offer
 
 _DTYPES = {
@@ -100,8 +100,8 @@ class WeightFile:
         code, shape, start = self.entries[key]
         if code in _DTYPES:
             with suppress(ValueError):  # no elements, but sizes that NumPy cannot hold
-                like = np.broadcast_to(np.zeros((), dtype_named(_DTYPES[code])), shape)
-                return Offer(like, partial(self._read, self._data + start))
+                like = np.broadcast_to(np.zeros((), stand_in(_DTYPES[code])), shape)
+                return Offer(_DTYPES[code], like, partial(self._read, self._data + start))
         raise UnsupportedError(f"is {code} of shape {list(shape)}, which is not supported")
 
     def require_unchanged(self) -> None:
