@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 
 from tilewright.affine import AffineMap
 from tilewright.backends.cpu.candidates import contraction_steps, demands
-from tilewright.backends.cpu.candidates.contraction_ways import WaysToRun
+from tilewright.backends.cpu.candidates.contraction_ways import WaysToRun, own_panel
 from tilewright.backends.cpu.candidates.encodings import encoding_for
 from tilewright.backends.cpu.candidates.instructions import dot_product
 from tilewright.backends.cpu.candidates.tiles import Tiling, is_large
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.plans.contraction import ContractionPlan, Way
+from tilewright.backends.cpu.plans.encoded import Streaming
 from tilewright.backends.cpu.plans.ways import Groups, Tiles
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import known
@@ -58,7 +59,8 @@ def candidates(group: Group, chip: Chip, constants: Collection[int] = ()) -> Ite
         offers += [_Offer.of(group, chip, x, tuple(group.paddings)) for x in placed]
     offers = [offer.in_runs(constants) for offer in offers]
     along_b, in_groups = ([x.along_b(constants) for x in offers], [x.in_groups() for x in offers])
-    for offer in filter(None, (*along_b, *offers, *in_groups)):
+    by_panels = [offer.by_panels() for offer in offers if not constants and not group.encodings]
+    for offer in filter(None, (*by_panels, *along_b, *offers, *in_groups)):
         yield from offer.candidates(constants)
 
 
@@ -73,6 +75,7 @@ class _Offer:
     view: Structured
     groups: Groups | None = None
     follows_b: bool = False  # whether the depth is in the order of b, and not in that of a
+    only_streams: bool = False
 
     @staticmethod
     def of(group: Group, chip: Chip, placement: Placement, copied: tuple[int, ...]) -> _Offer:
@@ -128,6 +131,17 @@ class _Offer:
             return self
         return replace(self, placement=replace(placed, depth=(*own[:-1], *parts, own[-1])))
 
+    def by_panels(self) -> _Offer | None:
+        """With the outer loops of the columns as a batch, if that leaves panels to stream."""
+        placed, p = self.placement, self._sketch()
+        inner = p.b.columns.inner.numbers
+        outer = tuple(loop for loop in placed.columns if loop not in inner)
+        if not outer or not p.b.others or not isinstance(p.m, int) or self.changes.turned:
+            return None
+        placed = replace(placed, batch=(*placed.batch, *outer), columns=inner)
+        offer = replace(self, placement=placed, only_streams=True)
+        return offer if own_panel(offer._sketch()) else None
+
     def along_b(self, constants: Collection[int]) -> _Offer | None:
         """With the depth in the order of b, which is then packed as a plain matrix."""
         placed, b = self.placement, self.placement.factors(self.view)[1].operand
@@ -169,6 +183,8 @@ class _Offer:
             for found in WaysToRun(tiling).each():
                 if self.follows_b and not _takes_turns(found[-1][0]):
                     continue
+                if self.only_streams and not isinstance(found[-1][0], Streaming):
+                    continue
                 plan = ContractionPlan(
                     chip.isa.name, tile, self.placement, found, is_whole, encoded, fused
                 )
@@ -206,6 +222,8 @@ class _Offer:
         sums = (x.dims for map in self.view.maps for x in map.results if len(x.dims) > 1)
         windows = {d for d in itertools.chain(*sums) if d in self.placement.depth}
         small = {d for d in windows if assumed(bounds[d]) <= _WINDOW}
+        if own_panel(p):
+            small.update(self.placement.columns)
         for walk in (x for x, own in ((p.a.columns, p.a), (p.b.rows, p.b)) if own.others):
             small.update(d for loop in walk.loops[1:] for d in loop.numbers)  # those of a group
         return tuple(loop for loop in large if loop not in small and bounds[loop] != 1)

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from tilewright.backends.cpu.candidates.tiles import SHORT_ROWS, Tiling, dots_pay, may_drift
 from tilewright.backends.cpu.kernels import microkernel
+from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans import ways
 from tilewright.backends.cpu.plans.contraction import Way
-from tilewright.backends.cpu.plans.encoded import Encoded, Streaming
+from tilewright.backends.cpu.plans.encoded import Streaming
 from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows
 from tilewright.build.values import (
     Condition,
@@ -68,7 +69,9 @@ class WaysToRun:
             yield from several if is_usual else ()
             return
         special = special if is_usual else []
-        if self.encoded and special:  # tiles tie with it on paper, but cannot reach memory's limit
+        if special and isinstance(
+            special[0], Streaming
+        ):  # tiles tie with it on paper, but cannot reach memory's limit
             yield special.pop()
         # The rule is left to run time, so that kernels on either side of it can share their code.
         short = self._rules()[1]
@@ -93,8 +96,8 @@ class WaysToRun:
         return known(self.x.m, 1) if way.rows == 1 else self.x.m != 1 and rule.holds(self.x) is True
 
     def _special(self) -> Iterator[tuple[_Special, Rule[Extents]]]:
-        if self.encoded:
-            yield from () if self.p.a.window else [self._streaming(self.encoded)]
+        if width := self.encoded.first.width if self.encoded else own_panel(self.p):
+            yield from () if self.p.a.window else [self._streaming(width)]
             return
         p, x, tile, half = self.p, self.x, self.tile, self.chip.core.l1_bytes // 2
         depths = () if p.b.others else (p.a.columns, p.b.rows)  # scales cut the depth into groups
@@ -128,11 +131,11 @@ class WaysToRun:
             )
             yield dots, pays
 
-    def _streaming(self, encoded: Encoded) -> tuple[Streaming, Rule[Extents]]:
+    def _streaming(self, width: int) -> tuple[Streaming, Rule[Extents]]:
         """Where tiles can read the panels, they are as good for any more than one row."""
-        p, x, core, width = self.p, self.x, self.chip.core, encoded.first.width
+        p, x, core = self.p, self.x, self.chip.core
         fitting = self.chip.isa.registers // 2 // (width // self.tile.lanes)
-        most = 1 if encoded.is_direct else fitting
+        most = 1 if self.tiling.is_direct else fitting
         heights = {min(1 << n, most) for n in range(most.bit_length() + 1)}
         way = Streaming(
             heights=(x.m,) if isinstance(x.m, int) else tuple(sorted(heights, reverse=True)),
@@ -173,6 +176,18 @@ class WaysToRun:
         return streams, Rule(
             f"at most {SHORT_ROWS} rows, as many columns and a depth of {_SHALLOW}", is_short
         )
+
+
+def own_panel(p: Problem) -> int | None:
+    """The columns, if each batch of a b in groups is a panel of a few vectors."""
+    b, lanes, inner = p.b, p.tile.lanes, p.b.rows.inner
+    sizes = (p.n, inner.size)
+    if not b.others or len(b.rows.loops) == 1 or not all(isinstance(x, int) for x in sizes):
+        return None
+    is_dense = len(b.columns.loops) == 1 and known(b.column_stride, 1)
+    is_grouped = all(known(x.row_stride, 0) for x in b.others)
+    is_narrow = p.n in range(lanes, p.tile.columns + 1, lanes)
+    return assumed(p.n) if is_dense and is_grouped and is_narrow else None
 
 
 def _unit_of_depth(matrix: Matrix, lanes: int) -> int | None:

@@ -52,7 +52,6 @@ def _contraction(
         elif isinstance(way, FewRows):
             few_rows.emit(p, way)
         elif isinstance(way, Streaming):
-            assert plan.encoded is not None
             streaming.emit(p, way, plan.encoded)
         elif isinstance(way, Dots):
             thin.DotKernel(p, way).emit()

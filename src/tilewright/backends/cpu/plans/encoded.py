@@ -47,7 +47,7 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Streaming:
-    """All rows at once against an encoded b, which passes through the registers panel by panel."""
+    """All rows at once against a b that lies in panels, which pass through the registers."""
 
     heights: tuple[int, ...]  # that there is code for, falling
     width: int  # of a panel

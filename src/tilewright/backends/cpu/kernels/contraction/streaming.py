@@ -1,4 +1,4 @@
-"""A few rows against an encoded `b`, as when a language model decodes.
+"""A few rows against a `b` that lies in panels, as when a language model decodes.
 
 The weights are read once, in the order in which they lie, and never stored again. All rows meet
 each vector of them while it is in a register.
@@ -13,7 +13,12 @@ from collections.abc import Sequence
 from tilewright.backends.cpu.kernels import microkernel, packing
 from tilewright.backends.cpu.kernels.contraction.problem import Problem
 from tilewright.backends.cpu.kernels.contraction.sums import Share, Sums, add_to_memory
-from tilewright.backends.cpu.kernels.contraction.unpacking import TRIP, Unpacker
+from tilewright.backends.cpu.kernels.contraction.unpacking import (
+    TRIP,
+    InPlace,
+    PanelReader,
+    Unpacker,
+)
 from tilewright.backends.cpu.kernels.launch import Scratch, Task, tasks
 from tilewright.backends.cpu.kernels.packing import Block, Plane
 from tilewright.backends.cpu.plans.encoded import Encoded, Streaming
@@ -22,7 +27,7 @@ from tilewright.ir.types import VectorType
 from tilewright.kernels.threads import available_threads
 
 
-def emit(p: Problem, way: Streaming, encoded: Encoded) -> None:
+def emit(p: Problem, way: Streaming, encoded: Encoded | None) -> None:
     e, scratch = p.e, Scratch(p.tile.element)
     cuts = way.cuts(p.tile, p.extents, available_threads(e))
     sums, count = Sums(p, cuts.shares), p.batch.size * cuts.pieces * cuts.shares.count
@@ -36,7 +41,12 @@ def emit(p: Problem, way: Streaming, encoded: Encoded) -> None:
         a = _first_factor(task, share, way)
         for height in e.at_most(p.m, way.heights):
             with e.region("tilewright.outline"):
-                _multiply(share, way, Unpacker(p, encoded), a, height, block, cuts.depth)
+                b = (
+                    Unpacker(p, encoded)
+                    if encoded
+                    else InPlace(p, p.b.within(p.batch, share.counters))
+                )
+                _multiply(share, way, b, a, height, block, cuts.depth)
         share.finish(block)
 
 
@@ -54,7 +64,7 @@ def _first_factor(task: Task, share: Share, way: Streaming) -> microkernel.Rows:
 def _multiply(
     share: Share,
     way: Streaming,
-    b: Unpacker,
+    b: PanelReader,
     a: microkernel.Rows,
     height: int,
     block: Block,

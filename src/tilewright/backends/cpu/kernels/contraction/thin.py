@@ -31,10 +31,11 @@ from tilewright.build.values import (
     minimum,
     product,
 )
+from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import VectorType
 from tilewright.kernels.threads import available_threads
 
-_LONG_ROW = 1024  # elements; such a row prefetches itself, since the next strip would not fit L1
+_LONG_ROW = 4096  # bytes; such a row prefetches itself, since the next strip would not fit L1
 
 Runs = Callable[[Sequence[Var]], Iterator[tuple[Sequence[Plane], Index]]]
 """Emits the caller's loop body, which sets these variables, for each run of the depth. It gives the
@@ -170,7 +171,8 @@ class DotKernel:
             with e.region("tilewright.outline"), e.loop(first, first + count, tile.rows) as row:
                 rows = microkernel.clamped(row, first + count - row, tile.rows)
                 planes = [wide.row(i).moved(0, start) for i in rows]
-                ahead = choose(depth >= _LONG_ROW, _LONG_ROW // 4, wide.row_stride * tile.rows)
+                long = _LONG_ROW // byte_size(wide.buffer.element)
+                ahead = choose(depth >= long, long // 4, wide.row_stride * tile.rows)
                 runs, length = None, depth
                 if len(wide.columns.loops) > 1:
                     runs, length = partial(_runs, wide, rows, start, depth), wide.columns.inner.size
