@@ -28,6 +28,7 @@ from tilewright.build.values import (
     dot,
     equal,
     every,
+    known,
     minimum,
     product,
 )
@@ -125,6 +126,9 @@ def _runs(
     e, sizes = wide.buffer.e, [loop.size for loop in wide.columns.loops[1:]]
     unit, downs = product(sizes), [wide.rows.counters(row) for row in rows]
     with e.loop(start // unit, (start + depth) // unit, 1, carry) as outer:
+        for scales in (x for x in wide.others if not known(x.row_stride, 0)):
+            for down in downs:
+                e.prefetch(scales.buffer, scales.plane(down, [outer]).at(len(rows)))
         for inner in nest(e, sizes[:-1], carry):
             before = outer * unit - start + dot(inner, Strided.row_major(sizes))
             yield [wide.plane(down, [outer, *inner]) for down in downs], before
@@ -172,7 +176,8 @@ class DotKernel:
                 rows = microkernel.clamped(row, first + count - row, tile.rows)
                 planes = [wide.row(i).moved(0, start) for i in rows]
                 long = _LONG_ROW // byte_size(wide.buffer.element)
-                ahead = choose(depth >= long, long // 4, wide.row_stride * tile.rows)
+                is_long = every(depth >= long, len(wide.columns.loops) == 1)
+                ahead = choose(is_long, long // 4, wide.row_stride * tile.rows)
                 runs, length = None, depth
                 if len(wide.columns.loops) > 1:
                     runs, length = partial(_runs, wide, rows, start, depth), wide.columns.inner.size
