@@ -7,6 +7,7 @@ The first run exports the model and saves it. Later ones start from those files,
 """
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -111,4 +112,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # imports make little garbage, and many objects to scan
     sys.exit(main())
