@@ -84,6 +84,7 @@ class GlobalArrays(Generic[Held]):
             self._arrays.setdefault(definition.attributes["sym_name"], self._keep(array))
 
 
+@symbols.frozen_symbols()
 def host_table(interface: Interface, arrays: GlobalArrays[Array]) -> list[Array]:
     """The arrays that a function's code reads its constants and globals from."""
     table = []

@@ -6,7 +6,7 @@ The cache keeps that for a long text, which a later process then neither parses 
 from __future__ import annotations
 
 import json
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields
 from typing import Any
 
 from tilewright import dialects
@@ -14,6 +14,7 @@ from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.compiler.source import Source
 from tilewright.dialects import func, global_access, parameters
 from tilewright.dialects.global_access import Access
+from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import Place
 from tilewright.ir import Block, Location, Operation, Region, symbols
 from tilewright.ir.attributes import DenseElements, DenseResource, DictAttr
@@ -52,9 +53,9 @@ def load(source: Source) -> Outline | None:
 
     if (entry := cache.load(cache.key("outline", source.digest))) is None:
         return None
-    text, ops, places, accesses = json.loads(entry.objects[0])
+    text, ops, uses, accesses = json.loads(entry.objects[0])
     dialects.load_for(text)
-    (top, *attributes), named = AttributeParser(text, source.file).attribute()
+    (top, *attributes), types = AttributeParser(text, source.file).attribute()
     body = Block()
     for (name, place, argument_places), own in zip(ops, attributes):
         own, regions = dict(own.entries), []
@@ -66,7 +67,7 @@ def load(source: Source) -> Outline | None:
     return Outline(
         Operation("builtin.module", (), (), dict(top.entries), [Region(body)]),
         {name: Access(*access) for name, access in accesses.items()},
-        [(parameter, _location(place).place) for parameter, place in zip(named, places)],
+        [(NamedParameter(**own, type=types[n]), _location(at).place) for own, n, at in uses],
     )
 
 
@@ -77,10 +78,11 @@ def store(source: Source, outline: Outline) -> None:
     from tilewright.compiler import cache
 
     attributes = tuple(DictAttr.of(op.attributes) for op in (outline.module, *ops))
+    types = {type: n for n, type in enumerate(dict.fromkeys(x.type for x, _ in outline.uses))}
     record = [
-        Speller().attribute((attributes, tuple(parameter for parameter, _ in outline.uses))),
+        Speller().attribute((attributes, tuple(types))),
         [(op.name, _plain(op.location.place), _argument_places(op)) for op in ops],
-        [_plain(place) for _, place in outline.uses],
+        [(_untyped(x), types[x.type], _plain(place)) for x, place in outline.uses],
         {name: astuple(access) for name, access in outline.accesses.items()},
     ]
     entry = Compiled([json.dumps(record).encode()], Interface())
@@ -98,6 +100,11 @@ def _is_light(op: Operation) -> bool:
         return value.is_splat or value.data.size <= _FEW
     is_declared = op.name in func.FUNCTIONS and func.is_declaration(op)
     return not isinstance(value, DenseResource) and not is_declared
+
+
+def _untyped(parameter: NamedParameter) -> dict[str, Any]:
+    """A model has hundreds of parameters but few types, and JSON is quicker to read than MLIR."""
+    return {x.name: getattr(parameter, x.name) for x in fields(parameter) if x.name != "type"}
 
 
 def _argument_places(op: Operation) -> list[Any]:
