@@ -206,12 +206,14 @@ def test_each_use_in_a_pytorch_model():
     exported = torch.export.export(model, (ids,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     left = {name: note for name, note in notes(converted(exported, "int4")).items() if note}
     assert left == {
+        "w.tied": "it is a tied embedding, whose error goes straight into the logits",
         "w.added": "it is neither a factor of a product nor a table of rows",
         "w.rotary": "its rows scale other values, as a rotary table's do",
         **dict.fromkeys(("w.filter", "w.pointwise"), "it is a convolution's filter"),
     }
     assert {key: shape for key, shape in shapes().items() if key.endswith(".scales")} == {
-        **dict.fromkeys(("w.tied.scales", "w.table.scales"), (80, 2, 1)),
+        "w.tied.scales": (80, 1),
+        "w.table.scales": (80, 2, 1),
         "w.turned.scales": (2, 1, 96),
         "w.joined.scales": (128, 2, 1),
         "w.experts.scales": (3, 2, 1, 32),

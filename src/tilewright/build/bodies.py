@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,7 +138,7 @@ def has_effects(body: Block) -> bool:
     return not all(op.has(_HARMLESS) or op.name == "tilewright.require" for op in ops)
 
 
-def arithmetic_count(body: Block) -> int:
+def arithmetic_count(body: Iterable[Operation]) -> int:
     """The operations of one trip, as reports count them. Casts are free."""
     return sum(op.has(Trait.ELEMENTWISE) and op.name not in _FREE for op in body)
 

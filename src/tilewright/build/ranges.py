@@ -29,7 +29,7 @@ def value_range(value: Value) -> Range:
 _FOLLOWED = {
     f"arith.{name}"
     for names in (
-        "extsi extui trunci cmpi select minsi maxsi addi subi",
+        "extsi extui trunci cmpi select minsi minui maxsi addi subi",
         "andi ori xori shrsi shrui divsi divui floordivsi remsi remui",
     )
     for name in names.split()
@@ -51,7 +51,7 @@ def _of_op(op: Operation, operands: list[Range]) -> Range | None:
             return second
         case "select":
             return min(a, c), max(b, d)
-        case "minsi":
+        case "minsi" | "minui" if name == "minsi" or c >= 0:
             return min(a, c), min(b, d)
         case "maxsi":
             return max(a, c), max(b, d)

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.ir.attributes import DialectAttr
-from tilewright.ir.dtypes import Array
-from tilewright.ir.types import MemRefType, TensorType, Type
+from tilewright.ir.dtypes import Array, byte_size
+from tilewright.ir.types import MemRefType, ShapedType, TensorType, Type
 
 NIBBLES = 8  # in a word
 
@@ -53,6 +53,12 @@ class Panels(DialectAttr):
         words = (panels.view(np.uint8) & 15).reshape(len(panels), -1, NIBBLES, self.width)
         pairs = words[:, :, ::2] | words[:, :, 1::2] << 4
         return np.ascontiguousarray(pairs.swapaxes(2, 3)).view("<i4")[..., 0]
+
+
+def bytes_of(type: ShapedType, count: int) -> int:
+    """That so many elements of an array take."""
+    encoding = encoding_of(type)
+    return count // 2 if encoding and encoding.nibbles else count * byte_size(type.element)
 
 
 def encoding_of(type: Type) -> Panels | None:

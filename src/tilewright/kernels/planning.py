@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.build import generics
-from tilewright.build.bodies import arithmetic_count
+from tilewright.build.bodies import arithmetic_count, dependencies
+from tilewright.build.contractions import factors
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index, product
 from tilewright.dialects.encodings import Panels
@@ -126,7 +127,13 @@ def _work(e: Emitter, view: Structured) -> Index:
         found = attention(view.op)
         scores = product(sizes[d] for d in (*found.batch, *found.queries, *found.keys))
         return 2 * scores * sum(product(sizes[d] for d in x) for x in (found.head, found.values))
-    return product([*sizes, arithmetic_count(view.body)])
+    total: Index = 0
+    rest = set(view.body)
+    for factor in factors(view) or ():  # it is computed once for each of its own elements
+        own = rest.intersection(dependencies(factor.value, view.body)[0])
+        total += product([*(sizes[loop] for loop in sorted(factor.loops)), arithmetic_count(own)])
+        rest -= own
+    return total + product([*sizes, arithmetic_count(rest)])
 
 
 def follow_plans(module: Operation, emit: Callable[[Emitter, Group, Plan], None]) -> None:

@@ -58,6 +58,11 @@ SPELLINGS = {
         ),
         False,
     ),
+    "gathered scales": (
+        lambda: (numbers(N, K), torch.rand(N, G)),
+        lambda q, s: (q.float() - 128) * s[:, torch.arange(K) // (K // G)],
+        False,
+    ),
     "stacked": (
         halves,
         lambda p, s: scaled(torch.stack([p & 15, p >> 4], -1).float() - 8, s),
@@ -152,3 +157,65 @@ def test_a_tied_table_is_dequantised_only_where_it_is_looked_up():
     assert_never_widened(texts[0])
     with pytest.raises(tilewright.Error, match=str(N)):
         main(torch.tensor([0, N, 7]))
+
+
+def test_scales_that_are_gathered_in_another_order_keep_it():
+    layer, x = Layer("gathered scales"), torch.randn(3, K)
+    layer.weights = lambda q, s: q.float() * s[:, torch.arange(K) % G]
+    layer.check(tilewright.compile(torch.export.export(layer, (x,)))["main"], x)
+
+
+def test_groups_need_not_fit_the_heads_before_them():
+    class Merging(Layer):
+        def forward(self, heads):
+            return super().forward(heads.transpose(0, 1).flatten(1))
+
+    layer, heads = Merging("stacked"), torch.randn(5, 3, 96)
+    layer.array0, layer.array1 = numbers(N, 240), torch.rand(N, 3, 1)
+    layer.weights = lambda p, s: (torch.stack([p & 15, p >> 4], -1).view(N, 3, -1) * s).view(N, -1)
+    with printed_after("encode-weights") as texts:
+        main = tilewright.compile(torch.export.export(layer, (heads,)))["main"]
+    np.testing.assert_allclose(main(heads), layer(heads), rtol=1e-5, atol=1e-3)
+    assert "nibbles" in texts[0]
+
+
+@pytest.mark.parametrize("name", ["stacked", "words"])
+def test_a_gpu_reads_them_as_they_lie(name):
+    layer, x = Layer(name), torch.randn(3, K)
+    exported = torch.export.export(layer, (x,))
+    layer.check(tilewright.compile(exported, target="cuda-emulator")["main"], x)
+
+
+@pytest.mark.parametrize("spelling", ["int4", "stacked", "bitcast"])
+def test_jax_s_spellings(spelling):
+    jax, jnp = outside.module("jax"), outside.module("jax.numpy")
+    p, s = (jnp.asarray(x.numpy()) for x in halves())
+    x, q = np.ones((3, K), np.float32), jax.lax.bitcast_convert_type(p, jnp.int4)
+    codes = {
+        "int4": lambda: q,
+        "stacked": lambda: jnp.stack([p & 15, p >> 4], -1),
+        "bitcast": lambda: jax.lax.bitcast_convert_type(p, jnp.int4),
+    }[spelling]
+    f = jax.jit(lambda x: x @ scaled(codes().astype(np.float32), s).T)
+    with printed_after("encode-weights") as texts:
+        got = tilewright.compile(f.lower(x))["main"](x)
+    want = x @ scaled(np.asarray(codes(), np.float64), np.asarray(s)).T
+    np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-3)
+    assert "nibbles" in texts[0]
+
+
+@pytest.mark.parametrize("head", [32, 48])
+def test_rotary_embedding_is_one_kernel(head):
+    class Rotary(torch.nn.Module):
+        def forward(self, x, cos, sin):
+            x = x.transpose(0, 1)
+            return x * cos + torch.cat([-x[..., head // 2 :], x[..., : head // 2]], -1) * sin
+
+    inputs = torch.randn(5, 3, head), torch.randn(5, head), torch.randn(5, head)
+    rows = [{0: torch.export.Dim.DYNAMIC}] * 3
+    with printed_after("plan-kernels") as texts:
+        main = tilewright.compile(torch.export.export(Rotary(), inputs, dynamic_shapes=rows))[
+            "main"
+        ]
+    np.testing.assert_allclose(main(*inputs), Rotary()(*inputs), atol=1e-6)
+    assert texts[0].count("tilewright.kernel ") == 1

@@ -1,5 +1,6 @@
 """What depends only on weights is done when they are bound, unless that costs memory."""
 
+import math
 import random
 
 import ml_dtypes
@@ -97,11 +98,11 @@ def test_a_linear_layer_s_weight_is_never_transposed_by_a_call(rows):
     assert rows == 1 or [len(each.shape) for each in derived] == [3]
 
 
-def test_one_row_reads_several_panels_at_once():
+def test_one_row_streams_the_panels():
     w = np.broadcast_to(np.float32(0), (8192, 8192))
     store_globals_in_memrefs(module := parse(with_weights(linear(1, *w.shape), {"w": w})))
     (kernel,) = stages.to_llvm(module, "main", named_chip("znver3"))[1].kernels
-    assert "one row that streams the second factor, prepacked" in kernel.plan
+    assert "one row that streams the panels, prepacked" in kernel.plan
 
 
 def test_a_large_weight_is_packed_in_parts(monkeypatch):
@@ -126,7 +127,7 @@ def test_narrow_weights_stay_narrow(dtype, cast):
     inputs = [("q", type_of(q), "i, j"), ("scale", type_of(scale), "j")]
     text = product_with(q.shape, generic("w", inputs, "tensor<128x96xf32>", body))
     _, derived = checked(text, {"q": q, "scale": scale}, normal(32, 128) / 9)
-    assert all(each.dtype == q.dtype.name for each in derived)
+    assert {x.dtype for x in derived if math.prod(x.shape) >= q.size} == {q.dtype.name}
 
 
 def test_joined_and_sliced_weights_need_no_kernel():
@@ -206,3 +207,11 @@ def test_generated_packing_is_the_encoding(depth, columns, element):
     w, panels = abs(normal(3, 5, 4) * 50).astype(dtype_of(element)), Panels.of(4, depth, columns)
     step = packed(named("", "w", TensorType(w.shape, element)), panels)
     np.testing.assert_array_equal(tilewright.compile(step.text)["main"](w, 0), panels.encoded(w))
+
+
+def test_generated_packing_of_nibbles_is_the_encoding():
+    w = np.random.default_rng(0).integers(-8, 8, (5, 4, 6)).astype(ml_dtypes.int4)
+    panels = Panels.of(4, (1, 2), (0,), nibbles=True)
+    step = packed(named("", "w", TensorType(w.shape, IntegerType(4))), panels)
+    np.testing.assert_array_equal(tilewright.compile(step.text)["main"](w, 0), panels.encoded(w))
+    assert panels.encoded(w).nbytes == 8 * 24 // 2

@@ -57,7 +57,7 @@ def _converted(
     try:
         if role.obstacle:
             raise formats.Unsuited(role.obstacle)
-        found = formats.encoded(weights, array, role.depth)
+        found = formats.encoded(weights, array, role)
     except formats.Unsuited as reason:
         return Outcome(tensor.name, None, array.nbytes, array.nbytes, note=str(reason))
     format, parts, meter = found.format, found.parts, found.meter

@@ -13,6 +13,7 @@ from tilewright.build.quantised import unpack
 from tilewright.build.values import Val
 from tilewright.compiler.quantising import encoding
 from tilewright.compiler.quantising.encoding import GROUP, Axes, Meter, Parts, grouped_axis
+from tilewright.compiler.quantising.roles import Role
 from tilewright.errors import ArgumentError
 from tilewright.ir import Value
 from tilewright.ir.dtypes import Array
@@ -82,7 +83,7 @@ def require_known(weights: object) -> None:
         raise ArgumentError(f"weights must be {names} or None, not {weights!r}")
 
 
-def encoded(weights: str, array: Array, depth: Axes) -> Encoded:
+def encoded(weights: str, array: Array, role: Role) -> Encoded:
     """Raises `Unsuited` if no format can hold the values, or would take fewer bytes."""
     if weights == "bf16" and array.itemsize == 2:
         raise Unsuited("bf16 would make it no smaller")
@@ -90,16 +91,18 @@ def encoded(weights: str, array: Array, depth: Axes) -> Encoded:
         raise Unsuited("it has a NaN or an infinity")
     if peak > encoding.MOST or 0 < peak < _LEAST:
         raise Unsuited(f"its values are too {'large' if peak > 1 else 'small'} for {weights}")
-    note = _against_int4(array, depth) if weights == "int4" else ""
+    note = _against_int4(array, role) if weights == "int4" else ""
     format = FORMATS["int8" if note else weights]
-    parts = format.encode(array, depth, meter := Meter(peak))
+    parts = format.encode(array, role.depth, meter := Meter(peak))
     if sum(part.nbytes for part in parts.values()) >= array.nbytes:
         raise Unsuited(f"{format.name} would make it no smaller")
     return Encoded(format, parts, meter, note)
 
 
-def _against_int4(array: Array, depth: Axes) -> str:
-    if (axis := grouped_axis(array.shape, depth)) is None:
+def _against_int4(array: Array, role: Role) -> str:
+    if role.is_tied:
+        return "it is a tied embedding, whose error goes straight into the logits"
+    if (axis := grouped_axis(array.shape, role.depth)) is None:
         return f"its depth is no multiple of {GROUP}"
     if encoding.int4_drowns_a_column(array, axis):
         return "int4's error would drown a nearly constant column"

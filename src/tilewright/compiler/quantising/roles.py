@@ -32,6 +32,7 @@ _NONE = frozenset[int]()
 class Role:
     depth: tuple[int, ...] = ()  # the axes that a product sums over, or that lie along a row
     obstacle: str = ""  # why it is not to be converted
+    is_tied: bool = False  # whether its rows are looked up, and all of it is a factor too
 
 
 class _Rank(IntEnum):
@@ -39,7 +40,8 @@ class _Rank(IntEnum):
 
     FORBIDS = 0
     PRODUCT = 1
-    LOOK_UP = 2
+    PRODUCT_OF_ROWS = 2  # that have been looked up
+    LOOK_UP = 3
 
 
 _Use = tuple[_Rank, Role]
@@ -61,8 +63,13 @@ def roles_of(module: Operation, tensors: Sequence[LargeTensor]) -> dict[LargeTen
         if parameter.scope == _SCOPE:
             tensor = tensors[int(parameter.key)]
             uses[tensor] += _uses(op.result, tensor.array.shape)
+    return {tensor: _deciding(uses[tensor]) for tensor in tensors}
+
+
+def _deciding(uses: Sequence[_Use]) -> Role:
     other = _Rank.FORBIDS, Role(obstacle="it is neither a factor of a product nor a table of rows")
-    return {x: min(uses[x], key=lambda use: use[0], default=other)[1] for x in tensors}
+    _, role = min(uses, key=lambda use: use[0], default=other)
+    return replace(role, is_tied={_Rank.PRODUCT, _Rank.LOOK_UP} <= {rank for rank, _ in uses})
 
 
 def _lowered(module: Operation, tensors: Sequence[LargeTensor]) -> Operation:
@@ -159,7 +166,7 @@ def _read(trace: _Trace, view: Structured, operand: int) -> Iterator[_Trace | _U
     ]
     if not bodies.is_elementwise(view):
         if any(_uncast(factor.value) is element for factor in factors(view) or ()):
-            yield _product(view, loops)
+            yield _product(view, loops, trace.is_looked_up)
         return
     moving = view.maps[operand].dims
     spreads = any(size != 1 and n not in moving for n, size in enumerate(view.bounds()))
@@ -176,11 +183,13 @@ def _multiplies(value: Value, element: Value) -> bool:
     return product is not None and element in map(_uncast, product.operands)
 
 
-def _product(view: Structured, loops: Sequence[frozenset[int]]) -> _Use:
+def _product(view: Structured, loops: Sequence[frozenset[int]], is_looked_up: bool) -> _Use:
     if any(len(place.dims) > 1 for map in view.maps for place in map.results):
         return _Rank.FORBIDS, Role(obstacle="it is a convolution's filter")
     summed = (axes for loop, axes in enumerate(loops) if loop not in view.maps[-1].dims)
-    return _Rank.PRODUCT, Role(tuple(sorted(_NONE.union(*summed))))
+    return _Rank.PRODUCT_OF_ROWS if is_looked_up else _Rank.PRODUCT, Role(
+        tuple(sorted(_NONE.union(*summed)))
+    )
 
 
 def _looked_up(trace: _Trace, extract: Operation) -> Iterator[_Trace | _Use]:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
+from tilewright.dialects.parameters import CONSTANT
 from tilewright.dialects.structured import Structured, is_array
+from tilewright.errors import Error
 from tilewright.ir import Block, Builder, Operation, Value
 from tilewright.ir.attributes import DenseElements, DenseResource, array_of, can_be_dense
 from tilewright.ir.dtypes import Array, byte_size
+from tilewright.passes.fuse import common
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 REWRITES = TensorRewrites()
 
 _SMALL_BYTES = 64 * 1024
+_DEEPEST = 32  # ops from a constant
 
 # IEEE arithmetic gives the same bits whoever does it, which the math functions need not.
 _EXACT = ("arith.", "math.sqrt", "math.absf", "linalg.index")
@@ -60,13 +66,33 @@ def compute(e: Emitter, view: Structured) -> Values:
     freed = sum(_bytes(value) for value in set(arrays) if len(value.users) == 1)
     if _bytes(op.result) > max(freed, _SMALL_BYTES):
         return None
+    data = evaluated(op.result)
+    return None if data is None else _constant(e, data, op.result)
+
+
+def evaluated(tensor: Value) -> Array | None:
+    """Its elements, if a few ops compute them from constants without a fault."""
+    needed: dict[Operation, None] = {}
+
+    def add(value: Value, depth: int) -> bool:
+        if (op := value.op) is None or depth > _DEEPEST or op.name == CONSTANT:
+            return False
+        if op not in needed:
+            is_plain = op.is_pure or common.movable(op) is not None
+            if not is_plain or not all(add(x, depth + 1) for x in (*op.operands, *op.captures())):
+                return False
+            needed[op] = None
+        return True
+
+    if not add(tensor, 0):
+        return None
     from tilewright.interpreter.frame import Frame, Run  # few programs get here
 
     block, copies = Block(), dict[Value, Value]()
-    needed = [v.op for v in dict.fromkeys((*op.operands, *op.captures())) if v.op]
-    for each in (*needed, op):
-        block.insert(each.clone(copies))
-    Builder(block).op("func.return", [copies[op.result]])
-    with np.errstate(all="ignore"):
+    for op in needed:
+        block.insert(op.clone(copies))
+    Builder(block).op("func.return", [copies[tensor]])
+    with np.errstate(all="ignore"), suppress(Error):
         (data,) = Frame(Run({}, 1)).evaluate(block, [])
-    return _constant(e, np.ascontiguousarray(data).reshape(data.shape), op.result)
+        return np.ascontiguousarray(data).reshape(data.shape)
+    return None

@@ -99,7 +99,9 @@ def _entries(cut: views.Slice) -> tuple[Value | int, ...]:
 def _are_cut_out(parts: list[Value]) -> bool:
     """Of one tensor of integers."""
     shared = set.intersection(*({origins.root(x) for x in origins.ancestors(p)[1:]} for p in parts))
-    return any(isinstance(x.shaped.element, IntegerType) for x in shared)
+    return any(
+        isinstance(x.shaped.element, IntegerType) and not origins.cheap_maker(x) for x in shared
+    )
 
 
 def _slices_behind(parts: list[Value]) -> list[Operation]:

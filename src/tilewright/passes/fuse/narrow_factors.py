@@ -22,8 +22,9 @@ from tilewright.build.indices import counter
 from tilewright.build.values import Val
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Builder, Operation, Trait, Value
+from tilewright.ir.rewriter import IN_PLACE
 from tilewright.ir.types import FloatType, bit_width
-from tilewright.passes.fuse import origins, producers, reshapes
+from tilewright.passes.fuse import common, origins, producers, repeats, reshapes
 from tilewright.passes.fuse.chains import Chain, reshapes_behind
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
@@ -86,6 +87,11 @@ def take_in(e: Emitter, view: Structured) -> Values:
     """First the product takes on the finer axes of an operand's maker, then that the product's."""
     for operand, maker in _unpacking(view):
         value = view.inputs[operand]
+        if not bodies.is_plain(maker.body):
+            if (spread := repeats.as_broadcast(Emitter.before(maker.op), maker)) is None:
+                continue
+            maker.op.replace_with([spread])
+            return IN_PLACE
         if not reshapes_behind(value):
             made = producers.inlined(e, view, operand, maker)
         else:
@@ -113,8 +119,14 @@ def _unpacking(view: Structured) -> Iterator[tuple[int, Structured]]:
         for n in own:
             maker = origins.cheap_maker(own[n])
             is_light = maker and len(maker.body.without_terminator()) <= room
-            if maker and is_light and (n in unpacked or producers.only_widens(maker)):
+            if (
+                maker
+                and is_light
+                and (n in unpacked or bodies.is_fill(maker) or producers.only_widens(maker))
+            ):
                 yield n, maker
+            elif not maker and (other := common.maker(origins.root(own[n]), view.op.block)):
+                yield from [] if bodies.is_plain(other.body) else [(n, other)]
 
 
 @REWRITES.on("arith.select")

@@ -21,10 +21,12 @@ def root(tensor: Value) -> Value:
 
 
 def cheap_maker(tensor: Value) -> Structured | None:
-    """The op behind the tensor's reshapes, if it does some plain arithmetic on arrays."""
+    """The op behind the tensor's reshapes, if it is a fill or does plain arithmetic on arrays."""
     op = common.linalg_op(root(tensor))
     view = VIEWS[op.name](op) if op else None
-    if view is None or not bodies.is_elementwise(view) or not any(map(is_array, view.inputs)):
+    if view is None or not bodies.is_elementwise(view):
+        return None
+    if not any(map(is_array, view.inputs)) and not bodies.is_fill(view):
         return None
     is_light = not any(op.name.startswith("math.") for op in view.body)
     is_linear = all(map.linear() is not None for map in view.maps)
@@ -55,13 +57,10 @@ def is_unpacked(tensor: Value, bits: int) -> bool:
             return 1 < element.width <= bits
         return isinstance(element, FloatType) and bit_width(element) < bits
 
-    stored = [x for x in ancestors(tensor) if not cheap_maker(x)]
-    return any(map(is_narrow, stored)) and all(map(_is_stored, stored))
+    return any(is_narrow(x) and _is_stored(x) for x in ancestors(tensor))
 
 
 def _is_stored(tensor: Value) -> bool:
-    """Or else it is made of nothing, as a table of shifts is."""
     while op := tensor.made_by(*RESHAPES, "tensor.extract_slice", "tensor.cast"):
         tensor = op.operands[0]
-    op = tensor.made_by(*VIEWS)
-    return op is None or not any(map(is_array, VIEWS[op.name](op).inputs))
+    return not tensor.made_by(*VIEWS)

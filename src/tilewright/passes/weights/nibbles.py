@@ -40,10 +40,10 @@ def _nibbles(op: Operation, fixed: Fixed) -> Iterator[Value]:
     if not reuses_factors(view) or any(m.linear() is None for m in view.maps):
         return
     reads, kept = fixed_reads(view, fixed), view.maps[-1].dims
-    first, second = factors(view) or ()
-    if kept & first.loops & second.loops:  # no encoding takes a batch of matrices
+    both = factors(view)
+    if not both or kept & both[0].loops & both[1].loops:  # no encoding takes a batch of matrices
         return
-    for factor in (first, second):
+    for factor in both:
         for value in _last_small(factor.value, view, reads, fixed):
             if {loop for n in reads[value] for loop in view.maps[n].dims} == factor.loops:
                 yield value
@@ -64,7 +64,7 @@ def _last_small(value: Value, view: Structured, reads: Reads, fixed: Fixed) -> I
 
 
 def _is_small(value: Value) -> bool:
-    if not isinstance(value.type, IntegerType) or value.type.width <= 4 or value.type.sign:
+    if not isinstance(value.type, IntegerType) or value.type.width < 4 or value.type.sign:
         return False
     low, high = value_range(value)
     return (low >= 0 and high < 16) or (low >= -8 and high < 8)
@@ -73,6 +73,8 @@ def _is_small(value: Value) -> bool:
 def _narrowed(value: Value) -> Value:
     """The same number as an i4, which its users now widen again."""
     assert value.op is not None
+    if value.type == _I4:
+        return value
     e, users = Emitter.after(value.op), list(value.users)
     narrow = e.val(value).to(_I4)
     value.replace_uses(narrow.to(value.type, unsigned=value_range(value)[0] >= 0).value, users)

@@ -8,11 +8,11 @@ from typing import Any
 
 from tilewright.affine import Dim
 from tilewright.dialects import func
+from tilewright.dialects.encodings import bytes_of
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.dialects.tilewright import FUSED, ORIGINS, SourceOp, source_ops
 from tilewright.errors import Place
 from tilewright.ir import Operation, Value
-from tilewright.ir.dtypes import byte_size
 from tilewright.ir.location import ModelLine
 from tilewright.ir.types import Shape, element_of
 from tilewright.kernels.launches import LAUNCH
@@ -233,7 +233,7 @@ def _bytes(views: Sequence[Structured], sizes: Sizes, kernel: Operation) -> int 
         if value not in written or not _is_private(value, kernel):
             if (count := product(sizes.shape(value))) is None:
                 return None
-            total += count * byte_size(value.shaped.element)
+            total += bytes_of(value.shaped, count)
     return total
 
 

@@ -23,7 +23,7 @@ from tilewright.backends.cpu.plans.contraction import ContractionPlan
 from tilewright.backends.cpu.plans.encoded import Streaming
 from tilewright.backends.cpu.plans.ways import Dots, Extents, FewRows, Tiles
 from tilewright.build import bodies
-from tilewright.build.values import known, round_up
+from tilewright.build.values import known
 from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.groups import Group
 from tilewright.kernels.plans import assumed
@@ -219,7 +219,7 @@ class _Model:
         return {"loads": 1, "instructions": 1 + len(ops)}
 
     def streaming(self, way: Streaming) -> Iterator[Step]:
-        vectors = self.k * round_up(self.n, way.width) / self.plan.tile.lanes
+        vectors = self.k * math.ceil(self.n / way.width) * way.width / self.plan.tile.lanes
         loads = self.m * self.plan.tile.lanes / way.width
         each = {"multiply-adds": self.m, "loads": loads, "instructions": self.m + loads}
         yield Step("streaming", together(scaled(together(each, self._unpacking), vectors), self._b))

@@ -9,8 +9,8 @@ from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import known
+from tilewright.dialects import encodings
 from tilewright.dialects.structured import Structured, is_array
-from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.nest import Walk
 from tilewright.kernels.plans import assumed
 from tilewright.schedule.throughput import CYCLES, Step
@@ -32,7 +32,7 @@ def size_of(walk: Walk) -> int:
 
 def bytes_of(view: Structured, operands: Iterable[int]) -> int:
     arrays = (view.operands[n].shaped for n in operands if is_array(view.operands[n]))
-    return sum(math.prod(map(assumed, x.shape)) * byte_size(x.element) for x in arrays)
+    return sum(encodings.bytes_of(x, math.prod(map(assumed, x.shape))) for x in arrays)
 
 
 def operation_count(view: Structured) -> int:

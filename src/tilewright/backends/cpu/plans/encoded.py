@@ -65,9 +65,10 @@ class Streaming:
     def cuts(self, tile: RegisterTile, x: Extents, available: Index) -> Cuts:
         """Pieces differ by at most one panel, and `length` counts the panels of all."""
         threads = self.grain.threads(available, x.batch * x.n * x.k)
-        panels, pieces, wanted = ceil_div(x.n, self.width), 1, 1
-        if not known(threads, 1):
-            each = _TASKS_PER_THREAD + x.n * x.k // (threads * _LARGE_TASK)
-            pieces = minimum(panels, threads * each)
-            wanted = choose(x.batch * panels < 2 * threads, threads, 1)
+        panels = ceil_div(x.n, self.width)
+        if known(threads, 1):
+            return Cuts(1, Shares.of(x.k, 1, CHAIN, self.may_drift), 1, panels, CHAIN)
+        each = _TASKS_PER_THREAD + x.n * x.k // (threads * _LARGE_TASK)
+        pieces = minimum(panels, threads * each)
+        wanted = choose(x.batch * panels < 2 * threads, threads, 1)
         return Cuts(threads, Shares.of(x.k, wanted, CHAIN, self.may_drift), pieces, panels, CHAIN)

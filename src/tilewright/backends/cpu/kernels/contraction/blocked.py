@@ -267,7 +267,7 @@ class TileKernel:
         e, tile = self.e, self.tile
         target = Plane(task.buffer, task.start + self.panels, tile.columns)
         found = _Panels(target, self._panel_rows(block.rows))
-        unpacker = self.narrow and Unpacker(self.p, self.narrow)
+        unpacker = Unpacker(self.p, self.narrow) if self.narrow else None
         if self.is_encoded:
             found = self._encoded(b, block.row, block.column)
         elif self.words:
