@@ -13,6 +13,7 @@ from tilewright.build.values import (
     choose,
     either,
     equal,
+    known,
     maximum,
     minimum,
     round_up,
@@ -25,7 +26,7 @@ _MOST_QUERIES = 512  # in one task; all of them use each block of keys once it i
 _LEAST_QUERIES = 96  # for which a task packs keys that its thread cannot use again
 _TASKS_PER_HELPER = 16
 _KEYS_PER_SHARE = 256
-_LEVEL_BATCHES = 8  # for each thread; with so many, an odd one out matters little
+_MANY = 6  # batches for a thread, or threads for a batch; an odd one out then matters little
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class Way(ABC):
     def share_length(self, keys: Index, shares: Index) -> Index:
         return ceil_div(keys, shares)
 
+    def block_length(self, keys: Index) -> Index:
+        return self.block_keys
+
 
 @dataclass(frozen=True)
 class FewQueries(Way):
@@ -83,9 +87,20 @@ class FewQueries(Way):
         return x.stored * (x.queries + 3)
 
     def cuts(self, x: Extents, available: Index) -> Cuts:
+        """Shares of the keys give each thread as much to read as any other."""
         threads = self.grain.threads(available, self.work(x))
-        is_level = either(equal(x.batch % threads, 0), x.batch >= _LEVEL_BATCHES * threads)
-        return Cuts(threads, round_up(x.queries, self.tile.rows), 1, choose(is_level, 1, threads))
+        block = round_up(x.queries, self.tile.rows)
+        if known(threads, 1):
+            return Cuts(1, block, 1, 1)
+        twos = minimum(x.batch & -x.batch, threads & -threads)  # a factor of both
+        shares = choose(threads >= _MANY * x.batch, threads // x.batch, threads // twos)
+        is_level = either(equal(x.batch % threads, 0), x.batch >= _MANY * threads)
+        return Cuts(threads, block, 1, choose(is_level, 1, shares))
+
+    def block_length(self, keys: Index) -> Index:
+        """Equal blocks, since each prefetches no more of the next than it has itself."""
+        blocks = ceil_div(keys := maximum(keys, 1), self.block_keys)
+        return round_up(ceil_div(keys, blocks), 4)
 
 
 @dataclass(frozen=True)
@@ -96,7 +111,7 @@ class ManyQueries(Way):
         int, ...
     ]  # in vectors, of the tiles of scores that there is code for, falling
     value_widths: tuple[int, ...]  # and of those of the output
-    keys_fetched: int = 2  # of the next block, by each tile of scores
+    keys_fetched: int = 4  # of the next block, by each tile of scores
 
     def __str__(self) -> str:
         return f"keys packed, {self.block_keys} at a time"

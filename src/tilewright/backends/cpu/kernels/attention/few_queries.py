@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.kernels import microkernel
+from tilewright.backends.cpu.kernels.attention.operands import Span
 from tilewright.backends.cpu.kernels.attention.products import Products, Turn
 from tilewright.backends.cpu.kernels.attention.softmax import State
 from tilewright.backends.cpu.kernels.packing import Plane
@@ -32,6 +33,11 @@ class Streamed(Products):
     def parts(cls, way: Way, x: Extents, queries: Index) -> dict[str, Index]:
         vectors = way.tile.rows * way.block_keys // _keys_together(way)
         return {**super().parts(way, x, queries), "dots": vectors * way.tile.lanes}
+
+    def expect(self, keys: Span) -> None:
+        first = self.batch["key"].row(keys.first)
+        with self.buffer.e.loop(0, minimum(keys.count, self.way.keys_ahead)) as key:
+            prefetch_run(first.moved(key), self.batch.given.head.size)
 
     def score(self, turn: Turn) -> None:
         """The lanes of a product are added up in two steps, each of which serves several keys."""

@@ -142,6 +142,7 @@ class _Kernel:
         """The state of each stretch of keys joins that of those before, so that no sum drifts."""
         e, state, share = self.e, task.state, self._share(task.number)
         stop = share.first + share.count
+        task.products.expect(share)
         task.products.take_queries(task.queries)
         if (length := self.way.stretch_keys) is None:
             self._stretch(task, share.first, stop)
@@ -163,10 +164,10 @@ class _Kernel:
             is_first = known(self.cuts.shares, 1) or equal(task.number % self.cuts.shares, 0)
             for _ in e.when(every(is_first, equal(start, 0))):
                 results.resume(task.products.batch, queries, task.state)
-        with e.loop(start, stop, way.block_keys) as key:
-            block = Span(key, minimum(way.block_keys, stop - key))
+        with e.loop(start, stop, length := way.block_length(stop - start)) as key:
+            block = Span(key, minimum(length, stop - key))
             for _ in e.when(negated(task.masking.hides(queries, block))):
-                following = self._following(task, key + way.block_keys, stop)
+                following = self._following(task, key + length, stop)
                 with e.loop(0, queries.count, way.tile.rows) as row:
                     strip = Span(queries.first + row, minimum(way.tile.rows, queries.count - row))
                     seen = task.masking.seen(strip, block)

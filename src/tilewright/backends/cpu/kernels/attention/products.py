@@ -56,6 +56,9 @@ class Products(ABC):
         size = round_up(self.batch.given.head.size, self.way.tile.lanes)
         return Plane(self.buffer, self.at["query"], size)
 
+    def expect(self, keys: Span) -> None:  # noqa: B027
+        """Is told of a task's keys before anything else is done."""
+
     def take_queries(self, queries: Span) -> None:
         """Packs them, scaled. Zeros fill the last vector of each, and the last strip."""
         e, tile, head = self.buffer.e, self.way.tile, self.batch.given.head.size
