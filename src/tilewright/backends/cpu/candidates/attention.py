@@ -16,6 +16,7 @@ from tilewright.backends.cpu.candidates.demands import (
 )
 from tilewright.backends.cpu.chips import Chip
 from tilewright.backends.cpu.kernels.attention.operands import Operands
+from tilewright.backends.cpu.kernels.launch import CACHE_LINE
 from tilewright.backends.cpu.plans.attention import (
     AttentionPlan,
     Extents,
@@ -41,6 +42,7 @@ _PACKED_KEYS = (512, 256, 128)
 _STRETCH_BLOCKS = 128  # of keys, that are added to one running sum
 _WORK_PER_THREAD = 50_000  # multiply-adds
 _USUAL_HEAD = 128  # what a dynamic head is taken to be
+_USUAL_STRIPS = 8
 _LARGE = 32  # from which on the code is the same for any size
 _SOFTMAX_OPERATIONS = 18  # for each vector of scores
 _ROW_OPERATIONS = 40  # for each query and block of keys
@@ -94,16 +96,25 @@ def _many(op: Attention, given: Operands, chip: Chip) -> Iterator[ManyQueries]:
     dots = (dot for dot in chip.dot_products if {dot.narrow} == elements)
     if not op.is_online:
         tile = replace(tile, dot=next((dot for dot in dots if dot.wide == tile.element), None))
+    value_widths = _widths(tile, x.values, _vectors(tile, x.values))
+    tile = replace(tile, vectors=_vectors(tile, x.keys))
     is_trimmed = "mask" in op.operands or bodies.uses_indices(op.op.body)
     key_widths = _widths(tile, None if is_trimmed else x.keys, tile.vectors)
-    vectors = tile.vectors
-    if isinstance(x.values, int):
-        vectors = _even_part(max(math.ceil(x.values / tile.lanes), 1), vectors)
-    value_widths = _widths(tile, x.values, vectors)
     grain = Grain.of(_WORK_PER_THREAD, ManyQueries.work(x))
+    # All strips together have to fetch as much as one of them reads.
+    read = tile.unrolled * tile.vectors * chip.isa.vector_bytes / CACHE_LINE
+    strips = math.ceil(x.queries / tile.rows) if isinstance(x.queries, int) else _USUAL_STRIPS
+    lines = math.ceil(read / strips)
     for keys in _PACKED_KEYS:
         block = keys // tile.columns * tile.columns
-        yield ManyQueries(tile, block, _stretch(x, block), grain, key_widths, value_widths)
+        yield ManyQueries(tile, block, _stretch(x, block), grain, key_widths, value_widths, lines)
+
+
+def _vectors(tile: RegisterTile, size: Index) -> int:
+    """Across a tile, so that the last one of a short row is not much narrower than the others."""
+    if not isinstance(size, int):
+        return tile.vectors
+    return _even_part(math.ceil(size / tile.lanes), tile.vectors)
 
 
 def _even_part(count: int, most: int) -> int:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from tilewright.backends.cpu.templates import RegisterTile
 from tilewright.build.values import (
+    Condition,
     Index,
     ceil_div,
     choose,
     either,
     equal,
+    every,
     known,
     maximum,
     minimum,
@@ -71,6 +73,10 @@ class Way(ABC):
     def block_length(self, keys: Index) -> Index:
         return self.block_keys
 
+    def has_one_block(self, x: Extents, cuts: Cuts) -> Condition:
+        """Whether there is code for strips that meet all their keys at once, and they do."""
+        return False
+
 
 @dataclass(frozen=True)
 class FewQueries(Way):
@@ -111,7 +117,7 @@ class ManyQueries(Way):
         int, ...
     ]  # in vectors, of the tiles of scores that there is code for, falling
     value_widths: tuple[int, ...]  # and of those of the output
-    keys_fetched: int = 4  # of the next block, by each tile of scores
+    lines_fetched: int  # of the next block, in each trip of a tile's loop
 
     def __str__(self) -> str:
         return f"keys packed, {self.block_keys} at a time"
@@ -124,7 +130,8 @@ class ManyQueries(Way):
     def cuts(self, x: Extents, available: Index) -> Cuts:
         threads = self.grain.threads(available, self.work(x))
         wanted = (threads - 1) * _TASKS_PER_HELPER + 1
-        least = choose(x.keys <= self.block_keys, 2 * self.tile.rows, _LEAST_QUERIES)
+        is_one_block = x.keys <= self.block_keys  # which stays packed from task to task
+        least = choose(is_one_block, 2 * self.tile.rows, _LEAST_QUERIES)
         blocks = minimum(ceil_div(wanted, x.batch), x.queries // least)
         blocks = maximum(blocks, ceil_div(x.queries, _MOST_QUERIES))
         block = round_up(ceil_div(x.queries, blocks), self.tile.rows)
@@ -138,6 +145,9 @@ class ManyQueries(Way):
     def share_length(self, keys: Index, shares: Index) -> Index:
         """Whole tiles, since there may be code for only one narrower than that."""
         return round_up(ceil_div(keys, shares), self.tile.columns)
+
+    def has_one_block(self, x: Extents, cuts: Cuts) -> Condition:
+        return every(equal(cuts.shares, 1), x.keys > 0, x.keys <= self.block_keys)
 
 
 @dataclass(frozen=True)

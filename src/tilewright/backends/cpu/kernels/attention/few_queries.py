@@ -18,7 +18,7 @@ from tilewright.backends.cpu.kernels.packing import Plane
 from tilewright.backends.cpu.kernels.prefetching import prefetch_run
 from tilewright.backends.cpu.plans.attention import Extents, FewQueries, Way
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Index, Val, Var, choose, equal, known, minimum
+from tilewright.build.values import Condition, Index, Val, Var, choose, equal, known, minimum
 from tilewright.ir.dtypes import byte_size
 
 _PIECE_BYTES = 16  # shuffles within this many are the cheapest on every chip
@@ -33,6 +33,10 @@ class Streamed(Products):
     def parts(cls, way: Way, x: Extents, queries: Index) -> dict[str, Index]:
         vectors = way.tile.rows * way.block_keys // _keys_together(way)
         return {**super().parts(way, x, queries), "dots": vectors * way.tile.lanes}
+
+    @property
+    def _reads_past_head(self) -> Condition:
+        return self.batch.given.head.size % self.way.tile.lanes > 0
 
     def expect(self, keys: Span) -> None:
         first = self.batch["key"].row(keys.first)

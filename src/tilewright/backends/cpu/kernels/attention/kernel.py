@@ -28,14 +28,16 @@ from tilewright.backends.cpu.plans.attention import AttentionPlan, Extents, FewQ
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import (
     Index,
+    ceil_div,
     choose,
+    either,
     equal,
     every,
     known,
     maximum,
     minimum,
     negated,
-    round_up,
+    same,
 )
 from tilewright.dialects.linalg_ext import attention
 from tilewright.dialects.structured import Structured
@@ -79,6 +81,11 @@ class _Kernel:
         self.row_size = State.row_size(given.values.size, way.tile.lanes)
         self.state_size = self.cuts.block * self.row_size
         self.jobs = given.batch.size * self.cuts.blocks
+        # Whether each strip is finished at once, so that the next can reuse its state.
+        self.is_brief = every(
+            way.has_one_block(given.extents, self.cuts),
+            results.writes_rows(scoring, given, way.tile.lanes),
+        )
 
     def emit(self) -> None:
         e, way, tile, cuts = self.e, self.way, self.way.tile, self.cuts
@@ -112,7 +119,7 @@ class _Kernel:
             products = kind(self.scoring, way, batch, buffer, at)
             masking = Masking(self.scoring, way, batch, biases)
             self._run(_Task(number, queries, products, masking, state))
-            for _ in e.when(is_alone):
+            for _ in e.when(every(is_alone, negated(self.is_brief))):
                 results.finish(self.scoring, batch, queries, state)
         for _ in e.when(negated(is_alone)):
             with e.loop(0, self.jobs) as job:
@@ -159,20 +166,20 @@ class _Kernel:
 
     def _stretch(self, task: _Task, start: Index, stop: Index) -> None:
         e, way, queries = self.e, self.way, task.queries
-        task.state.clear(round_up(queries.count, way.tile.rows))
+        strips = ceil_div(queries.count, way.tile.rows)
+        task.state.clear(choose(self.is_brief, 0, strips * way.tile.rows))
         if self.scoring.op.is_online:
             is_first = known(self.cuts.shares, 1) or equal(task.number % self.cuts.shares, 0)
             for _ in e.when(every(is_first, equal(start, 0))):
                 results.resume(task.products.batch, queries, task.state)
         with e.loop(start, stop, length := way.block_length(stop - start)) as key:
             block = Span(key, minimum(length, stop - key))
-            for _ in e.when(negated(task.masking.hides(queries, block))):
+            for _ in e.when(either(self.is_brief, negated(task.masking.hides(queries, block)))):
                 following = self._following(task, key + length, stop)
                 with e.loop(0, queries.count, way.tile.rows) as row:
                     strip = Span(queries.first + row, minimum(way.tile.rows, queries.count - row))
                     seen = task.masking.seen(strip, block)
-                    for _ in e.when(seen is block.count or seen > 0):
-                        self._turn(task, strip, Turn(row, block, seen, *following))
+                    self._turn(task, Turn(strip, row, strips, block, seen, *following))
 
     def _following(self, task: _Task, key: Index, stop: Index) -> tuple[Batch, Span]:
         """The task's keys from `key` on, or else those of the next task."""
@@ -183,12 +190,18 @@ class _Kernel:
         count = minimum(choose(goes_on, stop - key, share.count), self.way.block_keys)
         return Batch(position, self.given), Span(choose(goes_on, key, share.first), count)
 
-    def _turn(self, task: _Task, strip: Span, turn: Turn) -> None:
-        products, state = task.products, task.state.moved(turn.row)
+    def _turn(self, task: _Task, turn: Turn) -> None:
+        e, products, masking = self.e, task.products, task.masking
         scores, decays = products.scores, products.at["decays"]
-        products.score(turn)
-        task.masking.apply_region(scores, strip, Span(turn.block.first, turn.seen))
-        with self.e.region("tilewright.outline"):
-            biases = task.masking.biases
-            softmax.weigh(self.exp, state, scores, biases, turn.seen, decays, products.keep)
-        products.accumulate(turn, state, decays)
+        state = task.state.moved(choose(self.is_brief, 0, turn.row))
+        for _ in e.when(self.is_brief):
+            state.clear(self.way.tile.rows)
+        for _ in e.when(same(turn.seen, turn.block.count) or turn.seen > 0):
+            products.score(turn)
+            masking.apply_region(scores, turn.strip, Span(turn.block.first, turn.seen))
+            with e.region("tilewright.outline"):
+                biases = masking.biases
+                softmax.weigh(self.exp, state, scores, biases, turn.seen, decays, products.keep)
+            products.accumulate(turn, state, decays)
+        for _ in e.when(self.is_brief):
+            results.divide(self.scoring, products.batch, turn.strip, state, in_place=False)

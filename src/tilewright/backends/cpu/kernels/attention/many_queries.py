@@ -6,17 +6,18 @@ Queries and weights are broadcast.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tilewright.backends.cpu.kernels import microkernel, packing
-from tilewright.backends.cpu.kernels.attention.operands import Batch, Span
+from tilewright.backends.cpu.kernels import packing
+from tilewright.backends.cpu.kernels.attention.operands import Span, has_dense_rows
 from tilewright.backends.cpu.kernels.attention.products import Products, Turn
 from tilewright.backends.cpu.kernels.attention.softmax import State
-from tilewright.backends.cpu.kernels.microkernel import Rows
+from tilewright.backends.cpu.kernels.microkernel import Accumulators
 from tilewright.backends.cpu.kernels.packing import Block, Plane
-from tilewright.backends.cpu.kernels.prefetching import prefetch_run
+from tilewright.backends.cpu.kernels.prefetching import Fetcher, Runs
 from tilewright.backends.cpu.plans.attention import Extents, ManyQueries, Way
-from tilewright.build.values import Index, Val, ceil_div, choose, known, minimum, round_up
+from tilewright.build.values import Index, Val, ceil_div, maximum, minimum, round_up
 from tilewright.ir.types import INDEX
 
 NOTHING = -1
@@ -88,49 +89,63 @@ class Packed(Products):
     def _scaled(self, products: Val) -> Val:
         return products
 
-    def _multiply(self, a: Plane, b: Plane, depth: Index, vectors: int) -> list[list[Val]]:
+    def _fetchers(
+        self, turn: Turn, role: str, is_widest: bool, tile: Index, tiles: Index, depth: Index
+    ) -> Iterator[list[Fetcher]]:
+        """Emits the caller's loop body with and without a fetcher of its part of the next block.
+
+        Where the keys are a single block, fetching costs more than it saves.
+        """
+        e, way, matrix, block = self.buffer.e, self.way, turn.next_batch[role], turn.next_block
+        can_fetch = is_widest and matrix.is_plane and has_dense_rows(matrix)
+        for fetches in e.branches(can_fetch and self.batch.given.keys.size > way.block_keys):
+            if not fetches:
+                yield []
+                continue
+            turns, rows = depth // way.tile.unrolled, matrix.row(block.first)
+            total, done = turn.strips * tiles, turn.row // way.tile.rows * tiles + tile
+            runs = Runs.of(e, rows, maximum(block.count, 0), matrix.columns.size, total * turns)
+            yield [Fetcher(runs.after(done * turns), way.lines_fetched)]
+
+    def _multiply(
+        self, a: Plane, b: Plane, depth: Index, vectors: int, fetchers: Sequence[Fetcher]
+    ) -> list[list[Val]]:
         tile = self.way.tile
-        starts = [a.at(row) for row in range(tile.rows)]
-        rows = Rows(self.buffer, a.at, 1)
-        return microkernel.multiply(self.buffer.e, tile, rows, starts, b, depth, vectors)
-
-    def _prefetch(self, turn: Turn, key: Index) -> None:
-        """Each tile of scores asks for a little of the block that is packed next."""
-        tile, block = self.way.tile, turn.next_block
-        tiles = turn.row // tile.rows * ceil_div(turn.block.count, tile.columns)
-        first = (tiles + key // tile.columns) * self.way.keys_fetched
-        is_new = self._number(turn.next_batch, block).ne(self._number(self.batch, turn.block))
-        stop = choose(is_new, minimum(first + self.way.keys_fetched, block.count), 0)
-        with self.buffer.e.loop(first, stop) as row:
-            for matrix in (turn.next_batch["key"], turn.next_batch["value"]):
-                if matrix.is_plane and known(matrix.column_stride, 1):
-                    prefetch_run(matrix.row(block.first + row), matrix.columns.size, distant=True)
-
-    def _number(self, batch: Batch, block: Span) -> Val:
-        return self.buffer.e.like(batch.position * batch.given.keys.size + block.first)
+        sums = Accumulators(
+            self.buffer.e, tile, tile.rows, range(0, vectors * tile.lanes, tile.lanes)
+        )
+        sums.steps([a.moved(row) for row in range(tile.rows)], b, depth, fetchers)
+        return sums.sums
 
     def score(self, turn: Turn) -> None:
         e, tile, held = self.buffer.e, self.way.tile, self.held(self.buffer, self.at["held"])
-        wanted = self._number(self.batch, turn.block)
+        wanted = e.like(self.batch.position * self.batch.given.keys.size + turn.block.first)
         for _ in e.when(e.load(held, 0).ne(wanted)):
             e.store(wanted, held, 0)
             with e.region("tilewright.outline"):
                 self._pack(turn.block)
         with e.region("tilewright.outline"), e.loop(0, turn.seen, tile.columns) as first:
-            self._prefetch(turn, first)
-            for vectors in e.at_most(ceil_div(turn.seen - first, tile.lanes), self.way.key_widths):
-                queries, panel = self.queries.moved(turn.row), self._key_panel(first)
-                for row, sums in enumerate(self._multiply(queries, panel, self._depth, vectors)):
+            self._score_tile(turn, first)
+
+    def _score_tile(self, turn: Turn, first: Index) -> None:
+        e, tile, widths = self.buffer.e, self.way.tile, self.way.key_widths
+        queries, panel = self.queries.moved(turn.row), self._key_panel(first)
+        place = first // tile.columns, ceil_div(turn.seen, tile.columns), self._depth
+        for vectors in e.at_most(ceil_div(turn.seen - first, tile.lanes), widths):
+            for fetchers in self._fetchers(turn, "key", vectors == widths[0], *place):
+                found = self._multiply(queries, panel, self._depth, vectors, fetchers)
+                for row, sums in enumerate(found):
                     for n, products in enumerate(sums):
                         at = self.scores.at(row, first + n * tile.lanes)
                         e.store(self._scaled(products), self.buffer, at)
 
     def accumulate(self, turn: Turn, state: State, decays: Index) -> None:
         e, tile, size = self.buffer.e, self.way.tile, self.batch.given.values.size
+        widths, depth = self.way.value_widths, ceil_div(turn.seen, tile.group)
         with e.region("tilewright.outline"), e.loop(0, size, self._width) as column:
-            for vectors in e.at_most(ceil_div(size - column, tile.lanes), self.way.value_widths):
-                panel, depth = (
-                    self._value_panel(turn.block, column),
-                    ceil_div(turn.seen, tile.group),
-                )
-                state.add(self._multiply(self._weights, panel, depth, vectors), column, decays)
+            panel = self._value_panel(turn.block, column)
+            place = column // self._width, ceil_div(size, self._width), depth
+            for vectors in e.at_most(ceil_div(size - column, tile.lanes), widths):
+                for fetchers in self._fetchers(turn, "value", vectors == widths[0], *place):
+                    sums = self._multiply(self._weights, panel, depth, vectors, fetchers)
+                    state.add(sums, column, decays)

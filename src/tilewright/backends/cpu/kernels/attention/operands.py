@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilewright.backends.cpu.kernels.packing import Matrix
 from tilewright.backends.cpu.plans.attention import Extents
 from tilewright.build import bodies
-from tilewright.build.values import Index
+from tilewright.build.values import Index, known
 from tilewright.dialects.linalg_ext import INDEX_OP, Attention
 from tilewright.kernels.nest import Nest, Walk
 
@@ -47,6 +47,10 @@ class Operands:
     def extents(self) -> Extents:
         walks = self.batch, self.queries, self.keys, self.head, self.values
         return Extents(*(walk.size for walk in walks))
+
+
+def has_dense_rows(matrix: Matrix) -> bool:
+    return len(matrix.columns.loops) == 1 and known(matrix.column_stride, 1)
 
 
 def _queries(op: Attention) -> list[int]:

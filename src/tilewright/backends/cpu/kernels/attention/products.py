@@ -11,7 +11,7 @@ from tilewright.backends.cpu.kernels.attention.operands import Batch, Span
 from tilewright.backends.cpu.kernels.attention.softmax import State
 from tilewright.backends.cpu.kernels.packing import Block, Plane
 from tilewright.backends.cpu.plans.attention import Extents, Way
-from tilewright.build.values import Index, Val, either, round_up
+from tilewright.build.values import Condition, Index, Val, choose, round_up
 from tilewright.kernels.scores import Scoring
 
 
@@ -19,7 +19,9 @@ from tilewright.kernels.scores import Scoring
 class Turn:
     """One strip of a task's queries meets one block of keys."""
 
-    row: Index  # of the strip, among the task's queries
+    strip: Span
+    row: Index  # where it starts among the task's queries
+    strips: Index  # that the task has
     block: Span
     seen: Index  # how many of the block's keys it needs
     next_batch: Batch  # and the block that the thread is likely to need after this one
@@ -60,14 +62,22 @@ class Products(ABC):
         """Is told of a task's keys before anything else is done."""
 
     def take_queries(self, queries: Span) -> None:
-        """Packs them, scaled. Zeros fill the last vector of each, and the last strip."""
+        """Packs them, scaled."""
         e, tile, head = self.buffer.e, self.way.tile, self.batch.given.head.size
-        rows, target = round_up(queries.count, tile.rows), self.queries
-        for _ in e.when(either(rows > queries.count, target.row_stride > head)):
-            self._clear(target.offset, rows * target.row_stride)
+        self._pad_queries(queries.count)
+        block = Block(queries.first, queries.count, 0, head)
         scale = self.scoring.scale()
         query = replace(self.batch["query"], convert=lambda x: x.to(tile.element) * scale)
-        packing.pack(e, query, Block(queries.first, queries.count, 0, head), target, tile.lanes)
+        packing.pack(e, query, block, self.queries, tile.lanes)
+
+    def _pad_queries(self, count: Index) -> None:
+        """Zeros fill the last strip, and the rest of each query if that is read."""
+        rows, first = self.queries, choose(self._reads_past_head, 0, count)
+        self._clear(rows.at(first), (round_up(count, self.way.tile.rows) - first) * rows.row_stride)
+
+    @property
+    def _reads_past_head(self) -> Condition:
+        return self.batch.given.head.size % self.way.tile.group > 0
 
     def _clear(self, start: Index, count: Index) -> None:
         e, tile = self.buffer.e, self.way.tile

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from tilewright.backends.cpu.kernels import packing
-from tilewright.backends.cpu.kernels.attention.operands import Batch, Span
+from tilewright.backends.cpu.kernels.attention.operands import Batch, Operands, Span, has_dense_rows
 from tilewright.backends.cpu.kernels.attention.softmax import State
 from tilewright.backends.cpu.kernels.packing import Block
-from tilewright.build.values import known, minimum
+from tilewright.build.values import Condition, minimum
 from tilewright.kernels.scores import Scoring
 
 
@@ -25,15 +25,19 @@ def resume(batch: Batch, queries: Span, state: State) -> None:
         e.store(total, state.buffer, state.total(row))
 
 
+def writes_rows(scoring: Scoring, given: Operands, lanes: int) -> Condition:
+    """Whether quotients can go straight to the output."""
+    is_plain = has_dense_rows(given.matrices["output"]) and not scoring.op.is_online
+    return is_plain and given.values.size >= lanes
+
+
 def finish(scoring: Scoring, batch: Batch, queries: Span, state: State) -> None:
-    e, output, size = scoring.e, batch["output"], batch.given.values.size
-    is_plain = len(output.columns.loops) == 1 and known(output.column_stride, 1)
-    is_plain = is_plain and not scoring.op.is_online
-    for is_direct in e.branches(is_plain and size >= state.lanes):
+    e, output = scoring.e, batch["output"]
+    for is_direct in e.branches(writes_rows(scoring, batch.given, state.lanes)):
         if scoring.op.is_online:
             _suspend(batch, queries, state)
         else:
-            _divide(scoring, batch, queries, state, in_place=not is_direct)
+            divide(scoring, batch, queries, state, in_place=not is_direct)
         if not is_direct:
             packing.unpack(e, state.output, output, _rows(batch, queries), state.lanes)
 
@@ -42,7 +46,7 @@ def _rows(batch: Batch, queries: Span) -> Block:
     return Block(queries.first, queries.count, 0, batch.given.values.size)
 
 
-def _divide(scoring: Scoring, batch: Batch, queries: Span, state: State, in_place: bool) -> None:
+def divide(scoring: Scoring, batch: Batch, queries: Span, state: State, in_place: bool) -> None:
     """In the output itself, the last vector of a row overlaps the one before."""
     e, lanes, given = scoring.e, state.lanes, batch.given
     with e.region("tilewright.outline"), e.loop(0, queries.count) as row:

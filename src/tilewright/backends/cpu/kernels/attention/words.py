@@ -12,7 +12,7 @@ from tilewright.backends.cpu.kernels.attention.many_queries import Packed
 from tilewright.backends.cpu.kernels.attention.operands import Span
 from tilewright.backends.cpu.kernels.attention.products import Products
 from tilewright.backends.cpu.kernels.packing import Block, Plane
-from tilewright.backends.cpu.plans.attention import Extents, Way
+from tilewright.backends.cpu.plans.attention import Extents, ManyQueries, Way
 from tilewright.build.values import Index, Val, either, minimum, round_up
 from tilewright.ir.types import I16, I32
 
@@ -20,11 +20,12 @@ from tilewright.ir.types import I16, I32
 class PackedWords(Packed):
     @classmethod
     def parts(cls, way: Way, x: Extents, queries: Index) -> dict[str, Index]:
-        tile = way.tile
+        assert isinstance(way, ManyQueries)
+        tile, width = way.tile, way.value_widths[0] * way.tile.lanes
         return {
             **super().parts(way, x, queries),
             "weights": tile.rows * Products.row_size(way) // 2,
-            "stage": tile.columns * round_up(x.head + tile.columns, 2 * tile.lanes) // 2,
+            "stage": tile.columns * round_up(x.head + width, 2 * tile.lanes) // 2,
         }
 
     @property
@@ -41,11 +42,9 @@ class PackedWords(Packed):
         packing.pack(self.buffer.e, bits, block, self._halves(words), self.way.tile.lanes)
 
     def take_queries(self, queries: Span) -> None:
-        e, head, target = self.buffer.e, self.batch.given.head.size, self.queries
-        rows = round_up(queries.count, self.way.tile.rows)
-        for _ in e.when(either(rows > queries.count, head % 2 > 0)):
-            self._clear(target.offset, rows * target.row_stride)
-        self._copy("query", Block(queries.first, queries.count, 0, head), target)
+        self._pad_queries(queries.count)
+        block = Block(queries.first, queries.count, 0, self.batch.given.head.size)
+        self._copy("query", block, self.queries)
 
     def _pack_keys(self, block: Block, panel: Plane) -> None:
         e, lanes = self.buffer.e, self.way.tile.lanes
