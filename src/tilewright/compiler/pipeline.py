@@ -69,8 +69,8 @@ def passes_for(
         ("cse", cse),
         ("split-complex-sums", split_complex_sums),
         # Fewer and larger ops.
-        ("narrow-broadcasts", narrow_broadcasts),
         ("join-parts", fuse.join_parts),
+        ("narrow-broadcasts", narrow_broadcasts),
         ("drop-units", fuse.drop_units),
         ("fuse-dequantising", fuse.fuse_dequantising),
         ("move-reshapes", fuse.move_reshapes),

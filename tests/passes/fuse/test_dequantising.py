@@ -219,3 +219,18 @@ def test_rotary_embedding_is_one_kernel(head):
         ]
     np.testing.assert_allclose(main(*inputs), Rotary()(*inputs), atol=1e-6)
     assert texts[0].count("tilewright.kernel ") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cut"),
+    [("int8", np.s_[8:, 3:100]), ("stacked", np.s_[16:, 32:]), ("words", np.s_[:72, :96])],
+)
+def test_a_slice_is_taken_of_what_is_stored(name, cut):
+    layer, whole = Layer(name), SPELLINGS[name][1]
+    layer.weights = lambda *arrays: whole(*arrays)[cut]
+    x = torch.randn(3, layer.weights(*layer.buffers()).shape[1])
+    with printed_after("encode-weights") as texts:
+        main = tilewright.compile(torch.export.export(layer, (x,)))["main"]
+    layer.check(main, x)
+    assert_never_widened(texts[0])
+    assert "tilewright.panels" in texts[0]
