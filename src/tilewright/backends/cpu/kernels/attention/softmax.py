@@ -98,14 +98,22 @@ def weigh(
     e, buffer, lanes, rows = scores.buffer.e, scores.buffer, state.lanes, range(len(biases))
     lowest = e.splat(e.const(-math.inf, buffer.element), lanes)
     found = [e.var(lowest) for _ in rows]
-    with e.loop(0, keys, lanes, found) as key:
-        is_inside = e.first_lanes(keys - key, lanes)
+
+    def adjust(key: Index, is_inside: Val | None) -> None:
         for row, bias, peak in zip(rows, biases, found):
-            score = e.load(buffer, at := scores.at(row, key), lanes)
+            score = raw = e.load(buffer, at := scores.at(row, key), lanes)
             if bias is not None:
                 score += e.load(buffer, bias.at(0, key), lanes)
-            e.store(score := e.select(is_inside, score, lowest), buffer, at)
+            if is_inside is not None:
+                score = e.select(is_inside, score, lowest)
+            if score is not raw:
+                e.store(score, buffer, at)
             peak.set(_larger(score, peak))
+
+    with e.loop(0, whole := keys // lanes * lanes, lanes, found) as key:
+        adjust(key, None)
+    with e.loop(whole, keys, lanes, found) as key:
+        adjust(key, e.first_lanes(keys - key, lanes))
     old = [e.load(buffer, state.peak(row), lanes) for row in rows]
     new = [_larger(_across(x, _larger), peak) for x, peak in zip(found, old)]
     shifts = [_shift_for(e, peak) for peak in new]
