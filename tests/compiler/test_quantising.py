@@ -123,11 +123,12 @@ def test_a_matrix_of_zeros_has_no_error():
 
 
 def test_a_converted_model_is_narrowed_only_from_bf16():
-    converted(product(W), "bf16", w=W)
-    assert converted("m.mlir", "int4").error < 0.083  # over its own files
+    tilewright.compile(product(W), parameters={"w": W}).save("first.mlir", weights="bf16")
+    assert converted("first.mlir", "int4").error < 0.083
     np.testing.assert_array_equal(seen(W), near := dequantised("m.safetensors")["w"])
+    tilewright.compile("m.mlir").save("second.mlir")
     for weights in FORMATS:
-        assert not converted("m.mlir", weights).converted
+        assert not converted("second.mlir", weights).converted
         np.testing.assert_array_equal(seen(W), near)
 
 
@@ -135,8 +136,17 @@ def test_a_file_of_the_users_is_never_replaced_by_a_lossy_one():
     Path("m.mlir").write_text(text := product(W))
     save_file({"w": W}, "m.safetensors")
     with pytest.raises(ArgumentError, match="which Tilewright did not write"):
-        converted("m.mlir", "bf16")
+        converted(text, "bf16", w=W)
     assert Path("m.mlir").read_text() == text
+    np.testing.assert_array_equal(load_file("m.safetensors")["w"], W)
+
+
+def test_a_saved_model_is_not_converted_over_its_own_weights():
+    converted(product(W), None, w=W)
+    given = tilewright.compile(product(W), parameters="./m.safetensors")
+    for program in (tilewright.compile("m.mlir"), given):
+        with pytest.raises(ArgumentError, match="the weights that it is converted from"):
+            program.save("m.mlir", weights="int4")
     np.testing.assert_array_equal(load_file("m.safetensors")["w"], W)
 
 

@@ -162,6 +162,12 @@ def dependencies(
     return ops[::-1], needed.intersection(body.arguments)
 
 
+def indices_behind(value: Value, body: Block) -> frozenset[int]:
+    """The loops whose indices it is made from."""
+    ops = dependencies(value, body)[0]
+    return frozenset(op.attributes["dim"].value for op in ops if op.name in INDEX_OPS)
+
+
 def last_made_of(value: Value, body: Block, sources: Collection[Value]) -> list[Value]:
     """On the way to `value`: the last values that need some of `sources`, and nothing else that
     changes from trip to trip. A source is an argument, or the result of an index op."""

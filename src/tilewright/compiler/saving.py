@@ -68,7 +68,12 @@ def save(
     if format is not None:
         from tilewright.compiler import quantising  # it loads the passes
 
-        _require_replaceable(beside, {}, has_program=False)  # no lossy copy replaces an original
+        if os.path.realpath(beside) in weights.files:
+            raise ArgumentError(
+                f"saving {files.argument_text(path)} in {format} would replace the weights that it "
+                "is converted from; choose another name"
+            )
+        _require_replaceable(beside, {}, has_program=False)
         conversion = quantising.convert(module, arrays, format, weights.snapshot.rest)
     if arrays:
         _require_replaceable(beside, arrays, has_program=os.path.exists(path))

@@ -24,7 +24,7 @@ from tilewright.dialects.parameters import NamedParameter
 from tilewright.errors import Place, RunError
 from tilewright.ir.dtypes import Array, byte_pieces, dtype_named, stand_in
 from tilewright.llvm.interface import Derived, Interface, Named
-from tilewright.runtime.parameters.matching import Beside, Given, Use, offered
+from tilewright.runtime.parameters.matching import Beside, Given, Use, offered, real_paths
 
 if TYPE_CHECKING:
     from tilewright.compiler.mapped import Entry, Pieces
@@ -49,6 +49,7 @@ class Weights:
         """The steps are compiled for `chip`."""
         with offered(uses, given, beside) as offers:
             self.snapshot = Snapshot(offers)
+        self.files = real_paths(given, beside)
         self._compile = compile
         self._options = Options("cpu", chip, threads=1)  # so that no sum depends on their number
         self._arrays: dict[Named | str, Array] = {}  # a derived one by its key

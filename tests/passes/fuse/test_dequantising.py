@@ -234,3 +234,28 @@ def test_a_slice_is_taken_of_what_is_stored(name, cut):
     layer.check(main, x)
     assert_never_widened(texts[0])
     assert "tilewright.panels" in texts[0]
+
+
+def test_a_gather_of_scales_keeps_its_own_assertions():
+    text = """func.func @main(%x: tensor<8xf32>, %q: tensor<4x8xi8>, %s: tensor<4x2xf32>, %ok: i1)
+        -> tensor<4xf32> {
+      %g = tensor.generate {
+      ^bb0(%n: index, %k: index):
+        cf.assert %ok, "refused"
+        %c4 = arith.constant 4 : index
+        %group = arith.divui %k, %c4 : index
+        %v = tensor.extract %s[%n, %group] : tensor<4x2xf32>
+        tensor.yield %v : f32
+      } : tensor<4x8xf32>
+      %f = arith.sitofp %q : tensor<4x8xi8> to tensor<4x8xf32>
+      %w = arith.mulf %f, %g : tensor<4x8xf32>
+      %zero = arith.constant dense<0.0> : tensor<4xf32>
+      %y = linalg.matvec ins(%w, %x : tensor<4x8xf32>, tensor<8xf32>)
+        outs(%zero : tensor<4xf32>) -> tensor<4xf32>
+      return %y : tensor<4xf32>
+    }"""
+    main = tilewright.compile(text)["main"]
+    arrays = np.ones(8, np.float32), np.ones((4, 8), np.int8), np.float32([[1, 2]] * 4)
+    np.testing.assert_array_equal(main(*arrays, True), [12] * 4)
+    with pytest.raises(tilewright.Error, match="refused"):
+        main(*arrays, False)

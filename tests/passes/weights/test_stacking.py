@@ -1,9 +1,12 @@
 """Products of one tensor with several weights run as one, and keep their values."""
 
+import numpy as np
 import pytest
+from support import outside
 from support.nets import Net
 from support.rankings import preferring
 
+import tilewright
 from tilewright.backends.cpu.plans.contraction import ContractionPlan
 
 
@@ -82,3 +85,19 @@ def test_the_epilogues_may_share_a_number_that_is_computed_after_the_products():
     body = f"%y = arith.mulf %x0, {net.let(f'tensor.extract {x.name}[{zero}, {zero}] : {x.type}')}"
     scaled = [net.generic([(y, "ab")], "ab", f"{body} : T") for y in sums]
     net.check(*(net.noted(z, net.values[y] * net.values[x][0, 0]) for y, z in zip(sums, scaled)))
+
+
+def test_followers_may_take_the_sums_on_either_side():
+    torch = outside.module("torch")
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = torch.nn.Linear(64, 70), torch.nn.Linear(64, 90)
+
+        def forward(self, x):
+            return x @ self.a.weight.T - self.a.bias, self.b.bias - x @ self.b.weight.T
+
+    model, x = Model().requires_grad_(False), torch.randn(1, 64)
+    for got, want in zip(tilewright.compile(torch.export.export(model, (x,)))["main"](x), model(x)):
+        np.testing.assert_allclose(got, want, atol=1e-5)

@@ -51,10 +51,12 @@ class CpuGenerator(Generator):
         tiled = list(contraction.candidates(group, self.chip, constants))
         if not tiled:
             return {}
-        best = rank([*tiled, *self.candidates(group)], self.rates)[0].plan
-        if not isinstance(best, ContractionPlan) or best.encoded is None:
-            return {}
-        return best.encoded.by_operand(best.placement.factors(group.first.view)[1])
+        plans = [each.plan for each in rank([*tiled, *self.candidates(group)], self.rates)]
+        encoded = [(x, x.encoded) for x in plans if isinstance(x, ContractionPlan) and x.encoded]
+        for plan, encoding in encoded[:1]:
+            if plan is plans[0] or encoding.first.nibbles:  # or else each would take a whole byte
+                return encoding.by_operand(plan.placement.factors(group.first.view)[1])
+        return {}
 
     def weight_limit(self, group: Group) -> tuple[int, int] | None:
         return weight_limit(self.chip, group.first.view)

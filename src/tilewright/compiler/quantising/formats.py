@@ -35,7 +35,7 @@ class Format:
 
 
 @dataclass(frozen=True)
-class Encoded:
+class Converted:
     format: Format
     parts: Parts
     meter: Meter
@@ -83,7 +83,7 @@ def require_known(weights: object) -> None:
         raise ArgumentError(f"weights must be {names} or None, not {weights!r}")
 
 
-def encoded(weights: str, array: Array, role: Role) -> Encoded:
+def encoded(weights: str, array: Array, role: Role) -> Converted:
     """Raises `Unsuited` if no format can hold the values, or would take fewer bytes."""
     if weights == "bf16" and array.itemsize == 2:
         raise Unsuited("bf16 would make it no smaller")
@@ -96,7 +96,7 @@ def encoded(weights: str, array: Array, role: Role) -> Encoded:
     parts = format.encode(array, role.depth, meter := Meter(peak))
     if sum(part.nbytes for part in parts.values()) >= array.nbytes:
         raise Unsuited(f"{format.name} would make it no smaller")
-    return Encoded(format, parts, meter, note)
+    return Converted(format, parts, meter, note)
 
 
 def _against_int4(array: Array, role: Role) -> str:

@@ -114,6 +114,11 @@ def _step(trace: _Trace, op: Operation) -> Iterator[_Trace | _Use]:
                 yield from _read(trace, view, operand)
     elif op.name == "tensor.extract":
         yield from _looked_up(trace, op)
+    elif op.name == "tensor.insert_slice":
+        if not trace.is_looked_up:
+            yield _Rank.FORBIDS, Role(obstacle="each call would widen it, to concatenate it")
+        elif op.result.shaped.rank == len(trace.axes):
+            yield replace(trace, value=op.result)
     elif op.name == "scf.for":
         for start, carried in zip(op.operands[3:], op.body.arguments[1:]):
             if start is trace.value:
@@ -135,12 +140,10 @@ def _carried(trace: _Trace, op: Operation) -> Iterator[_Trace]:
 
 
 def _moved(trace: _Trace, op: Operation) -> Sequence[frozenset[int]] | None:
-    """The axes of the result of a reshape, a slice or a concatenation. None for any other op."""
+    """The axes of the result of a reshape or a slice. None for any other op."""
     axes = trace.axes
     match op.name:
         case "tensor.cast" if len(getattr(op.result.type, "shape", ())) == len(axes):
-            return axes
-        case "tensor.insert_slice" if op.result.shaped.rank == len(axes):
             return axes
         case "tensor.collapse_shape":
             return [_NONE.union(*(axes[n] for n in group)) for group in views.reassociation(op)]

@@ -9,6 +9,7 @@ then be fused with its neighbours, where the concatenation would have had to be 
 from __future__ import annotations
 
 from tilewright.affine import Const, Dim
+from tilewright.build import bodies
 from tilewright.build.elementwise import loops, mapped
 from tilewright.build.emitter import Emitter
 from tilewright.build.indices import counter
@@ -18,7 +19,8 @@ from tilewright.build.values import Val, same
 from tilewright.dialects import views
 from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.types import IntegerType
-from tilewright.passes.fuse import origins
+from tilewright.passes.fuse import common, origins
+from tilewright.passes.fuse.chains import RESHAPES
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 REWRITES = TensorRewrites()
@@ -33,7 +35,8 @@ def join_parts(_: Builder, op: Operation) -> Values:
     parts, axis, is_woven = found
     shape, count = op.result.shaped.shape, len(parts)
     length = (shape[axis] or 0) // count
-    halves = _slices_behind(parts) if count == 2 and not is_woven and length >= _LEAST_HALF else []
+    is_swap = count == 2 and not is_woven and length >= _LEAST_HALF and _can_fuse(op.result)
+    halves = _slices_behind(parts) if is_swap else []
     if not halves and not _are_cut_out(parts):
         return None
     for each in halves:
@@ -102,6 +105,17 @@ def _are_cut_out(parts: list[Value]) -> bool:
     return any(
         isinstance(x.shaped.element, IntegerType) and not origins.cheap_maker(x) for x in shared
     )
+
+
+def _can_fuse(tensor: Value) -> bool:
+    """Whether one op does arithmetic on each element. A concatenation that is stored is quicker."""
+    user, *others = tensor.users or [None]
+    if user is None or others:
+        return False
+    if user.name in RESHAPES:
+        return _can_fuse(user.result)
+    view = common.movable(user)
+    return view is not None and bodies.is_elementwise(view) and not bodies.is_copy(view)
 
 
 def _slices_behind(parts: list[Value]) -> list[Operation]:

@@ -44,7 +44,7 @@ def tabulate_indices(e: Emitter, view: Structured) -> Values:
         return None
     indices = [op.result for op in body if op.name in bodies.INDEX_OPS]
     made = bodies.last_made_of(update.term, body, indices)
-    walked = [_loops_behind(value, view) for value in made]
+    walked = [sorted(bodies.indices_behind(value, body)) for value in made]
     sizes = [[bounds[loop] or 0 for loop in own] for own in walked]
     weights = [origins.size_class(x) for x in view.inputs if _is_unpacked(x, view)]
     if not made or not all(0 < math.prod(own) <= max(weights, default=0) for own in sizes):
@@ -65,11 +65,6 @@ def tabulate_indices(e: Emitter, view: Structured) -> Values:
 
 def _is_unpacked(value: Value, view: Structured) -> bool:
     return is_array(value) and origins.is_unpacked(value, bit_width(view.elements[-1]))
-
-
-def _loops_behind(value: Value, view: Structured) -> list[int]:
-    ops = bodies.dependencies(value, view.body)[0]
-    return sorted({op.attributes["dim"].value for op in ops if op.name in bodies.INDEX_OPS})
 
 
 def _table(

@@ -14,8 +14,10 @@ from tilewright.build.emitter import Emitter
 from tilewright.build.indices import counter
 from tilewright.build.shapes import regroup, replaced
 from tilewright.build.values import Val
+from tilewright.dialects.arith import predicate
+from tilewright.dialects.common import constant_integer
 from tilewright.dialects.structured import Structured, is_array
-from tilewright.ir import Block, Value
+from tilewright.ir import Block, Operation, Value
 from tilewright.ir.dtypes import Array
 from tilewright.passes.fuse.constants import evaluated
 
@@ -28,7 +30,9 @@ def as_broadcast(e: Emitter, gather: Structured) -> Value | None:
     table, *indices = read.operands
     if not table.shaped.count or not all(shape):
         return None
-    sizes, walked = [size or 0 for size in shape], [_loops_behind(x, gather) for x in indices]
+    if not all(_only_guards(op, read) for op in gather.body.without_terminator()):
+        return None
+    sizes, walked = [size or 0 for size in shape], [_walked(x, gather) for x in indices]
     if any(len(own) > 1 for own in walked) or table.block is gather.body:
         return None
     places, repeated = list[int | None](), {}
@@ -51,10 +55,20 @@ def as_broadcast(e: Emitter, gather: Structured) -> Value | None:
     return regroup(e, mapped(e, [(table, at)], split, Val.frozen), sizes)
 
 
-def _loops_behind(index: Value, view: Structured) -> set[int]:
-    ops, arguments = bodies.dependencies(index, view.body)
-    counted = {op.attributes["dim"].value for op in ops if op.name in bodies.INDEX_OPS}
-    return counted.union(*(view.maps[argument.index].dims for argument in arguments))
+def _only_guards(op: Operation, read: Operation) -> bool:
+    """Whether all that it can do wrong is to find an index of `read` out of bounds."""
+    if op.name != "tilewright.require":
+        return op.is_pure
+    test, (table, *indices) = op["condition"].made_by("arith.cmpi"), read.operands
+    if test is None or predicate(test) != "ult":
+        return False
+    return (test["lhs"], constant_integer(test["rhs"])) in zip(indices, table.shaped.shape)
+
+
+def _walked(index: Value, view: Structured) -> frozenset[int]:
+    """The loops that it changes with."""
+    read = (view.maps[argument.index].dims for argument in bodies.dependencies(index, view.body)[1])
+    return bodies.indices_behind(index, view.body).union(*read)
 
 
 def _values(index: Value, view: Structured, loop: int | None, trips: int) -> Array | None:

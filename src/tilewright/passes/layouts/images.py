@@ -51,13 +51,10 @@ def accesses(view: Structured) -> list[Access]:
     found = [(v, [x.dims for x in map.results]) for v, map in pairs if is_array(v)]
     for op in view.body:
         if op.name == "tensor.extract":
-            found.append((op.operands[0], [_loops_behind(x, view) for x in op.operands[1:]]))
+            found.append(
+                (op.operands[0], [bodies.indices_behind(x, view.body) for x in op.operands[1:]])
+            )
     return [access for access in found if not is_blank(access[0])]
-
-
-def _loops_behind(index: Value, view: Structured) -> frozenset[int]:
-    ops = bodies.dependencies(index, view.body)[0]
-    return frozenset(op.attributes["dim"].value for op in ops if op.name == "linalg.index")
 
 
 def sliced(op: Operation) -> list[Value]:

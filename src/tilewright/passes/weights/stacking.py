@@ -131,6 +131,7 @@ def _likeness(chain: Chain) -> Iterator[Hashable]:
         (maps, iterators, axes), count = _flat(view, place), len(_columns(view, place))
         yield from (*maps, *iterators)
         for value, shape, axis in zip(view.operands, view.shapes, axes):
+            yield value is chain[0].op.result
             yield (
                 value
                 if axis is None

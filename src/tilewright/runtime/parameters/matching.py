@@ -65,6 +65,13 @@ def scope_and_path(given: Path) -> tuple[str | None, Path]:
     return None, given
 
 
+def real_paths(given: Given, beside: Beside | None) -> set[str]:
+    """Of the files that were given, and of the one that belongs to the program's text."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    paths = [scope_and_path(x)[1] for x in listed if isinstance(x, str | os.PathLike)]
+    return set(map(os.path.realpath, [*paths, *([beside.path] if beside else [])]))
+
+
 @contextmanager
 def offered(
     uses: Sequence[Use], given: Given, beside: Beside | None

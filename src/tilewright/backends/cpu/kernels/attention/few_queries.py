@@ -12,8 +12,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.kernels import microkernel
 from tilewright.backends.cpu.kernels.attention.operands import Span
-from tilewright.backends.cpu.kernels.attention.products import Products, Turn
-from tilewright.backends.cpu.kernels.attention.softmax import State
+from tilewright.backends.cpu.kernels.attention.products import Products, Take, Turn
 from tilewright.backends.cpu.kernels.packing import Plane
 from tilewright.backends.cpu.kernels.prefetching import prefetch_run
 from tilewright.backends.cpu.plans.attention import Extents, FewQueries, Way
@@ -95,17 +94,17 @@ class Streamed(Products):
         zeros = e.splat(e.const(-0.0, tile.element), tile.lanes)
         return [[e.var(zeros) for _ in range(columns)] for _ in range(tile.rows)]
 
-    def accumulate(self, turn: Turn, state: State, decays: Index) -> None:
+    def accumulate(self, turn: Turn, take: Take) -> None:
         e, tile, size = self.buffer.e, self.way.tile, self.batch.given.values.size
         whole = size // tile.columns * tile.columns
         with e.region("tilewright.outline"):
             if not known(whole, 0):
                 with e.loop(0, whole, tile.columns) as column:
-                    state.add(self._weighted(turn, column, tile.vectors, None), column, decays)
+                    take(self._weighted(turn, column, tile.vectors, None), column)
             for _ in e.when(whole < size):
                 with e.loop(whole, size, tile.lanes) as column:
                     mask = e.first_lanes(size - column, tile.lanes)
-                    state.add(self._weighted(turn, column, 1, mask), column, decays)
+                    take(self._weighted(turn, column, 1, mask), column)
 
     def _weighted(
         self, turn: Turn, column: Index, vectors: int, mask: Val | None

@@ -28,6 +28,7 @@ from tilewright.backends.cpu.plans.attention import AttentionPlan, Extents, FewQ
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import (
     Index,
+    Val,
     ceil_div,
     choose,
     either,
@@ -81,10 +82,10 @@ class _Kernel:
         self.row_size = State.row_size(given.values.size, way.tile.lanes)
         self.state_size = self.cuts.block * self.row_size
         self.jobs = given.batch.size * self.cuts.blocks
-        # Whether each strip is finished at once, so that the next can reuse its state.
+        # Whether each strip is finished at once, from the registers that have its sums.
         self.is_brief = every(
             way.has_one_block(given.extents, self.cuts),
-            results.writes_rows(scoring, given, way.tile.lanes),
+            results.writes_tiles(scoring, given, way.tile.lanes),
         )
 
     def emit(self) -> None:
@@ -194,14 +195,23 @@ class _Kernel:
         e, products, masking = self.e, task.products, task.masking
         scores, decays = products.scores, products.at["decays"]
         state = task.state.moved(choose(self.is_brief, 0, turn.row))
-        for _ in e.when(self.is_brief):
-            state.clear(self.way.tile.rows)
-        for _ in e.when(same(turn.seen, turn.block.count) or turn.seen > 0):
-            products.score(turn)
-            masking.apply_region(scores, turn.strip, Span(turn.block.first, turn.seen))
-            with e.region("tilewright.outline"):
-                biases = masking.biases
-                softmax.weigh(self.exp, state, scores, biases, turn.seen, decays, products.keep)
-            products.accumulate(turn, state, decays)
-        for _ in e.when(self.is_brief):
-            results.divide(self.scoring, products.batch, turn.strip, state, in_place=False)
+
+        def take(sums: Sequence[Sequence[Val]], column: Index) -> None:
+            for is_brief in e.branches(self.is_brief):
+                if is_brief:
+                    where = products.batch, turn.strip, state, decays
+                    results.write_tile(self.scoring, *where, sums, column)
+                else:
+                    state.add(sums, column, decays)
+
+        for sees in e.branches(same(turn.seen, turn.block.count) or turn.seen > 0):
+            if sees:
+                products.score(turn)
+                masking.apply_region(scores, turn.strip, Span(turn.block.first, turn.seen))
+                with e.region("tilewright.outline"):
+                    weights = masking.biases, turn.seen, decays, products.keep
+                    softmax.weigh(self.exp, state, scores, *weights, self.is_brief)
+                products.accumulate(turn, take)
+            for _ in e.when(not sees and self.is_brief):
+                state.clear(self.way.tile.rows)
+                results.divide(self.scoring, products.batch, turn.strip, state, in_place=False)

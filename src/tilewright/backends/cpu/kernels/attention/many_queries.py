@@ -11,8 +11,7 @@ from dataclasses import dataclass
 
 from tilewright.backends.cpu.kernels import packing
 from tilewright.backends.cpu.kernels.attention.operands import Span, has_dense_rows
-from tilewright.backends.cpu.kernels.attention.products import Products, Turn
-from tilewright.backends.cpu.kernels.attention.softmax import State
+from tilewright.backends.cpu.kernels.attention.products import Products, Take, Turn
 from tilewright.backends.cpu.kernels.microkernel import Accumulators
 from tilewright.backends.cpu.kernels.packing import Block, Plane
 from tilewright.backends.cpu.kernels.prefetching import Fetcher, Runs
@@ -139,7 +138,7 @@ class Packed(Products):
                         at = self.scores.at(row, first + n * tile.lanes)
                         e.store(self._scaled(products), self.buffer, at)
 
-    def accumulate(self, turn: Turn, state: State, decays: Index) -> None:
+    def accumulate(self, turn: Turn, take: Take) -> None:
         e, tile, size = self.buffer.e, self.way.tile, self.batch.given.values.size
         widths, depth = self.way.value_widths, ceil_div(turn.seen, tile.group)
         with e.region("tilewright.outline"), e.loop(0, size, self._width) as column:
@@ -148,4 +147,4 @@ class Packed(Products):
             for vectors in e.at_most(ceil_div(size - column, tile.lanes), widths):
                 for fetchers in self._fetchers(turn, "value", vectors == widths[0], *place):
                     sums = self._multiply(self._weights, panel, depth, vectors, fetchers)
-                    state.add(sums, column, decays)
+                    take(sums, column)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.kernels import packing
 from tilewright.backends.cpu.kernels.attention.operands import Batch, Span
-from tilewright.backends.cpu.kernels.attention.softmax import State
 from tilewright.backends.cpu.kernels.packing import Block, Plane
 from tilewright.backends.cpu.plans.attention import Extents, Way
 from tilewright.build.values import Condition, Index, Val, choose, round_up
 from tilewright.kernels.scores import Scoring
+
+Take = Callable[[Sequence[Sequence[Val]], Index], None]
+"""Gets a tile of a strip's sums, and its first column."""
 
 
 @dataclass(frozen=True)
@@ -92,5 +94,5 @@ class Products(ABC):
         """Fills `scores`. The rest of each row's last vector may hold anything."""
 
     @abstractmethod
-    def accumulate(self, turn: Turn, state: State, decays: Index) -> None:
-        """Adds the weighted values to the strip's state."""
+    def accumulate(self, turn: Turn, take: Take) -> None:
+        """Sums the weighted values."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tilewright.backends.cpu.kernels import packing
 from tilewright.backends.cpu.kernels.attention.operands import Batch, Operands, Span, has_dense_rows
 from tilewright.backends.cpu.kernels.attention.softmax import State
+from tilewright.backends.cpu.kernels.contraction.sums import MASKED_BYTES
 from tilewright.backends.cpu.kernels.packing import Block
-from tilewright.build.values import Condition, minimum
+from tilewright.build.values import Condition, Index, Val, equal, every, known, minimum
+from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.scores import Scoring
 
 
@@ -29,6 +32,13 @@ def writes_rows(scoring: Scoring, given: Operands, lanes: int) -> Condition:
     """Whether quotients can go straight to the output."""
     is_plain = has_dense_rows(given.matrices["output"]) and not scoring.op.is_online
     return is_plain and given.values.size >= lanes
+
+
+def writes_tiles(scoring: Scoring, given: Operands, lanes: int) -> Condition:
+    """Whether they can do so from a tile's registers, of which the last may need a mask."""
+    element = given.matrices["output"].buffer.element
+    is_easy = lanes * byte_size(element) == MASKED_BYTES or equal(given.values.size % lanes, 0)
+    return every(writes_rows(scoring, given, lanes), is_easy)
 
 
 def finish(scoring: Scoring, batch: Batch, queries: Span, state: State) -> None:
@@ -58,6 +68,30 @@ def divide(scoring: Scoring, batch: Batch, queries: Span, state: State, in_place
             quotient = e.load(source.buffer, source.offset + at, lanes) * inverse
             result = scoring.result(quotient, total, given.keys.size)
             e.store(result.to(target.buffer.element), target.buffer, target.offset + at)
+
+
+def write_tile(
+    scoring: Scoring,
+    batch: Batch,
+    strip: Span,
+    state: State,
+    inverses: Index,
+    sums: Sequence[Sequence[Val]],
+    column: Index,
+) -> None:
+    """From the registers, for a strip that has met all its keys at once. See `softmax.weigh`."""
+    e, lanes, output = scoring.e, state.lanes, batch["output"]
+    size, masks = batch.given.values.size, list[Val | None]([None] * len(sums[0]))
+    if lanes * byte_size(output.buffer.element) == MASKED_BYTES and not known(size % lanes, 0):
+        masks[-1] = e.first_lanes(size - column - (len(masks) - 1) * lanes, lanes)
+    for row, vectors in enumerate(sums):
+        for _ in e.when(row == 0 or strip.count > row):
+            total = e.load(state.buffer, state.total(row), lanes)
+            inverse = e.load(state.buffer, inverses + row * lanes, lanes)
+            start = output.row_offset(strip.first + row) + column
+            for n, (vector, mask) in enumerate(zip(vectors, masks)):
+                result = scoring.result(vector * inverse, total, batch.given.keys.size)
+                e.store(result.to(output.buffer.element), output.buffer, start + n * lanes, mask)
 
 
 def _suspend(batch: Batch, queries: Span, state: State) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.kernels.packing import Plane
 from tilewright.build.emitter import Emitter
-from tilewright.build.values import Elementwise, Index, Val, round_up
+from tilewright.build.values import Condition, Elementwise, Index, Val, negated, round_up
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,15 @@ def weigh(
     keys: Index,
     decays: Index,
     keep: Callable[[Val, int, Index], None],
+    is_all: Condition,
 ) -> None:
     """Turns a strip's scores into weights, and brings the maxima and the sums up to date.
 
     Each row has an entry in `biases`. `keep` gets each vector of weights, with its row and its
     first key. `decays` gets a vector for each row: the factor for what was summed before.
+
+    Where these keys are all that there are, the state is not read. It is left with each row's whole
+    sum in every lane, and `decays` with the reciprocal of that.
     """
     e, buffer, lanes, rows = scores.buffer.e, scores.buffer, state.lanes, range(len(biases))
     lowest = e.splat(e.const(-math.inf, buffer.element), lanes)
@@ -114,21 +118,29 @@ def weigh(
         adjust(key, None)
     with e.loop(whole, keys, lanes, found) as key:
         adjust(key, e.first_lanes(keys - key, lanes))
-    old = [e.load(buffer, state.peak(row), lanes) for row in rows]
-    new = [_larger(_across(x, _larger), peak) for x, peak in zip(found, old)]
-    shifts = [_shift_for(e, peak) for peak in new]
-    for row, before, after, shift in zip(rows, old, new, shifts):
-        e.store(exp(before - shift), buffer, decays + row * lanes)
-        e.store(after, buffer, state.peak(row))
+    for peak in found:
+        peak.set(_across(peak, _larger))
+    for _ in e.when(negated(is_all), found):
+        for row, peak in zip(rows, found):
+            peak.set(_larger(peak, before := e.load(buffer, state.peak(row), lanes)))
+            e.store(exp(before - _shift_for(e, peak)), buffer, decays + row * lanes)
+            e.store(peak, buffer, state.peak(row))
+    shifts = [_shift_for(e, peak) for peak in found]
     totals = [e.var(e.const(0.0, lowest.type)) for _ in rows]
     with e.loop(0, keys, lanes, totals) as key:
         for row, shift, total in zip(rows, shifts, totals):
             weight = exp(e.load(buffer, scores.at(row, key), lanes) - shift)
             keep(weight, row, key)
             total.set(total + weight)
-    for row, total in zip(rows, totals):
-        decay, at = e.load(buffer, decays + row * lanes, lanes), state.total(row)
-        e.store(e.fma(e.load(buffer, at, lanes), decay, total), buffer, at)
+    for is_whole in e.branches(is_all):
+        for row, total in zip(rows, totals):
+            factor, at = decays + row * lanes, state.total(row)
+            if is_whole:
+                e.store(summed := _across(total, Val.__add__), buffer, at)
+                e.store(1.0 / summed, buffer, factor)
+            else:
+                decay = e.load(buffer, factor, lanes)
+                e.store(e.fma(e.load(buffer, at, lanes), decay, total), buffer, at)
 
 
 def _across(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:

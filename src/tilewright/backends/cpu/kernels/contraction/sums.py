@@ -30,7 +30,7 @@ from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import MemRefType
 from tilewright.kernels.sums import LongSums
 
-_MASKED_BYTES = 64  # of the only vectors whose masked stores are fast on every chip that has them
+MASKED_BYTES = 64  # of the only vectors whose masked stores are fast on every chip that has them
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def add_to_memory(
         before = [start if replaces else e.load(buffer, at, lanes, mask) for at, mask in places]
         partial = []
         for total, old, (at, mask) in zip(totals, before, places):
-            if mask is None or (lanes or 1) * byte_size(total.element) == _MASKED_BYTES:
+            if mask is None or (lanes or 1) * byte_size(total.element) == MASKED_BYTES:
                 e.store(total + old, buffer, at, mask)
             else:
                 partial.append((total + old, at, mask))
