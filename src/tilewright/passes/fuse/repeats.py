@@ -35,7 +35,7 @@ def as_broadcast(e: Emitter, gather: Structured) -> Value | None:
     sizes, walked = [size or 0 for size in shape], [_walked(x, gather) for x in indices]
     if any(len(own) > 1 for own in walked) or table.block is gather.body:
         return None
-    places, repeated = list[int | None](), {}
+    places, repeated = list[int | None](), dict[int, int]()
     for index, own, extent in zip(indices, walked, table.shaped.static_shape or ()):
         loop = min(own, default=None)
         trips = 1 if loop is None else sizes[loop]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tilewright.backends.cpu.candidates import demands
 from tilewright.backends.cpu.candidates.demands import (
     TILE_CYCLES,
+    Demands,
     fetching,
     scaled,
     together,
@@ -147,7 +148,7 @@ def _steps(way: Way, given: Operands, chip: Chip) -> Iterator[Step]:
     strips = batch * math.ceil(queries / tile.rows)
     moved, rows = fetching(chip, size, size), strips * tile.rows
     if isinstance(way, FewQueries):
-        each = {"loads": 2 * vectors + tile.rows, "multiply-adds": tile.rows * vectors}
+        each: Demands = {"loads": 2 * vectors + tile.rows, "multiply-adds": tile.rows * vectors}
         each["instructions"] = each["loads"] + tile.rows * (vectors + 3)
         yield Step("dot products", together(scaled(each, strips * keys), moved))
     else:

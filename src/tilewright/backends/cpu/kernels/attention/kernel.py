@@ -90,7 +90,8 @@ class _Kernel:
 
     def emit(self) -> None:
         e, way, tile, cuts = self.e, self.way, self.way.tile, self.cuts
-        kind = Streamed if isinstance(way, FewQueries) else PackedWords if tile.dot else Packed
+        kind: type[Products] = PackedWords if tile.dot else Packed
+        kind = Streamed if isinstance(way, FewQueries) else kind
         is_short = way.stretch_keys is None or self.given.keys.size <= way.stretch_keys
         sizes = {
             "decays": tile.rows * tile.lanes,
