@@ -291,3 +291,14 @@ def test_groups_of_queries_over_a_growing_cache(chip, element, group, head, valu
         like = expected.astype(q.dtype)
         for actual in call_guarded(attend, (q, k, v, mask, np.ones_like(like)), like):
             assert relative_error(actual, expected) < tolerance, (b, m, s)
+
+
+def test_a_region_sees_no_score_but_those_of_real_keys():
+    region = """%i = arith.fptosi %s : f32 to i64
+      %c = arith.constant 64 : i64
+      %j = arith.divsi %c, %i : i64
+      %r = arith.sitofp %j : i64 to f32"""
+    f = compiled(program("bmsdn", "bmd bsd bsn bmn", region)[0], threads=1)
+    for queries in (1, 16):
+        q, k = np.full((1, queries, 4), 3, np.float32), np.full((1, 5, 4), 3, np.float32)
+        np.testing.assert_allclose(f(q, k, k, q), q, rtol=1e-6)

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from support import outside
 from support.programs import assert_same, both_targets
 from support.random_graphs import Graph, Tensor
 
+import tilewright
 from tilewright.backends.function import profile
 
 SCORES = "bhmk"
@@ -158,3 +160,18 @@ def test_a_division_of_one_result_among_several_is_left_alone():
     x = np.arange(24, dtype=np.float32).reshape(4, 6)
     found = both_targets(text)[0](x, np.float32(0), np.zeros(4, np.float32))
     np.testing.assert_allclose(found, x.sum(1) / x.sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-emulator"])
+def test_widened_inputs_get_weights_of_full_precision(target):
+    torch = outside.module("torch")
+
+    class Chain(torch.nn.Module):
+        def forward(self, *narrow, type=torch.float32):
+            q, k, v = (x.to(type) for x in narrow)
+            return (q @ k.mT * 0.25).softmax(-1) @ v
+
+    torch.manual_seed(0)
+    inputs = tuple(torch.randn(3, 20, 16).bfloat16())
+    got = tilewright.compile(torch.export.export(Chain(), inputs), target)["main"](*inputs)
+    np.testing.assert_allclose(got, Chain()(*inputs, type=torch.float64), atol=2e-6)

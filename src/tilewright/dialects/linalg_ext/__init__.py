@@ -36,6 +36,9 @@ NATURAL_UNITS = {"decomposition_config": DictAttr((_NO_EXP2,))}
 ZEROED = "tilewright.zeroed"
 """On attention that stands for separate ops: which rows are zeros, and not what division gives."""
 
+WIDE_WEIGHTS = "tilewright.wide_weights"
+"""On attention that stands for separate ops which widened the values, and so round no weight."""
+
 
 class Zeroed(StrEnum):
     HIDDEN = "hidden rows"  # whose keys are all masked, as the op itself has it
@@ -77,6 +80,13 @@ class Attention:
     def zeroed(self) -> Zeroed:
         given = self.op.attributes.get(ZEROED)
         return next((each for each in Zeroed if each == given), Zeroed.HIDDEN)
+
+    @property
+    def narrow_type(self) -> Type | None:
+        """That of its queries, keys and values, if the weights may be rounded to it too."""
+        (own, *others) = {self.operands[role].shaped.element for role in ("query", "key", "value")}
+        is_narrow = own != self.compute_type and WIDE_WEIGHTS not in self.op.attributes
+        return own if is_narrow and not others else None
 
     @property
     def has_float_mask(self) -> bool:

@@ -93,8 +93,7 @@ def _few(op: Attention, given: Operands, chip: Chip) -> FewQueries:
 
 def _many(op: Attention, given: Operands, chip: Chip) -> Iterator[ManyQueries]:
     tile, x = chip.isa.tile(op.compute_type), given.extents
-    elements = {op.operands[role].shaped.element for role in ("query", "key", "value")}
-    dots = (dot for dot in chip.dot_products if {dot.narrow} == elements)
+    dots = (dot for dot in chip.dot_products if dot.narrow == op.narrow_type)
     if not op.is_online:
         tile = replace(tile, dot=next((dot for dot in dots if dot.wide == tile.element), None))
     value_widths = _widths(tile, x.values, _vectors(tile, x.values))

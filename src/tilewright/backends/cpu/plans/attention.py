@@ -57,9 +57,7 @@ class Cuts:
 
 @dataclass(frozen=True)
 class Way(ABC):
-    tile: (
-        RegisterTile  # a strip of queries, by the vectors of their outputs that are summed at once
-    )
+    tile: RegisterTile  # a strip of queries, by the vectors of outputs that are summed at once
     block_keys: int
     stretch_keys: int | None  # that are added to one running sum, if there may be more
     grain: Grain
@@ -113,9 +111,7 @@ class FewQueries(Way):
 class ManyQueries(Way):
     """Each block of keys and values is packed, and both products run on the register tile."""
 
-    key_widths: tuple[
-        int, ...
-    ]  # in vectors, of the tiles of scores that there is code for, falling
+    key_widths: tuple[int, ...]  # in vectors and falling, of the tiles of scores that have code
     value_widths: tuple[int, ...]  # and of those of the output
     lines_fetched: int  # of the next block, in each trip of a tile's loop
 

@@ -11,7 +11,6 @@ from tilewright.backends.cuda.candidates.demands import Occupancy, assumed
 from tilewright.backends.cuda.candidates.instructions import FMA, Instruction
 from tilewright.backends.cuda.chips import Chip
 from tilewright.backends.cuda.kernels import copies
-from tilewright.backends.cuda.kernels.attention import FACTORS
 from tilewright.backends.cuda.kernels.launch import runs_on_device
 from tilewright.backends.cuda.kernels.softmax import Problem
 from tilewright.backends.cuda.plans.attention import AttentionPlan, Extents, Flash
@@ -36,8 +35,7 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
     op, nest = attention(group.first.op), Nest.sketch(group.first.view)
     if not all(map(runs_on_device, op.op.body.without_terminator())):
         raise op.op.error("has a score region that cannot run on a GPU", UnsupportedError)
-    elements = {element_of(op.operands[role].type) for role in FACTORS}
-    is_narrow = op.compute_type == F32 and elements in ({F16}, {BF16})
+    is_narrow = op.compute_type == F32 and op.narrow_type in (F16, BF16)
     loops = tuple(map(tuple, (op.batch, op.queries, op.keys, op.head, op.values)))
     padded, plain = (Problem.of(op, nest, multiple).extents for multiple in (copies.CHUNK, 1))
     general = _with_fmas(op, plain, chip)

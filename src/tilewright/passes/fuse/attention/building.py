@@ -16,6 +16,7 @@ from tilewright.dialects.linalg_ext import ZEROED, Zeroed
 from tilewright.dialects.structured import Structured
 from tilewright.errors import VerifyError
 from tilewright.ir import Block, Operation, Value
+from tilewright.ir.attributes import UNIT
 from tilewright.ir.types import F32, F64
 from tilewright.ir.verifier import verify_alone
 from tilewright.passes.fuse import terms
@@ -113,6 +114,8 @@ class Replacement:
         if not m.zeroes_hidden_rows:
             zeroed = Zeroed.NONE if m.divides_last else Zeroed.EMPTY
             attributes[ZEROED] = str(Zeroed.UNDEFINED if m.zeroes_nan_rows else zeroed)
+        if m.has_wide_weights:
+            attributes[linalg_ext.WIDE_WEIGHTS] = UNIT
         op = e.op(linalg_ext.ATTENTION, values, [values[-1].type], attributes, [region])
         stand_for(op, m.sources, is_named=True)
         try:

@@ -37,6 +37,7 @@ class Match:
     zeroes_hidden_rows: bool = False
     zeroes_nan_rows: bool = False  # as PyTorch's exports to ONNX do, to the same end
     divides_last: bool = False  # if so, no keys give 0 / 0, and not an empty sum
+    has_wide_weights: bool = False  # wider than the values, which they multiply unrounded
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class Matcher:
             zeroes_hidden_rows=hidden is not None,
             zeroes_nan_rows=tests_nan,
             divides_last=quotient is not None,
+            has_wide_weights=terms.type_of(unwidened(whole)) != terms.type_of(values),
         )
 
     def _softmax(self, quotient: tuple[Term, ...]) -> _Softmax | None:

@@ -110,6 +110,9 @@ class Masking:
                         own = minimum(e.iota(lanes) + column, keys.count - 1)
                         indices = self._indices(queries.first + row, keys.first + own)
                     score = e.load(scores.buffer, at := scores.at(row, column), lanes)
+                    if not bodies.is_plain(body):  # spare lanes must not make it fault
+                        last = e.load(scores.buffer, scores.at(row, keys.count - 1))
+                        score = e.select(e.first_lanes(keys.count - column, lanes), score, last)
                     score = self.scoring.through_region(score, indices)
                     e.store(e.splat(score, lanes), scores.buffer, at)
 
