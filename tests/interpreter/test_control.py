@@ -19,7 +19,7 @@ def test_every_op_has_a_meaning():
     }  # the parser renames these
     never_run = {"shard.grid", "tilewright.communicate"}  # a declaration, and compiled MPI code's
     never_run |= {"tensor.parallel_insert_slice", "vector.yield"}  # read by the op around them
-    in_cpu_kernels = ("advance", "dot", "fence", "memory_at", "retype")
+    in_cpu_kernels = ("advance", "dot", "fence", "lookup", "memory_at", "retype")
     never_run |= {f"tilewright.{name}" for name in in_cpu_kernels}
     never_run |= {
         name for name in REGISTRY if name.startswith(("gpu.", "llvm.", "nvvm.", "rocdl."))

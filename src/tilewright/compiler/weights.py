@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 CompileStep = Callable[[str, Options], Callable[..., Array]]
 """Gives the one function of a module's text."""
 
+_PAGE = 4096  # bytes
+
 _Compiled = Callable[[str], Callable[..., Array]]
 
 
@@ -99,13 +101,11 @@ class Weights:
         compiled = cache(lambda text: self._compile(text, self._options))
 
         def pieces(weight: Derived, place: Place | None, crcs: list[int]) -> Iterator[memoryview]:
-            crcs.append(0)
             try:
                 for part in self._parts(weight, compiled):
                     self.snapshot.rest()
-                    data = part.reshape(-1).view(np.uint8).data
-                    crcs[-1] = zlib.crc32(data, crcs[-1])
-                    yield data
+                    crcs.append(_crc(data := part.reshape(-1).view(np.uint8)))
+                    yield data.data
             except RunError as error:
                 raise RunError(error.message, place) from None
 
@@ -118,7 +118,9 @@ class Weights:
             yield [checksum(crcs)]
 
         def is_right(entry: Entry, stream: IO[bytes]) -> bool:
-            crcs = shared_out(zlib.crc32, [x.data for x in entry.arrays[:-1]], sizes[:-1])
+            each = zip(weights.values(), entry.arrays)
+            parts = [part for (weight, _), data in each for part in _in_parts(data, weight)]
+            crcs = shared_out(_crc, parts, list(map(len, parts)))
             return entry.arrays[-1].tobytes() == checksum(crcs)
 
         sizes = [*(_size(weight) for weight, _ in weights.values()), 4]
@@ -146,6 +148,21 @@ class Weights:
             (whole,) = self._parts(weight, compiled)  # only packing, which comes last, has several
             return whole
         return self._typed(weight) if isinstance(weight, Named) else weight
+
+
+def _in_parts(data: Array, weight: Derived) -> list[Array]:
+    """Its bytes, cut as its step gives them."""
+    if not weight.part:
+        return [data]
+    rows = data.reshape(weight.shape[0], -1)
+    return [rows[n : n + weight.part].reshape(-1) for n in range(0, len(rows), weight.part)]
+
+
+def _crc(data: Array) -> int:
+    """Of the sum of each page's words, which is several times quicker than one of every byte."""
+    pages, rest = np.split(data, [len(data) // _PAGE * _PAGE])
+    sums = pages.view(np.uint64).reshape(-1, _PAGE // 8).sum(1)
+    return zlib.crc32(rest.data, zlib.crc32(sums.data))
 
 
 def _size(weight: Named | Derived) -> int:
