@@ -37,7 +37,7 @@ from tilewright.kernels.plans import ALWAYS, NEVER, Candidate, Rule, assumed
 from tilewright.kernels.threads import Grain
 from tilewright.schedule.throughput import Step
 
-_FEW = 12  # queries, beyond which packing the keys pays
+_FEW_STRIPS = 3  # beyond which packing the keys pays
 _STREAMED_KEYS = 64  # in a block that is read in place
 _PACKED_KEYS = (512, 256, 128)
 _STRETCH_BLOCKS = 128  # of keys, that are added to one running sum
@@ -58,9 +58,11 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
     x, bounds = given.extents, group.first.view.bounds()
     loops = tuple(map(tuple, (op.batch, op.queries, op.keys, op.head, op.values)))
     opened = tuple(d for own in loops[:3] for d in own if assumed(bounds[d]) >= _LARGE)
-    has_few: Rule[Extents] = Rule(f"at most {_FEW} queries", lambda x: x.queries <= _FEW)
+    streamed = _few(op, given, chip)
+    most = _FEW_STRIPS * streamed.tile.rows
+    has_few: Rule[Extents] = Rule(f"at most {most} queries", lambda x: x.queries <= most)
     has_few = has_few.settled(x) if _can_stream(given) else NEVER
-    few, packed = (_few(op, given, chip), has_few), [(w, ALWAYS) for w in _many(op, given, chip)]
+    few, packed = (streamed, has_few), [(w, ALWAYS) for w in _many(op, given, chip)]
     offers: list[tuple[tuple[Way, Rule[Extents]], ...]]
     if has_few is ALWAYS:
         offers = [(few,), (packed[0],)]
@@ -79,9 +81,13 @@ def _can_stream(given: Operands) -> bool:
 
 
 def _few(op: Attention, given: Operands, chip: Chip) -> FewQueries:
-    """A strip has as many queries as there are sure to be, such as the heads of a group."""
+    """A strip has as many queries as there are sure to be, such as the heads of a group.
+
+    Where there may be more it has at least two, since each strip reads all keys again.
+    """
     tile, x = chip.isa.tile(op.compute_type), given.extents
     sure = math.prod(loop.size for loop in given.queries.loops if isinstance(loop.size, int))
+    sure = sure if isinstance(x.queries, int) else max(sure, 2)
     rows = _even_part(sure, min(chip.isa.registers // 5, 4))
     vectors = 4 if rows > 1 or not isinstance(x.values, int) else 8
     if isinstance(x.values, int):
