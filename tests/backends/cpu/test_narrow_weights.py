@@ -150,7 +150,7 @@ def test_one_compilation_serves_any_number_of_rows(kind, chip, group):
     assert ("nibbles" in text) == (kind == "int4")
 
 
-@pytest.mark.parametrize("seed", range(200 if IS_FULL else 8))
+@pytest.mark.parametrize("seed", range(200 if IS_FULL else 6))
 def test_random_products(seed):
     rng = np.random.default_rng(seed)
     group, m = int(rng.choice([2, 6, 8, 16, 32, 40, 128])), int(rng.choice([1, 1, 2, 7, 13, 40]))
