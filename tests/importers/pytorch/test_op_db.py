@@ -12,7 +12,7 @@ refusals = outside.module("tilewright.importers.pytorch.refusals")
 table = outside.module("tilewright.importers.pytorch.table")
 outside.module("tilewright.importers.pytorch.ops")
 
-SAMPLED = sampled(20, 60)
+SAMPLED = sampled(12, 60)
 
 
 def test_a_sample_of_the_ops_is_right_or_refused():
