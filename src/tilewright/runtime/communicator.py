@@ -39,6 +39,10 @@ class Communicator(ABC):
         """Surrounds each call of a function. An error that only some ranks have ends the job."""
 
     @abstractmethod
+    def agrees(self, number: int) -> bool:
+        """Whether all ranks passed the same 32-bit number. It takes microseconds."""
+
+    @abstractmethod
     def all_gather(self, value: T) -> list[T]:
         """Each rank's Python value."""
 

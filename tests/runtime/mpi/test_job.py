@@ -9,6 +9,7 @@ from support.sharding import ranks as support
 from support.sharding.ranks import ATTENTION, DIVIDE
 
 from tilewright.runtime.mpi import launcher as mpi_launcher
+from tilewright.runtime.mpi.communicator import MpiCommunicator
 from tilewright.runtime.mpi.environment import launched_tasks
 
 
@@ -51,6 +52,18 @@ def test_open_mpi_may_start_as_root_with_few_slots(tmp_path, monkeypatch):
         == "1"
     )
     assert environment["OMPI_MCA_btl"] == "tcp,self"
+
+
+def agreement(comm):
+    ranks = MpiCommunicator(comm)
+    assert all(ranks.agrees(number) for number in (0, -(2**31), 2**32 - 1))
+    for odd_one in range(comm.size):
+        for usual, other in [(5, 4), (5, -5), (2**31 - 1, 2**32 - 1)]:
+            assert not ranks.agrees(other if comm.rank == odd_one else usual)
+
+
+def test_every_rank_learns_whether_all_have_the_same_number():
+    support.job(3, agreement)
 
 
 def test_an_uncaught_exception_on_one_rank_ends_a_script():

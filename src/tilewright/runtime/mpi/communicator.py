@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar, cast
@@ -34,6 +35,11 @@ class MpiCommunicator(Communicator):
 
     def calling(self) -> AbstractContextManager[None]:
         return self._job.calling()
+
+    def agrees(self, number: int) -> bool:
+        job, extremes = self._job, array("q", (number, -number))
+        job.collective(job.comm, "Allreduce", job.mpi.IN_PLACE, extremes, job.mpi.MAX)
+        return extremes[0] == -extremes[1]
 
     def all_gather(self, value: T) -> list[T]:
         return list(self._job.comm.allgather(value))
