@@ -26,8 +26,9 @@ def propagate_shardings(
             decided = [node for node in plan.nodes if node in plan.splits]
             for value in (value for node in decided for value in node.values):
                 _annotate_value(plan, value)
+            made: dict[tuple[Operation, Value, Sharding], Value] = {}
             for use in (use for node in decided for use in node.uses):
-                _annotate_use(plan, use)
+                _annotate_use(plan, use, made)
 
 
 def _annotate_value(plan: Plan, value: Value) -> None:
@@ -45,12 +46,19 @@ def _annotate_value(plan: Plan, value: Value) -> None:
         _redirect(use, annotated)
 
 
-def _annotate_use(plan: Plan, use: Use) -> None:
+def _annotate_use(
+    plan: Plan, use: Use, made: dict[tuple[Operation, Value, Sharding], Value]
+) -> None:
+    """An op that takes one value twice, split alike, gets one annotation. `made` holds these."""
     sharding, old = plan.sharding_for(use), use.value.made_by("shard.shard")
     is_there = is_for_users(old) and plan.sharding(use.value) == sharding
     if not is_there and not (use.op.name in func.RETURNS and is_for_users(old)):
-        b = Builder.before(use.op)
-        _redirect(use, _annotation(b, plan.grid, use.value, sharding, for_users=True))
+        if (use.op, use.value, sharding) not in made:
+            new = _annotation(
+                Builder.before(use.op), plan.grid, use.value, sharding, for_users=True
+            )
+            made[use.op, use.value, sharding] = new
+        _redirect(use, made[use.op, use.value, sharding])
 
 
 def _redirect(use: Use, value: Value) -> None:

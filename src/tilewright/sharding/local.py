@@ -15,6 +15,7 @@ from tilewright.build.tensors import cast, empty, tensor_type
 from tilewright.build.values import Index, maximum, minimum, product
 from tilewright.dialects import shard, views
 from tilewright.dialects.shard.layout import Grid, Sharding, Split, block
+from tilewright.dialects.shard.sizes import hide_uneven_size, hide_unproven_sizes
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.attributes import DenseElements, IntegerAttr, SymbolRef
 from tilewright.ir.dtypes import Array
@@ -194,7 +195,13 @@ class LocalEmitter(Emitter):
             grid_axes=shard.axes_attribute(axes),
             **attributes,
         )
-        return self.noted(result, lengths)
+        op, count = self.noted(result, lengths).op, self.grid.count(axes)
+        assert op is not None
+        if name != "all_slice" or not source.made_by("shard.all_reduce"):  # these two may yet merge
+            hide_uneven_size(op, count)
+        if source in self.lengths:
+            self.noted(op["input"], self.lengths[source])
+        return self.noted(hide_unproven_sizes(op, count), lengths)
 
     def total(self, number: Index, axes: Sequence[int]) -> Index:
         """The sum of an index over the ranks along `axes`."""
