@@ -32,7 +32,12 @@ from tilewright.passes.extract import extract_function
 from tilewright.passes.guards import insert_guards
 from tilewright.passes.inline import inline
 from tilewright.passes.layouts import choose_layouts
-from tilewright.passes.lowering import lift_branches, lower_dialects, lower_stablehlo
+from tilewright.passes.lowering import (
+    import_shardings,
+    lift_branches,
+    lower_dialects,
+    lower_stablehlo,
+)
 from tilewright.passes.lowering.raising import raise_loops
 from tilewright.passes.slicing import narrow_broadcasts
 from tilewright.passes.support import check_support
@@ -52,6 +57,7 @@ def passes_for(
     return [
         *generator.first_passes(),
         # On tensors.
+        *([("import-shardings", import_shardings)] if ranks else []),
         ("lower-stablehlo", lower_stablehlo),
         *_sharding(ranks),
         ("lift-branches", lift_branches),

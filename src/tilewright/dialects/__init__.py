@@ -39,7 +39,7 @@ from tilewright.dialects.linalg import named, pack, retired, winograd  # noqa: F
 from tilewright.dialects.linalg_ext import convolutions, former  # noqa: F401
 from tilewright.dialects.memref import atomics, buffers  # noqa: F401
 from tilewright.dialects.scf import parallel  # noqa: F401
-from tilewright.dialects.shard import collectives  # noqa: F401
+from tilewright.dialects.shard import collectives, manual  # noqa: F401
 from tilewright.dialects.vector import compute, shapes, transfers  # noqa: F401
 from tilewright.errors import Error
 from tilewright.ir import Operation, verify

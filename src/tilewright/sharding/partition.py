@@ -12,7 +12,7 @@ from tilewright.errors import Note
 from tilewright.ir import Block, Operation, symbols
 from tilewright.ir.types import FunctionType
 from tilewright.passes.cse import cse
-from tilewright.sharding import convert_structured, convert_tensors  # noqa: F401
+from tilewright.sharding import convert_manual, convert_structured, convert_tensors  # noqa: F401
 from tilewright.sharding.converter import Converter
 from tilewright.sharding.drop import drop_shardings
 from tilewright.sharding.graph import CONTROL, Use, programs

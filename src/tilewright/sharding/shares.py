@@ -14,7 +14,7 @@ from tilewright.ir.attributes import DenseArray
 from tilewright.passes.accumulators import widen_accumulators
 from tilewright.passes.extract import extract_function
 from tilewright.passes.inline import inline
-from tilewright.passes.lowering import lower_stablehlo
+from tilewright.passes.lowering import import_shardings, lower_stablehlo
 from tilewright.sharding.partition import Partitioned, Signature, partition, require_ranks
 from tilewright.sharding.plan import Plan, propagate
 
@@ -35,7 +35,8 @@ class Share:
 
 def fitted(module: Operation, name: str, ranks: int | None) -> Operation:
     """A copy of a function and of what it uses, on grids of just `ranks` ranks if that is given."""
-    _fit_grids(module := extract_function(module, name), ranks)
+    import_shardings(module := extract_function(module, name))
+    _fit_grids(module, ranks)
     lower_stablehlo(module)
     return module
 

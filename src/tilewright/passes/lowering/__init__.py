@@ -29,6 +29,11 @@ def lower_stablehlo(module: Operation) -> None:
             raise error
 
 
+def import_shardings(module: Operation) -> None:
+    """Lower StableHLO for ranks, before a module's grids are fitted to the job."""
+    lower_stablehlo(module)
+
+
 def lift_branches(module: Operation) -> None:
     """Turn branches into `scf.if` and `scf.while`, so that each region has one block."""
     ends = [op for op in module.walk() if op.successors or op.name == "ub.unreachable"]
