@@ -26,6 +26,8 @@ class SplitFunction:
     def on_whole_arrays(self, local: Executable) -> Executable:
         """Each rank takes its shards of the arguments, and all get the whole results."""
         assert self.comm is not None
+        if not any(layout.sharding for layout in (*self.inputs, *self.results)):
+            return local
         return Runner(partial(_run, local, self.comm, self.inputs, self.results))
 
 
@@ -51,6 +53,13 @@ def _gathered(comm: Communicator, layout: Layout, shard: Array) -> Array:
     if len(shape) < core.ndim:
         shape = layout.whole_shape(comm.all_gather(core.shape))
     whole = np.empty(shape, core.dtype)
+    splits = [(dim, split) for dim, split in enumerate(layout.sharding.dims) if split.axes]
+    if len(splits) == 1:
+        ((dim, split),) = splits
+        is_uneven = bool(split.offsets or shape[dim] % (layout.grid.count(split.axes) or 1))
+        numbers = [dim, int(is_uneven)]
+        comm.communicate("all_gather", layout.grid.sizes, split.axes, [whole, core], numbers)
+        return whole
     starts = [owned.start for owned in layout.owned(shape, comm.rank)] + [0] * core.ndim
     axes = sorted(layout.sharding.axes)
     comm.communicate("exchange", layout.grid.sizes, axes, [whole, core], starts)

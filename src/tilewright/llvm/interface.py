@@ -38,7 +38,10 @@ class Slot(IntEnum):
     STACK_LIMIT = 5
     CALLS = 6  # how many there have been
     FAULT = 7  # 1 + the number of the first Fault that occurred, or INTERRUPTED
-    SHOWN = 8
+    # 0, or the address of a table with the routine and the record of each collective's `Shortcut`.
+    # The routine is 0 where there is none.
+    SHORTCUTS = 8
+    SHOWN = 9
     ARGUMENTS = SHOWN + MAX_SHOWN
 
 
@@ -88,6 +91,10 @@ class Collective:
     operands: tuple[Described, ...]
     numbers: int
     place: Place | None
+
+    def took(self, library: str, launches: int, seconds: float) -> KernelTime:
+        plan = f"{library} along grid axes {list(self.axes)}, with the wait for other ranks"
+        return KernelTime(self.kind, self.place, plan, launches, seconds, 0)
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,40 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tilewright.ir.dtypes import Array
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class NativeRoutines:
+    """An LLVM module that is the same for every job, and what to link it to in this process."""
+
+    text: str
+    exports: Sequence[str]
+    imports: Mapping[str, int]
+
+
+class Shortcut(ABC):
+    """Lets compiled code run one collective with no Python, by calling `routine(record, table)`.
+
+    That gives 0 if it has done the work. Otherwise the caller must call `raise_failure` and then
+    `Communicator.communicate`. Some ranks may take a shortcut while others do not.
+    """
+
+    routine: str  # one of `NativeRoutines.exports`
+    record: int  # an address, which is good for as long as this lives
+
+    @abstractmethod
+    def raise_failure(self) -> None:
+        """Raises RunError if the routine has failed, and not merely declined."""
 
 
 class Communicator(ABC):
@@ -19,6 +46,8 @@ class Communicator(ABC):
     rank: int
     size: int
     cores: int  # this rank's share of those of its machine
+    local_rank: int  # its number among the ranks of its machine
+    local_size: int
 
     @abstractmethod
     def communicate(
@@ -33,6 +62,16 @@ class Communicator(ABC):
 
         `arrays` are the destination and perhaps a source, with any strides.
         """
+
+    @abstractmethod
+    def shortcut(
+        self, kind: str, shape: Sequence[int], axes: Sequence[int], dtype: np.dtype[Any], rank: int
+    ) -> Shortcut | None:
+        """For `communicate` on arrays of this type and rank. It speaks to no other rank."""
+
+    @abstractmethod
+    def native_routines(self) -> NativeRoutines:
+        """The code of all shortcuts."""
 
     @abstractmethod
     def calling(self) -> AbstractContextManager[None]:

@@ -188,14 +188,19 @@ def _join(e: LocalEmitter, op: Operation) -> Sequence[Value]:
     kind, lengths = op.name.removeprefix("shard."), e.sizes(op["input"])
     dim = _dim(op, "concat_axis" if kind == "all_to_all" else "gather_axis")
     is_uneven, numbers = isinstance(lengths[dim], Val), list[Index]([dim])
+    whole = op.result.shaped.shape[dim]
     if kind == "all_to_all":
         numbers.append(divided := _dim(op, "split_axis"))
         lengths = [span.length for span in _divided(e, op, lengths, divided)]
-        is_uneven &= divided != dim
+        if divided == dim:
+            is_uneven, whole = False, None
     elif kind == "gather":
         numbers.append(_peer(e, op, "root"))
     axes = grid_axes(op)
-    lengths[dim] = e.total(lengths[dim], axes) if is_uneven else lengths[dim] * e.count(axes)
+    if whole is not None:  # ranks with code of their own may each know a different static length
+        lengths[dim], is_uneven = whole, is_uneven or whole % e.count(axes) != 0
+    else:
+        lengths[dim] = e.total(lengths[dim], axes) if is_uneven else lengths[dim] * e.count(axes)
     return _moved(e, op, kind, lengths, [*numbers, int(is_uneven)], zeroed=kind == "gather")
 
 

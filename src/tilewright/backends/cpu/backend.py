@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.backends.base import Backend, CompileModule, Compiler, Listing, Options, Terms
 from tilewright.backends.cpu import chips
+from tilewright.backends.cpu.collectives import Collectives
 from tilewright.backends.cpu.launcher import Launcher
 from tilewright.backends.cpu.runtime import Runtime, runtime_code
 from tilewright.backends.global_arrays import GlobalArrays, host_table, store_globals_in_memrefs
@@ -103,8 +104,9 @@ class NativeModule(LoadedModule):
         with _runtime_lock:
             runtime = _runtime(self._compiler.cached)
         table = host_table(compiled.interface, self._globals)
-        threads, comm = backend.threads or 1, backend.options.comm
-        return Launcher(compiled, results, runtime, threads, table, comm)
+        sites, comm = compiled.interface.collectives, backend.options.comm
+        collectives = Collectives(sites, comm, self._compiler.cached) if sites and comm else None
+        return Launcher(compiled, results, runtime, backend.threads or 1, table, collectives)
 
 
 @cache

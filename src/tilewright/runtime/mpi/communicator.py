@@ -5,11 +5,13 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from tilewright.ir.dtypes import Array
-from tilewright.runtime.communicator import Communicator
-from tilewright.runtime.mpi import routines
+from tilewright.runtime.communicator import Communicator, NativeRoutines, Shortcut
+from tilewright.runtime.mpi import routines, shortcuts
 from tilewright.runtime.mpi.job import Job
 
 T = TypeVar("T")
@@ -22,6 +24,7 @@ class MpiCommunicator(Communicator):
         """`comm` is an mpi4py communicator, all of whose ranks must do this together."""
         self._job = job = Job.of(comm)
         self.rank, self.size, self.cores = job.rank, job.size, job.cores
+        self.local_rank, self.local_size = job.local_rank, job.local_size
 
     def communicate(
         self,
@@ -32,6 +35,14 @@ class MpiCommunicator(Communicator):
         numbers: Sequence[int],
     ) -> None:
         routines.communicate(self._job, kind, shape, axes, arrays, numbers)
+
+    def shortcut(
+        self, kind: str, shape: Sequence[int], axes: Sequence[int], dtype: np.dtype[Any], rank: int
+    ) -> Shortcut | None:
+        return shortcuts.shortcut(self._job, kind, shape, axes, dtype, rank)
+
+    def native_routines(self) -> NativeRoutines:
+        return shortcuts.native_routines()
 
     def calling(self) -> AbstractContextManager[None]:
         return self._job.calling()

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any, NoReturn
+
+import numpy as np
 
 from tilewright.dialects.shard.layout import Grid
 from tilewright.errors import ArgumentError, Error, UnsupportedError, install_advice
@@ -18,6 +21,7 @@ from tilewright.runtime.mpi.environment import require_all_joined
 
 GRACE_SECONDS = 3.0  # that a rank with an error waits for all the others to have one too
 INSTALL = install_advice("mpi")
+SCRATCH_BYTES = 1 << 19  # for terms of a sum; MPI's own all-reduce is the faster beyond the cache
 _NAP_SECONDS = 50e-6
 # Of MPICH, of Open MPI 5 and of Open MPI 4.
 _SHARED_FILES = ("/dev/shm/mpich_", "/dev/shm/sm_segment.", "/dev/shm/vader_segment.")
@@ -53,8 +57,14 @@ class Job:
         self.size: int = comm.size
         self.unsent: list[Any] = []  # the requests of `shard.send`, until the call ends
         self._groups: dict[tuple[Any, ...], Any] = {}
+        self._handles: dict[tuple[Any, ...], ctypes.c_uint64] = {}
         self._turn = threading.RLock()
-        self.cores, self._is_crowded = self._share_of_cores()
+        self.scratch = np.empty(max(SCRATCH_BYTES, 16 * self.size), np.uint8)  # of one collective
+        neighbours = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
+        self.local_rank: int = neighbours.rank
+        self.local_size: int = neighbours.size
+        self.cores, self.is_crowded = self._share_of_cores(neighbours)
+        neighbours.Free()
         if self.size > 1:
             _abort_on_uncaught_errors()
 
@@ -75,13 +85,18 @@ class Job:
     def free(self) -> None:
         for comm in (self.comm, self._alarms, *self._groups.values()):
             comm.Free()
+        self._forget_groups()
 
-    def _share_of_cores(self) -> tuple[int, bool]:
+    def _forget_groups(self) -> None:
+        self._groups.clear()
+        for handle in self._handles.values():
+            handle.value = 0
+
+    def _share_of_cores(self, neighbours: Any) -> tuple[int, bool]:
         """How many cores are this rank's own, and whether there are too few to go round."""
         find = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
-        mine, neighbours = set(find(0)), self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
+        mine = set(find(0))
         rivals = sum(bool(mine & theirs) for theirs in neighbours.allgather(mine))
-        neighbours.Free()
         return max(len(mine) // rivals, 1), bool(self.comm.allreduce(int(rivals > len(mine))))
 
     def group(self, shape: Sequence[int], axes: Sequence[int]) -> Any:
@@ -91,42 +106,61 @@ class Job:
             everyone = self.comm.Get_group()
             members = everyone.Incl(Grid("", key[0]).group(self.rank, axes))
             self._groups[key] = self.comm.Create_group(members)
+            self.handle(shape, axes).value = self._groups[key].handle
             members.Free()
             everyone.Free()
         return self._groups[key]
 
+    def handle(self, shape: Sequence[int], axes: Sequence[int]) -> ctypes.c_uint64:
+        """Where native code finds the handle of `group`. It is 0 while there is no such group."""
+        return self._handles.setdefault((tuple(shape), tuple(axes)), ctypes.c_uint64())
+
     def wait(self, requests: Sequence[Any]) -> None:
         """MPI spins while it waits, which starves the ranks that have work if cores are few."""
-        if not self._is_crowded:
+        if not self.is_crowded:
             self.mpi.Request.Waitall(requests)
-        while self._is_crowded and not self.mpi.Request.Testall(requests):
+        while self.is_crowded and not self.mpi.Request.Testall(requests):
             time.sleep(_NAP_SECONDS)
 
     def collective(self, comm: Any, name: str, *arguments: Any) -> None:
         """The blocking forms are the faster ones. All ranks agree on which to use."""
-        if self._is_crowded:
+        if self.is_crowded:
             self.wait([getattr(comm, f"I{name.lower()}")(*arguments)])
         else:
             getattr(comm, name)(*arguments)
 
-    @contextmanager
-    def calling(self) -> Iterator[None]:
+    def calling(self) -> AbstractContextManager[None]:
         """An error is raised if every rank has one. If not, some wait in vain, so the job ends."""
+        return self
+
+    def __enter__(self) -> None:
         _require_running(self.mpi)
         if self._is_funneled and not self.mpi.Is_thread_main():
             raise ArgumentError(
                 "MPI was started at a thread level that lets only one thread use it"
             )
-        with self._turn:
-            try:
-                yield
-                self.wait(self.unsent)
-            except Exception as error:
-                self.meet(error)
-                self._groups.clear()  # they may hold messages that nobody will receive
-                raise
-            finally:
-                self.unsent.clear()
+        self._turn.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if isinstance(error, Exception):
+                self._fail_together(error)
+            elif error is None and self.unsent:
+                self._finish_sending()
+        finally:
+            self.unsent.clear()
+            self._turn.release()
+
+    def _finish_sending(self) -> None:
+        try:
+            self.wait(self.unsent)
+        except Exception as error:
+            self._fail_together(error)
+            raise
+
+    def _fail_together(self, error: Exception) -> None:
+        self.meet(error)
+        self._forget_groups()  # they may hold messages that nobody will receive
 
     def meet(self, error: BaseException | None) -> None:
         """Wait for all ranks to come here. One that brings an error will not wait for long."""

@@ -1,8 +1,12 @@
-"""What `tilewright.communicate` asks of MPI. Each routine updates `dest` among one group."""
+"""What `tilewright.communicate` asks of MPI. Each routine updates `dest` among one group.
+
+A change to the messages of a routine that shortcuts.ll also has must be made there too.
+"""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +16,9 @@ import numpy as np
 from tilewright.dialects.shard.layout import Grid, Split
 from tilewright.errors import RunError
 from tilewright.ir.dtypes import Array
-from tilewright.runtime.mpi.job import Job
+from tilewright.runtime.mpi.job import SCRATCH_BYTES, Job
 
-_OPERATIONS = {
+OPERATIONS = {
     **dict.fromkeys(("addf", "addi"), "SUM"),
     **dict.fromkeys(("mulf", "muli"), "PROD"),
     "maxsi": "MAX",
@@ -23,7 +27,8 @@ _OPERATIONS = {
     "ori": "BOR",
     "xori": "BXOR",
 }
-_SWAP, _SEND = 0, 1  # tags
+_SWAP, _SEND, TRADE = 0, 1, 2  # tags
+SIZES_DIFFER = "the operands of a collective have sizes that differ between ranks"
 _MAX_COUNT = 2**31 - 1  # MPI before version 4 counts in an int
 
 Pieces = Sequence[tuple[int, Array]]
@@ -47,7 +52,23 @@ def communicate(
     try:
         _ROUTINES[name](group, *arrays, *numbers)
     except job.mpi.Exception as error:
-        raise RunError(f"MPI failed in {name}: {error.Get_error_string()}") from None
+        raise failure(name, error) from None
+
+
+def failure(name: str, error: Any) -> RunError:
+    return RunError(f"MPI failed in {name}: {error.Get_error_string()}")
+
+
+def max_count() -> int:
+    return _MAX_COUNT
+
+
+def trades(job: Job, ranks: int, combiner: str, dtype: np.dtype[Any]) -> bool:
+    """Whether the ranks of a reduction send each other their terms, and each adds them itself.
+
+    For two that takes one message each way. MPICH takes two, and adds with no vector instructions.
+    """
+    return ranks == 2 and combiner == "addf" and dtype == np.float32 and not job.is_crowded
 
 
 def _bytes(array: Array) -> Array:
@@ -71,7 +92,7 @@ def _deliver(room: Array, dest: Array) -> None:
 
 def _cut(array: Array, dim: int, lengths: Sequence[int]) -> list[Array]:
     if sum(lengths) != array.shape[dim]:
-        raise RunError("the operands of a collective have sizes that differ between ranks")
+        raise RunError(SIZES_DIFFER)
     return np.split(array, list(itertools.accumulate(lengths[:-1])), dim)
 
 
@@ -85,7 +106,14 @@ class _Group:
 
     @property
     def operation(self) -> Any:
-        return getattr(self.job.mpi, _OPERATIONS[self.combiner])
+        return getattr(self.job.mpi, OPERATIONS[self.combiner])
+
+    def trades(self, array: Array) -> bool:
+        return trades(self.job, self.comm.size, self.combiner, array.dtype)
+
+    def trade(self, outgoing: Array, incoming: Array) -> None:
+        peer = 1 - self.comm.rank
+        self.comm.Sendrecv(outgoing, peer, TRADE, incoming, peer, TRADE)
 
     def run(self, name: str, *arguments: Any) -> None:
         self.job.collective(self.comm, name, *arguments)
@@ -125,17 +153,37 @@ def _chunks(flat: Array) -> list[Array]:
     return [flat[start : start + _MAX_COUNT] for start in range(0, flat.size, _MAX_COUNT)]
 
 
+def _in_one_piece(whole: Array, dim: int) -> bool:
+    """Whether the array is one message, in which the ranks' parts along `dim` follow each other."""
+    return math.prod(whole.shape[:dim]) == 1 and 0 < whole.nbytes <= _MAX_COUNT
+
+
 def _all_reduce(group: _Group, dest: Array) -> None:
     room = _dense(dest)
-    for chunk in _chunks(room.reshape(-1)):
-        group.run("Allreduce", group.job.mpi.IN_PLACE, chunk, group.operation)
+    if group.trades(dest) and 0 < dest.size <= min(SCRATCH_BYTES // dest.itemsize, _MAX_COUNT):
+        _all_reduce_in_pair(group, room.reshape(-1))
+    else:
+        for chunk in _chunks(room.reshape(-1)):
+            group.run("Allreduce", group.job.mpi.IN_PLACE, chunk, group.operation)
     _deliver(room, dest)
+
+
+def _all_reduce_in_pair(group: _Group, mine: Array) -> None:
+    """Both ranks put the operands in the same order, on which the bits of a NaN depend."""
+    theirs = group.job.scratch[: mine.nbytes].view(mine.dtype)
+    group.trade(mine, theirs)
+    first, second = (theirs, mine) if group.comm.rank else (mine, theirs)
+    group.operation.Reduce_local(second, first)
+    _deliver(first, mine)
 
 
 def _reduce_scatter(group: _Group, dest: Array, source: Array, dim: int) -> None:
     blocks, room = group.blocks(source, dim), _room(dest)
     flat = room.reshape(-1)
-    if dim == 0 and source.nbytes <= _MAX_COUNT:
+    if group.trades(dest) and source.nbytes <= _MAX_COUNT:
+        group.trade(_dense(blocks[1 - group.comm.rank]).reshape(-1), flat)
+        group.operation.Reduce_local(_dense(blocks[group.comm.rank]).reshape(-1), flat)
+    elif _in_one_piece(source, dim):
         counts = [block.size for block in blocks]
         group.run("Reduce_scatter", _dense(source).reshape(-1), flat, counts, group.operation)
     else:  # in rounds, each with a piece of every rank's block
@@ -150,11 +198,14 @@ def _reduce_scatter(group: _Group, dest: Array, source: Array, dim: int) -> None
 
 def _all_gather(group: _Group, dest: Array, source: Array, dim: int, is_uneven: int) -> None:
     parts = _cut(dest, dim, group.lengths(source.shape[dim], is_uneven))
-    if dim or dest.nbytes > _MAX_COUNT:
+    if not _in_one_piece(dest, dim):
         source = _dense(source)
         return group.swap([(peer, source) for peer in range(len(parts))], list(enumerate(parts)))
-    room, counts = _room(dest), [part.nbytes for part in parts]
-    group.run("Allgatherv", _bytes(_dense(source)), [_bytes(room), counts])
+    room, mine = _room(dest), _bytes(_dense(source))
+    if is_uneven:
+        group.run("Allgatherv", mine, [_bytes(room), [part.nbytes for part in parts]])
+    else:
+        group.run("Allgather", mine, _bytes(room))
     return _deliver(room, dest)
 
 
