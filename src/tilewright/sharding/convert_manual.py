@@ -2,18 +2,45 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from tilewright.build.tensors import cast
+from tilewright.dialects.shard.collectives import EXCHANGE
 from tilewright.dialects.shard.manual import MANUAL
 from tilewright.ir import Operation
 from tilewright.sharding.converter import Converter, converts
+from tilewright.sharding.local import LocalEmitter
+from tilewright.text.format import mixed
 
 
 @converts(MANUAL, always=True)
 def _manual(c: Converter, op: Operation) -> None:
     e, pairs = c.e, zip(op.operands, op.body.arguments)
-    given = e.inline(op.body, [cast(e, c.parts[x].value, own.type) for x, own in pairs])
+    mapping: dict[Any, Any] = {own: cast(e, c.parts[x].value, own.type) for x, own in pairs}
+    for inner in op.body.without_terminator():
+        for copy in list(e.insert(inner.clone(mapping)).walk()):
+            _survey(e, copy)
+    given = [mapping[value] for value in op.body.terminator.operands]
     for result, value in zip(op.results, given):
         for annotation in result.users:
             sharding = c.plan.sharding(annotation.result)
             sizes = [n * e.count(split.axes) for n, split in zip(e.sizes(value), sharding.dims)]
             c.parts[result] = e.part(value, sharding, sizes, result.type)
+
+
+def _survey(e: LocalEmitter, op: Operation) -> None:
+    """Tells the report how much each rank receives in an exchange: what it wants and lacks."""
+    if op.name == "shard.process_multi_index" and len(op.results) == 1:
+        e.survey.coordinates.add(op.result)
+    if op.name != EXCHANGE or not all(op[name].shaped.count for name in ("input", "dest")):
+        return
+    own: Any = 1
+    sides = mixed(op, "held"), op["input"].shaped.shape, mixed(op, "wanted"), op.result.shaped.shape
+    for held, have, wanted, want in zip(*sides):
+        a, b = e.survey(e.index(held)), e.survey(e.index(wanted))
+        if a is None or b is None:
+            return
+        own = own * np.maximum(np.minimum(a + have, b + want) - np.maximum(a, b), 0)
+    e.received[op] = np.asarray(op.result.shaped.count - own)

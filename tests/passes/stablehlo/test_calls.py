@@ -37,7 +37,7 @@ def test_a_check_fails_just_beyond_its_bound(target, call, element, number, near
 T = "tensor<2xf32>"
 REFUSED = {
     f"stablehlo.custom_call @acme(%x) : ({T}) -> {T}": "calls 'acme', which is code outside",
-    f'"stablehlo.collective_broadcast"(%x) : ({T}) -> {T}': "talks to other devices",
+    f'"stablehlo.recv"(%x) : ({T}) -> {T}': "talks to other devices",
     f"stablehlo.constant dense_resource<__elided__> : {T}": "has no data",
 }
 

@@ -1,4 +1,4 @@
-"""StableHLO's loops, branches, calls, tuples and tokens, and the ops that need other devices."""
+"""StableHLO's loops, branches, calls, tuples and tokens, and a device's own number."""
 
 from __future__ import annotations
 
@@ -190,24 +190,3 @@ _declare(
     format="attr-dict custom(types)",
     traits=Trait.NONE,
 )
-
-_GROUPS = "replica_groups channel_handle"
-COLLECTIVES = {
-    "all_gather": f"all_gather_dim use_global_device_ids {_GROUPS}",
-    "all_reduce": f"use_global_device_ids {_GROUPS}",
-    "all_to_all": f"split_dimension concat_dimension split_count {_GROUPS}",
-    "collective_broadcast": _GROUPS,
-    "collective_permute": "source_target_pairs channel_handle",
-    "reduce_scatter": f"scatter_dimension use_global_device_ids {_GROUPS}",
-    "send": "channel_handle is_host_transfer source_target_pairs",
-    "recv": "channel_handle is_host_transfer source_target_pairs",
-    "infeed": "infeed_config layout",
-    "outfeed": "outfeed_config",
-}
-"""These run only on one device, where they change nothing, so they have no verifiers."""
-
-for _name, _own in COLLECTIVES.items():
-    if "reduce" in _name:
-        _declare(_name, None, None, _optional(_own), types=None, traits=Trait.NONE, regions="body")
-    else:
-        _declare(_name, None, None, _optional(_own), types=None, traits=Trait.NONE)

@@ -30,8 +30,11 @@ def lower_stablehlo(module: Operation) -> None:
 
 
 def import_shardings(module: Operation) -> None:
-    """Lower StableHLO for ranks, before a module's grids are fitted to the job."""
-    lower_stablehlo(module)
+    """Lower StableHLO for ranks: Shardy's ops and the collectives become the shard dialect's."""
+    if has_stablehlo(module):
+        from tilewright.passes.stablehlo.for_ranks import lower_for_ranks
+
+        lower_for_ranks(module)
 
 
 def lift_branches(module: Operation) -> None:

@@ -7,6 +7,7 @@ from tilewright.ir import Operation
 from tilewright.passes.inline import inline
 from tilewright.passes.stablehlo import (
     calls,
+    collectives,  # noqa: F401
     control,  # noqa: F401
     fourier,  # noqa: F401
     indexing,  # noqa: F401
@@ -19,6 +20,7 @@ from tilewright.passes.stablehlo import (
     random_bits,  # noqa: F401
     reductions,  # noqa: F401
     shapes,  # noqa: F401
+    shardings,  # noqa: F401
     windows,  # noqa: F401
 )
 from tilewright.passes.stablehlo.lowering import lower_inside

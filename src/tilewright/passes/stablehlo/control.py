@@ -1,16 +1,12 @@
-"""Rules for loops, branches and tuples, and for the ops that only say where arrays lie."""
+"""Rules for loops, branches and tuples."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tilewright.build.values import Val
-from tilewright.dialects import sdy
-from tilewright.dialects.stablehlo import rules
 from tilewright.dialects.stablehlo.attributes import integer
-from tilewright.dialects.stablehlo.control import COLLECTIVES
 from tilewright.ir import Block, Operation, Value
-from tilewright.ir.attributes import DenseElements, array_of
 from tilewright.ir.types import I32, IntegerType, TensorType, TupleType
 from tilewright.passes.stablehlo.listed import listing, scalar
 from tilewright.passes.stablehlo.lowering import (
@@ -18,10 +14,7 @@ from tilewright.passes.stablehlo.lowering import (
     lowers,
     result_types,
     tensors_in,
-    unsupported,
 )
-
-_ONE_DEVICE = "needs several devices; StableHLO runs on one so far"
 
 
 def _is_counter(type: TensorType) -> bool:
@@ -85,14 +78,8 @@ def _case(e: Lowering, op: Operation, selector: Value) -> Sequence[Value]:
 
 
 @lowers("tuple after_all create_token")
-@lowers("sdy.sharding_constraint sdy.reshard sdy.data_flow_edge sdy.propagation_barrier")
 def _unchanged(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
     return tensors
-
-
-@lowers("sdy.sharding_group")
-def _nothing(e: Lowering, op: Operation, _: Value) -> Sequence[Value]:
-    return []
 
 
 @lowers("get_tuple_element")
@@ -106,43 +93,3 @@ def _member(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
 def _barrier(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
     types = [x.type for x in tensors]
     return e.op("util.optimization_barrier", tensors, types).results if tensors else []
-
-
-@lowers("sdy.named_computation sdy.manual_computation")
-def _computation(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
-    if "manual_axes" in op.attributes and not sdy.is_on_one_device(op):
-        raise unsupported(op, _ONE_DEVICE)
-    return e.call(op.body, tensors)
-
-
-def _has_several(op: Operation, devices: str) -> bool:
-    counts = (holder.attributes.get(f"mhlo.num_{devices}") for holder in op.ancestors())
-    return any(getattr(count, "value", 1) != 1 for count in counts)
-
-
-@lowers("replica_id partition_id")
-def _own_number(e: Lowering, op: Operation) -> Value:
-    if _has_several(op, "replicas" if "replica" in op.name else "partitions"):
-        raise unsupported(op, _ONE_DEVICE)
-    return listing(e, [e.const(0, I32)])
-
-
-def _is_alone(op: Operation) -> bool:
-    """Whether the only device is the only member of a collective."""
-    permutes = op.name == "stablehlo.collective_permute"
-    members = op.attributes.get("source_target_pairs" if permutes else "replica_groups")
-    if _has_several(op, "replicas") or _has_several(op, "partitions"):
-        return False
-    only = [[0, 0]] if permutes else [[0]]
-    if not isinstance(members, DenseElements) or members.type.count != len(only[0]):
-        return False
-    return bool(array_of(members).tolist() == only)
-
-
-@lowers(" ".join(COLLECTIVES))
-def _collective(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
-    """A device that is alone gets back what it gave."""
-    if not _is_alone(op):
-        raise unsupported(op, "talks to other devices or to a host, which is not supported")
-    rules.expect_types(op, "results", op.results, [operand.type for operand in op.operands])
-    return tensors

@@ -13,11 +13,13 @@ from tilewright.build.emitter import Emitter
 from tilewright.build.regions import scalarise, wrapped
 from tilewright.build.tensors import cast, empty
 from tilewright.build.values import Val
+from tilewright.dialects.shard.manual import MANUAL
 from tilewright.dialects.stablehlo.control import TOKEN
 from tilewright.dialects.stablehlo.rules import is_quantized, types_agree
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Block, Builder, Operation, Trait, Value
 from tilewright.ir.types import I1, IntegerType, TensorType, TupleType, Type, element_of
+from tilewright.passes.stablehlo.devices import Devices
 from tilewright.passes.stablehlo.quantized_types import quantization
 
 Rule = Callable[..., Value | Sequence[Value]]
@@ -80,8 +82,9 @@ def result_element(op: Operation) -> Type:
 class Lowering(Emitter):
     """Knows the tensors that stand for each value of the ops that it has lowered."""
 
-    def __init__(self, block: Block):
+    def __init__(self, block: Block, devices: Devices | None = None):
         super().__init__(block)
+        self.devices = devices  # None on one device
         self.lowered: dict[Value, Sequence[Value]] = {}
         self.copies: dict[Value, Value] = {}  # of other dialects' results in StableHLO's regions
         self.templates: list[Block] = []  # which `scalars` copies from
@@ -156,7 +159,7 @@ class Lowering(Emitter):
                 self.lower(op)
                 continue
             mapping: dict[Any, Any] = {v: self.declared(v) for v in (*op.operands, *op.captures())}
-            lower_inside(copy := self.insert(op.clone(mapping)))
+            lower_inside(copy := self.insert(op.clone(mapping)), self.devices)
             self.copies.update(zip(op.results, copy.results))
         self.location = location
         return self.tensors(block.terminator.operands)
@@ -179,9 +182,14 @@ def _outermost(holder: Operation) -> Iterator[Operation]:
         yield from [op] if op.name in RULES else _outermost(op)
 
 
-def lower_inside(holder: Operation) -> None:
+def _says_how_it_arrives(op: Operation) -> bool:
+    """The annotation of an argument or of a manual result matters even if nothing uses it."""
+    return op.name == "shard.shard" and (not op["src"].op or bool(op["src"].made_by(MANUAL)))
+
+
+def lower_inside(holder: Operation, devices: Devices | None = None) -> None:
     """Replaces the ops that have rules, wherever they are in an op that has none."""
-    e, ops = Lowering(Block()), list(_outermost(holder))
+    e, ops = Lowering(Block(), devices), list(_outermost(holder))
     for op in ops:
         assert op.block is not None
         e.block, e.anchor = op.block, op
@@ -200,5 +208,5 @@ def lower_inside(holder: Operation) -> None:
                     raise unsupported(op, f"cannot run: {error.message}") from None
         op.erase()
     for op in reversed(holder.descendants() if ops else []):
-        if op.is_dead:
+        if op.is_dead and not _says_how_it_arrives(op):
             op.erase()
