@@ -16,6 +16,7 @@ from tilewright.dialects import (  # noqa: F401
     cf,
     check,
     complex,
+    dlti,
     flow,
     func,
     global_values,
@@ -79,6 +80,10 @@ def parse(
             parser.blobs = blobs or {}
             module = parser.file_module()
             verify(module)
+            if "dlti." in text or "shard." in text or "mesh." in text:
+                for op in list(module.walk()):
+                    dlti.verify_attributes(op)
+                    collectives.standardise(op)
     except Error as error:
         raise error.quoting(file, "\n" * (first_line - 1) + text) from None
     return module

@@ -17,8 +17,8 @@ TOKEN = OpaqueType("gpu.async.token")
 NVVM, ROCDL = "nvvm.target", "rocdl.target"
 FORMATS = ("offload", "assembly", "bin", "fatbin")
 
-# The vendors' targets are read here, whether or not their ops are. Data layouts are kept as text.
-DIALECTS.update(("nvvm", "rocdl", "dlti"))
+# The vendors' targets are read here, whether or not their ops are.
+DIALECTS.update(("nvvm", "rocdl"))
 _spell = Speller().attribute
 
 

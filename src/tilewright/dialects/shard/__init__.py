@@ -216,23 +216,33 @@ def _skip_partial(p: Parser, state: OpState) -> None:
         p.enclosed("[]", p.size)
 
 
+def _offset_counts(sharding: Operation) -> list[int]:
+    return [(group_size(sharding, axes) or 0) + 1 for axes in split_axes(sharding) if axes]
+
+
+def are_ascending(sharding: Operation, offsets: Sequence[float]) -> bool:
+    """Whether the static offsets of each split dimension never fall, from 0 on."""
+    for count in _offset_counts(sharding):
+        known, offsets = [0, *(n for n in offsets[:count] if n != DYNAMIC)], offsets[count:]
+        if known != sorted(known):
+            return False
+    return True
+
+
 def _verify_sharding(op: Operation) -> None:
     require_halos(op, "dynamic_halo_sizes")
     require_dynamic(op, "dynamic_sharded_dims_offsets", "static_sharded_dims_offsets")
-    offsets = list(op.attributes["static_sharded_dims_offsets"].values)
+    offsets = op.attributes["static_sharded_dims_offsets"].values
     if not offsets:
         return
     if op.attributes["static_halo_sizes"].values:
         raise op.error("halo sizes and shard offsets are mutually exclusive")
     if None in grid_shape(grid_of(op)):
         raise op.error("sharded dims offsets are not allowed for device grids with dynamic shape")
-    counts = [(group_size(op, axes) or 0) + 1 for axes in split_axes(op) if axes]
-    if len(offsets) != sum(counts):
-        raise op.error(f"sharded dims offsets has wrong size: {len(offsets)}, not {sum(counts)}")
-    for count in counts:
-        known, offsets = [n for n in offsets[:count] if n != DYNAMIC], offsets[count:]
-        if known != sorted(known):
-            raise op.error("sharded dims offsets must be non-decreasing")
+    if len(offsets) != (count := sum(_offset_counts(op))):
+        raise op.error(f"sharded dims offsets has wrong size: {len(offsets)}, not {count}")
+    if not are_ascending(op, offsets):
+        raise op.error("sharded dims offsets must be non-decreasing, and not negative")
 
 
 def _verify_shard_shape(op: Operation) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.dialects import common, shard
+from tilewright.dialects.shard import sizes
 from tilewright.ir import Operation, Trait
 from tilewright.ir.attributes import DYNAMIC, Attribute, DialectAttr
-from tilewright.ir.types import INDEX, FloatType, TensorType, Type
+from tilewright.ir.types import INDEX, FloatType, TensorType, Type, shapes_agree
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import OpState, Parser
@@ -89,36 +90,58 @@ _SYNTAX = {
 }
 
 
-def _dimension(op: Operation, name: str) -> int:
-    axis, rank = op.attributes[name].value, op["input"].shaped.rank
-    if not 0 <= axis < rank:
-        raise op.error(f"{name} {axis} is out of bounds [0, {rank})")
-    return int(axis)
+def _verify_same_shape(op: Operation) -> None:
+    """An all_reduce and a shift may know more or fewer sizes of their result. The others not."""
+    source, result = op["input"].shaped, op.result.shaped
+    is_loose = op.name in ("shard.all_reduce", "shard.shift")
+    if source.shape != result.shape and not (is_loose and shapes_agree(source.shape, result.shape)):
+        raise op.error("requires the same shape for its operand and its result")
+    if source.rank == 0 and op.name in ("shard.send", "shard.recv", "shard.shift"):
+        raise op.error(f"needs a tensor of rank 1 or more, but got '{source}'")
 
 
-def _verify_sizes(op: Operation, divided: str | None, joined: str | None) -> None:
+def _verify_sizes(op: Operation) -> None:
     """The result is the input, with one dimension divided among the group and one joined."""
     source, result = op["input"].shaped, op.result.shaped
-    count, expected = shard.group_size(op, grid_axes(op)), list(source.shape)
-    if source.rank != result.rank or type(source) is not type(result):
-        raise op.error("requires an operand and a result of one kind and rank")
-    if joined:
-        size = expected[axis := _dimension(op, joined)]
-        expected[axis] = None if size is None or count is None else size * count
-    if divided:
-        size = expected[axis := _dimension(op, divided)]
-        divides = size is not None and count and size % count == 0
-        if size is not None and count and not divides and result.shape[axis] is not None:
-            raise op.error(
-                f"operand dimension size {size} is not divisible by collective device group "
-                f"size {count} for tensor axis {axis}; give the result a dynamic size there"
-            )
-        expected[axis] = (size or 0) // (count or 1) if divides else None
-    for axis, (wanted, size) in enumerate(zip(expected, result.shape)):
-        if None not in (wanted, size) and wanted != size:
-            raise op.error(
-                f"dimension size mismatch for result axis {axis}: expected {wanted}, but got {size}"
-            )
+    for name in filter(None, (sizes.DIVIDED.get(op.name), sizes.JOINED.get(op.name))):
+        if not 0 <= (dim := op.attributes[name].value) < source.rank:
+            raise op.error(f"{name} {dim} is out of bounds [0, {source.rank})")
+    count = shard.group_size(op, grid_axes(op))
+    for dim, (inferred, size) in enumerate(zip(sizes.inferred_shape(op, count), result.shape)):
+        if size in (None, inferred) or (inferred is None and _may_state(op, dim, count)):
+            continue
+        message = f"dimension size mismatch for result axis {dim}: "
+        message += f"expected {'dynamic' if inferred is None else inferred}, but got {size}"
+        if inferred is None and count and (whole := source.shape[dim]) is not None:
+            message += f"; {whole} is not divisible by the group's size, {count}"
+        raise op.error(message)
+
+
+def _may_state(op: Operation, dim: int, count: int | None) -> bool:
+    """Whether partitioned text may give a size here that MLIR cannot infer; see `standardise`."""
+    source, result = op["input"].shaped.shape, op.result.shaped.shape
+    divided, joined = sizes.dimension(op, sizes.DIVIDED), sizes.dimension(op, sizes.JOINED)
+    if "root" in op.attributes or not grid_axes(op) or divided == joined:
+        return False
+    if divided is not None and joined is not None:
+        inferred = sizes.inferred_shape(op, count)
+        if any(result[d] is None and inferred[d] is not None for d in (divided, joined)):
+            return False
+    if dim != divided:
+        return True
+    return not source[dim] and (count is not None or result[dim] == 0)
+
+
+def standardise(op: Operation) -> None:
+    """Moves to casts the sizes that we accept on a collective and MLIR does not.
+
+    Those are a static size that does not divide, and a result's size that cannot be inferred,
+    which version 0.1 printed for a gather of uneven shards or over an open grid.
+    """
+    if op.name in sizes.DIVIDED or op.name in sizes.JOINED:
+        count = shard.group_size(op, grid_axes(op))
+        sizes.hide_uneven_size(op, count)
+        sizes.hide_unproven_sizes(op, count)
 
 
 def _verify_peer(op: Operation, name: str) -> None:
@@ -143,19 +166,24 @@ def _collective(
     name: str,
     *,
     reduces: bool = False,
-    divided: str | None = None,
-    joined: str | None = None,
     peer: str | None = None,
     more: tuple[str, dict[str, fields.TextField]] = ("", {}),
     check: Callable[[Operation], None] = lambda op: None,
     **options: Any,
 ) -> None:
-    """`divided` and `joined` name the attributes for dimensions, and `peer` that for one rank."""
+    """`peer` names the attribute for one rank of the group."""
+    divided, joined = sizes.DIVIDED.get(f"shard.{name}"), sizes.JOINED.get(f"shard.{name}")
 
     def verify(op: Operation) -> None:
         shard.require_axes(op, grid_axes(op))
-        _verify_sizes(op, divided, joined)
-        if not reduces and op["input"].shaped.element != op.result.shaped.element:
+        source, result = op["input"].shaped, op.result.shaped
+        if source.rank != result.rank or type(source) is not type(result):
+            raise op.error("requires an operand and a result of one kind and rank")
+        if divided or joined:
+            _verify_sizes(op)
+        else:
+            _verify_same_shape(op)
+        if not reduces and source.element != result.element:
             raise op.error("requires the same element type for all operands and results")
         if peer:
             _verify_peer(op, peer)
@@ -187,14 +215,14 @@ def _collective(
     )
 
 
-_collective("all_gather", joined="gather_axis")
+_collective("all_gather")
 _collective("all_reduce", reduces=True, traits=Trait.PURE_ON_TENSORS)
-_collective("all_slice", divided="slice_axis")
-_collective("all_to_all", divided="split_axis", joined="concat_axis")
-_collective("reduce_scatter", reduces=True, divided="scatter_axis")
+_collective("all_slice")
+_collective("all_to_all")
+_collective("reduce_scatter", reduces=True)
 _collective("broadcast", peer="root")
-_collective("gather", joined="gather_axis", peer="root")
-_collective("scatter", divided="scatter_axis", peer="root")
+_collective("gather", peer="root")
+_collective("scatter", peer="root")
 _collective("reduce", reduces=True, peer="root")
 _collective("send", peer="destination", traits=Trait.NONE)
 _collective("recv", peer="source", traits=Trait.NONE)

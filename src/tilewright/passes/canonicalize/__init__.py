@@ -15,13 +15,14 @@ from tilewright.passes.canonicalize import (
     linalg,
     scf,
     shapes,
+    shard,
     tensor,
     vector,
 )
 from tilewright.passes.canonicalize.constants import hoist_constants
 
 _CHANGES_PER_OP = 50
-_TABLES = (folding, arith, affine, builtin, shapes, tensor, linalg, scf, vector)
+_TABLES = (folding, arith, affine, builtin, shapes, tensor, linalg, scf, vector, shard)
 _REWRITES = Rewrites(*(table.REWRITES for table in _TABLES))
 
 
