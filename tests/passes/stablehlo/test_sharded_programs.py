@@ -22,8 +22,8 @@ embedding_with_its_gradient attention_by_head scan_over_layers training_step_wit
 explicit_shardings mapped_gradients mapped_sequence_parallel_mlp mapped_experts
 mapped_ring_attention""".split()  # noqa: SIM905
 CORNERS = """reductions_of_each_type groups_of_each_kind axes_in_another_order
-nested_and_partly_manual manual_in_a_loop several_meshes unreduced_axes pmap""".split()  # noqa: SIM905
-COMPILED = "scan_over_layers", "mapped_ring_attention", "axes_in_another_order"
+nested_and_partly_manual manual_in_a_loop several_meshes unreduced_axes scatters pmap""".split()  # noqa: SIM905
+COMPILED = "tensor_parallel_mlp", "mapped_experts", "manual_in_a_loop"
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def compiled_programs(comm):
 
 def test_real_ranks_do_too(file, monkeypatch):
     monkeypatch.setenv("RECORDS", str(file))
-    job(4, compiled_programs)
+    job(2, compiled_programs)
 
 
 @pytest.mark.parametrize("name", [name for name in WORKLOADS if "embedding" not in name])

@@ -139,6 +139,25 @@ def unreduced_axes():
 
 
 @program
+def scatters():
+    def f(x, ids, new):
+        rows, picked = ids[:, 0], lambda x, k: jnp.take_along_axis(x, ids[:, :k], 1, mode="clip")
+        return [
+            x.at[rows].add(new),
+            x.at[:, rows].max(new[:, :4].T.repeat(2, 0)),
+            x.at[ids, ids[::-1] - 1].add(new[:, :3]),
+            x.at[rows[0]].set(new[0]),
+            x.at[rows, 1:3].multiply(new[:, :2]),
+            *(jax.grad(lambda x, k=k: (picked(x, k) * new[:, :k]).sum())(x) for k in (1, 3)),
+            jax.vmap(lambda row, i, n: row.at[i].set(n))(x.reshape(8, 3, 2), rows, new[:, :2]),
+        ]
+
+    x, new = normal((8, 6), (8, 6))
+    ids = np.random.default_rng(3).integers(-9, 10, (8, 3), np.int32)
+    return jit(f, mesh_of(x=2, y=2), (P("x", "y"), P("x"), P("x")), P()), (x, ids, new)
+
+
+@program
 def pmap():
     f = jax.pmap(lambda x: x / lax.psum(x * x, "i") + lax.axis_index("i"), "i")
     return f, normal((2, 5))

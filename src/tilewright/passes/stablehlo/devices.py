@@ -175,14 +175,17 @@ def named_devices(op: Operation) -> Devices:
     return _of_collectives([op, *op.ancestors()][-1], [op])
 
 
-def devices_of(module: Operation) -> Devices | None:
-    """None for a program that names one device at most. Its calls are inlined."""
+def devices_of(module: Operation) -> Devices:
+    """For a module whose calls are inlined.
+
+    A program that names one device at most has no grid, and any number of ranks can run it.
+    """
     ops = list(module.walk())
     talking = [op for op in ops if op.name in AMONG_DEVICES or op.name in IDS]
     if used := [sharding for op in ops for sharding in _shardings(op) if sharding.mesh.size > 1]:
         devices = _of_meshes(module, used)
     elif not talking or (devices := _of_collectives(module, talking)).count == 1:
-        return None
+        return Devices("", module, 1, 1, (1,), is_manual=False)
     for op in talking:
         if op.name in AMONG_DEVICES and op.name != "stablehlo.collective_permute":
             manual = next(filter(is_manual, op.ancestors()), None)

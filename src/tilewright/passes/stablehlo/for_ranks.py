@@ -20,13 +20,11 @@ _CONSTRAINT = "sdy.sharding_constraint"
 
 
 def lower_for_ranks(module: Operation) -> None:
-    """Leaves StableHLO as it is if the program names one device at most."""
     spell_calls(module)
     for op in module.descendants():
         _spell_constraints(op)
     inline(module)
-    if (devices := devices_of(module)) is None:
-        return
+    devices = devices_of(module)
     for function in func.functions(module).values():
         if not func.is_declaration(function):
             _follow_groups(function)
@@ -36,8 +34,9 @@ def lower_for_ranks(module: Operation) -> None:
     for op in module.children():
         if op.name == "sdy.mesh":
             op.erase()
-    attributes = {"sym_name": devices.name, "shape": DenseArray(devices.grid.sizes)}
-    Builder(module.body, None, devices.origin.location).op("shard.grid", [], [], attributes)
+    if devices.count > 1:
+        attributes = {"sym_name": devices.name, "shape": DenseArray(devices.grid.sizes)}
+        Builder(module.body, None, devices.origin.location).op("shard.grid", [], [], attributes)
 
 
 def _after(value: Value) -> Builder:

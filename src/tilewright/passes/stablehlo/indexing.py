@@ -18,6 +18,7 @@ from tilewright.ir import Operation, Value
 from tilewright.passes.stablehlo.listed import as_index, indices
 from tilewright.passes.stablehlo.lowering import Lowering, Scalars, lowers
 from tilewright.passes.stablehlo.shapes import clamped, widened
+from tilewright.passes.stablehlo.split_scatters import splittable
 
 _WIDE_WINDOW = 64  # elements; a smaller window is not worth a kernel of its own
 
@@ -86,6 +87,10 @@ def _scatter(e: Lowering, op: Operation, *operands: Value) -> Sequence[Value]:
     counting = others(len(sizes), axes.window)
     for axis, size in zip(counting, batch.values()):
         e.require(equal(sizes[axis], size), "has {} updates for {} indices", sizes[axis], size)
+    if e.devices and not e.devices.is_manual and count == 1:
+        found = splittable(e, op, tables[0], places, updates[0], update)
+        if found is not None:
+            return [found]
     window = [
         sizes[axes.window[spanned.index(n)]] if n in spanned else 1 for n in range(len(limits))
     ]

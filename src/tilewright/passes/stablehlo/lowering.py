@@ -84,7 +84,7 @@ class Lowering(Emitter):
 
     def __init__(self, block: Block, devices: Devices | None = None):
         super().__init__(block)
-        self.devices = devices  # None on one device
+        self.devices = devices  # None unless the program is lowered for ranks
         self.lowered: dict[Value, Sequence[Value]] = {}
         self.copies: dict[Value, Value] = {}  # of other dialects' results in StableHLO's regions
         self.templates: list[Block] = []  # which `scalars` copies from
