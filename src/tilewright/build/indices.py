@@ -37,6 +37,14 @@ def counters(e: Emitter, rank: int) -> list[Val]:
     return [counter(e, loop) for loop in range(rank)]
 
 
+def picked(e: Emitter, loop: int, *choices: Val) -> Val:
+    """Inside the body of a structured op: the choice whose number is the position on a loop."""
+    chosen, *others = choices
+    for n, other in enumerate(others, 1):
+        chosen = e.select(counter(e, loop).eq(n), other, chosen)
+    return chosen
+
+
 def position_of(number: Index, sizes: Sequence[int]) -> list[Index]:
     """The index along each axis of the element that has this number, in row-major order."""
     later: list[Index] = []

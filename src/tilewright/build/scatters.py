@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from tilewright.build.elementwise import elementwise, transpose
 from tilewright.build.emitter import Emitter
-from tilewright.build.indices import counter
+from tilewright.build.indices import picked
 from tilewright.build.reductions import SUM, reduce
 from tilewright.build.shapes import regroup
 from tilewright.build.tensors import element_at, empty, sizes_of
@@ -73,14 +74,7 @@ def scatter_slices(
     count, depth = product(batch), len(places)
     rest = [size for axis, size in enumerate(window) if axis not in places]
     updates = regroup(e, transpose(e, slices, order), [count, *window], [*batch, *rest])
-
-    def coordinate(*given: Val) -> Val:
-        chosen = given[0]
-        for n, other in enumerate(given[1:], 1):
-            chosen = e.select(counter(e, 0).eq(n), other, chosen)
-        return chosen
-
-    listed = elementwise(e, list(places.values()), [depth, *batch], coordinate)
+    listed = elementwise(e, list(places.values()), [depth, *batch], partial(picked, e, 0))
     indices = transpose(e, regroup(e, listed, [depth, count], [depth, *batch]), [1, 0])
     with e.inside(Block([target.shaped.element] * 2)) as body:
         new, old = map(e.val, body.arguments)

@@ -52,10 +52,10 @@ class CpuGenerator(Generator):
         if not tiled:
             return {}
         plans = [each.plan for each in rank([*tiled, *self.candidates(group)], self.rates)]
-        encoded = [(x, x.encoded) for x in plans if isinstance(x, ContractionPlan) and x.encoded]
-        for plan, encoding in encoded[:1]:
-            if plan is plans[0] or encoding.first.nibbles:  # or else each would take a whole byte
-                return encoding.by_operand(plan.placement.factors(group.first.view)[1])
+        best = next((x for x in plans if isinstance(x, ContractionPlan) and x.encoded), None)
+        # Nibbles are encoded even for a slower plan, or else each would take a whole byte.
+        if best and best.encoded and (best is plans[0] or best.encoded.first.nibbles):
+            return best.encoded.by_operand(best.placement.factors(group.first.view)[1])
         return {}
 
     def weight_limit(self, group: Group) -> tuple[int, int] | None:

@@ -92,6 +92,12 @@ def reshapes_behind(value: Value) -> list[Operation]:
     return steps
 
 
+def root(tensor: Value) -> Value:
+    """What it is a reshape of."""
+    steps = reshapes_behind(tensor)
+    return steps[-1]["src"] if steps else tensor
+
+
 def _axes_of(tensor: Value) -> Axes:
     shape = tensor.shaped.shape
     return [[Factor(size, tensor, axis)] * (size != 1) for axis, size in enumerate(shape)]

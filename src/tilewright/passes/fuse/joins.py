@@ -8,11 +8,13 @@ then be fused with its neighbours, where the concatenation would have had to be 
 
 from __future__ import annotations
 
+from functools import partial
+
 from tilewright.affine import Const, Dim
 from tilewright.build import bodies
 from tilewright.build.elementwise import loops, mapped
 from tilewright.build.emitter import Emitter
-from tilewright.build.indices import counter
+from tilewright.build.indices import picked
 from tilewright.build.shapes import collapse, expand, regroup, replaced
 from tilewright.build.tensors import cast, sizes_of
 from tilewright.build.values import Val, same
@@ -20,7 +22,7 @@ from tilewright.dialects import views
 from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.types import IntegerType
 from tilewright.passes.fuse import common, origins
-from tilewright.passes.fuse.chains import RESHAPES
+from tilewright.passes.fuse.chains import RESHAPES, root
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 REWRITES = TensorRewrites()
@@ -45,17 +47,12 @@ def join_parts(_: Builder, op: Operation) -> Values:
     e, picker = Emitter.before(op), axis + 1 if is_woven else axis
     sizes = replaced(sizes_of(e, op["dest"]), axis, length)
     at = [loop for n, loop in enumerate(loops(len(shape) + 1)) if n != picker]
-
-    def picked(first: Val, *others: Val) -> Val:
-        for n, other in enumerate(others, 1):
-            first = e.select(counter(e, picker).eq(n), other, first)
-        return first
-
     split = replaced(sizes, axis, *((length, count) if is_woven else (count, length)))
     reads = [(x if x.shaped.rank == len(shape) else regroup(e, x, sizes), at) for x in parts]
     groups = [[n] for n in range(len(split))]
     groups[axis : axis + 2] = [[axis, axis + 1]]
-    return [cast(e, collapse(e, mapped(e, reads, split, picked), groups), op.result.type)]
+    joined = mapped(e, reads, split, partial(picked, e, picker))
+    return [cast(e, collapse(e, joined, groups), op.result.type)]
 
 
 def _parts(last: Operation) -> tuple[list[Value], int, bool] | None:
@@ -101,7 +98,7 @@ def _entries(cut: views.Slice) -> tuple[Value | int, ...]:
 
 def _are_cut_out(parts: list[Value]) -> bool:
     """Of one tensor of integers."""
-    shared = set.intersection(*({origins.root(x) for x in origins.ancestors(p)[1:]} for p in parts))
+    shared = set.intersection(*({root(x) for x in origins.ancestors(p)[1:]} for p in parts))
     return any(
         isinstance(x.shaped.element, IntegerType) and not origins.cheap_maker(x) for x in shared
     )
@@ -120,7 +117,7 @@ def _can_fuse(tensor: Value) -> bool:
 
 def _slices_behind(parts: list[Value]) -> list[Operation]:
     """If each is a slice of the same tensor, perhaps after a little arithmetic."""
-    made = (origins.root(origins.ancestors(x)[-1]).made_by("tensor.extract_slice") for x in parts)
+    made = (root(origins.ancestors(x)[-1]).made_by("tensor.extract_slice") for x in parts)
     slices = list(dict.fromkeys(filter(None, made)))
     return slices if len(slices) == len(parts) and len({x["source"] for x in slices}) == 1 else []
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.affine import AffineMap
 from tilewright.build import bodies
-from tilewright.build.contractions import factors, reuses_factors
+from tilewright.build.contractions import Factor, factors, reuses_factors
 from tilewright.build.elementwise import mapped
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import generic
@@ -25,7 +25,7 @@ from tilewright.ir import Builder, Operation, Trait, Value
 from tilewright.ir.rewriter import IN_PLACE
 from tilewright.ir.types import FloatType, bit_width
 from tilewright.passes.fuse import common, origins, producers, repeats, reshapes
-from tilewright.passes.fuse.chains import Chain, reshapes_behind
+from tilewright.passes.fuse.chains import Chain, reshapes_behind, root
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 REWRITES = TensorRewrites()
@@ -99,29 +99,39 @@ def take_in(e: Emitter, view: Structured) -> Values:
 
 
 def _unpacking(view: Structured) -> Iterator[tuple[int, Structured]]:
-    """The operands to take in, with their makers. Work on scales alone is better done once."""
+    """The operands to take in, with their makers."""
     if not isinstance(view.elements[-1], FloatType) or not reuses_factors(view):
         return
-    bounds, room = view.bounds(), origins.MOST_OPS - len(view.body.without_terminator())
     for factor in factors(view) or ():
-        size = math.prod(bounds[loop] or 1 for loop in factor.loops)
-        own = {n: view.inputs[n] for n in factor.operands}
-        large = [n for n in own if origins.size_class(own[n]) * origins.MOST_PARTS >= size]
-        if any(view.maps[n].positions is None for n in own):
-            continue
-        if not (unpacked := [n for n in large if _is_unpacked(own[n], view)]):
-            continue
-        for n in own:
-            maker = origins.cheap_maker(own[n])
-            is_light = maker and len(maker.body.without_terminator()) <= room
-            if (
-                maker
-                and is_light
-                and (n in unpacked or bodies.is_fill(maker) or producers.only_widens(maker))
-            ):
-                yield n, maker
-            elif not maker and (other := common.maker(origins.root(own[n]), view.op.block)):
-                yield from [] if bodies.is_plain(other.body) else [(n, other)]
+        if unpacked := _unpacked_operands(view, factor):
+            for n in factor.operands:
+                if maker := _maker_to_take_in(view, n, is_unpacked=n in unpacked):
+                    yield n, maker
+
+
+def _unpacked_operands(view: Structured, factor: Factor) -> list[int]:
+    """Those of about the factor's size, unlike its scales, that come from narrow numbers."""
+    if any(view.maps[n].positions is None for n in factor.operands):
+        return []
+    bounds = view.bounds()
+    size = math.prod(bounds[loop] or 1 for loop in factor.loops)
+    return [
+        n
+        for n in factor.operands
+        if origins.size_class(view.inputs[n]) * origins.MOST_PARTS >= size
+        and _is_unpacked(view.inputs[n], view)
+    ]
+
+
+def _maker_to_take_in(view: Structured, operand: int, is_unpacked: bool) -> Structured | None:
+    """Work on scales alone is better done once, so their makers may only fill or widen."""
+    value = view.inputs[operand]
+    if (maker := origins.cheap_maker(value)) is None:
+        other = common.maker(root(value), view.op.block)  # it may prove to be a broadcast
+        return other if other and not bodies.is_plain(other.body) else None
+    if sum(len(each.body.without_terminator()) for each in (view, maker)) > origins.MOST_OPS:
+        return None
+    return maker if is_unpacked or bodies.is_fill(maker) or producers.only_widens(maker) else None
 
 
 @REWRITES.on("arith.select")

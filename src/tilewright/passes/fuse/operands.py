@@ -11,7 +11,7 @@ from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Value
 from tilewright.ir.rewriter import IN_PLACE
 from tilewright.passes.fuse import common
-from tilewright.passes.fuse.chains import reshapes_behind
+from tilewright.passes.fuse.chains import root
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 REWRITES = TensorRewrites()
@@ -80,8 +80,8 @@ def spare_inputs(e: Emitter, view: Structured) -> Values:
 
 def _contents(value: Value) -> object:
     """Equal for reshapes of one tensor to one static shape."""
-    steps = reshapes_behind(value)
-    return (steps[-1]["src"], value.type) if steps and value.shaped.count else value
+    source = root(value)
+    return (source, value.type) if source is not value and value.shaped.count else value
 
 
 @REWRITES.on_views()

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 from tilewright.build import bodies
 from tilewright.dialects.structured import VIEWS, Structured, is_array
 from tilewright.ir import Value
 from tilewright.ir.types import FloatType, IntegerType, bit_width
 from tilewright.passes.fuse import common
-from tilewright.passes.fuse.chains import RESHAPES, reshapes_behind
+from tilewright.passes.fuse.chains import RESHAPES, root
 
 MOST_PARTS = 8  # numbers that are cut out of one integer
 MOST_OPS = 64  # of an expression that is computed again wherever it is read
 _LONGEST_PATH = 16  # ops from the stored numbers
-
-
-def root(tensor: Value) -> Value:
-    """What it is a reshape of."""
-    steps = reshapes_behind(tensor)
-    return steps[-1]["src"] if steps else tensor
 
 
 def cheap_maker(tensor: Value) -> Structured | None:
@@ -35,7 +31,7 @@ def cheap_maker(tensor: Value) -> Structured | None:
 
 def size_class(tensor: Value) -> int:
     """Its elements, as far as they are static."""
-    return tensor.shaped.with_shape([n or 1 for n in tensor.shaped.shape]).count or 0
+    return math.prod(n or 1 for n in tensor.shaped.shape)
 
 
 def ancestors(tensor: Value) -> list[Value]:

@@ -25,6 +25,7 @@ from tilewright.ir.dtypes import byte_size
 from tilewright.ir.rewriter import IN_PLACE
 from tilewright.ir.types import bit_width
 from tilewright.passes.fuse import common, origins
+from tilewright.passes.fuse.chains import root
 from tilewright.passes.fuse.common import TensorRewrites, Values
 
 LAYOUTS, REWRITES = TensorRewrites(), TensorRewrites()
@@ -272,7 +273,7 @@ def _streams_weights(view: Structured) -> bool:
     columns stay side by side."""
     found, bounds = contractions.factors(view) or (), view.bounds()
     for factor in found:
-        stored = origins.root(origins.ancestors(view.inputs[factor.operand])[-1])
+        stored = root(origins.ancestors(view.inputs[factor.operand])[-1])
         rows = math.prod(bounds[d] or 0 for d in view.maps[-1].dims - factor.loops)
         if stored.made_by(CONSTANT, "arith.constant") and (rows < _WIDE or factor.value.op):
             return True

@@ -10,6 +10,7 @@ from tilewright.build.contractions import factors, reuses_factors
 from tilewright.dialects.structured import Structured, structured
 from tilewright.ir import Operation, Value
 from tilewright.passes.fuse.common import LINALG
+from tilewright.passes.fuse.origins import MOST_PARTS
 from tilewright.passes.weights.fixed import Fixed, Origin
 from tilewright.passes.weights.nibbles import split_nibbles
 from tilewright.passes.weights.splitting import split
@@ -59,5 +60,6 @@ def _scales(product: Structured, fixed: Fixed) -> list[Value]:
     for factor in factors(product) or ():
         first, *others = (product.inputs[n] for n in factor.operands)
         if first in fixed.origins:
-            found += [x for x in others if 8 * (x.shaped.count or 0) <= (first.shaped.count or 0)]
+            most = (first.shaped.count or 0) // MOST_PARTS
+            found += [x for x in others if (x.shaped.count or 0) <= most]
     return found

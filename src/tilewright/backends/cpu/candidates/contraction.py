@@ -133,10 +133,13 @@ class _Offer:
 
     def by_panels(self) -> _Offer | None:
         """With the outer loops of the columns as a batch, if that leaves panels to stream."""
-        placed, p = self.placement, self._sketch()
+        placed, b = self.placement, self.placement.factors(self.view)[1]
+        if self.changes.turned or len(b.operands) == 1:
+            return None
+        p = self._sketch()
         inner = p.b.columns.inner.numbers
         outer = tuple(loop for loop in placed.columns if loop not in inner)
-        if not outer or not p.b.others or not isinstance(p.m, int) or self.changes.turned:
+        if not outer or not isinstance(p.m, int):
             return None
         placed = replace(placed, batch=(*placed.batch, *outer), columns=inner)
         offer = replace(self, placement=placed, only_streams=True)
@@ -170,8 +173,8 @@ class _Offer:
         if self.groups and not all(map(_will_be_dense, (view.inputs[p.a.operand], *view.outputs))):
             constants = ()  # no other plan could read that encoding, if this one then fell away
         can_finish = "epilogue" in fused and self._can_finish()
+        is_plain = not (p.b.window or self.changes.copied)
         for tile in self._tiles(p):
-            is_plain = not (p.b.window or self.changes.copied)
             encoded = encoding_for(view, self.placement, tile, chip) if is_plain else None
             wanted = encoded.by_operand(b) if encoded else {}
             if group.encodings and group.encodings != wanted:

@@ -69,10 +69,8 @@ class WaysToRun:
             yield from several if is_usual else ()
             return
         special = special if is_usual else []
-        if special and isinstance(
-            special[0], Streaming
-        ):  # tiles tie with it on paper, but cannot reach memory's limit
-            yield special.pop()
+        if special and isinstance(special[0], Streaming):
+            yield special.pop()  # tiles tie with it on paper, but cannot reach memory's limit
         # The rule is left to run time, so that kernels on either side of it can share their code.
         short = self._rules()[1]
         yield self.tiling.way(NEVER, short)

@@ -132,11 +132,12 @@ class TileKernel:
         stop = maximum(share.stop, share.start + 1)  # an empty sum is stored too
         with e.loop(share.start, stop, depth) as start:
             block = Block(start, minimum(depth, share.stop - start), *self._columns(chunk.block))
-            packed, is_last = self._panels(task, b, block), start + depth >= share.stop
+            unpacker = Unpacker(p, self.narrow) if self.narrow else None
+            packed, is_last = self._panels(task, b, block, unpacker), start + depth >= share.stop
             # Only whole tiles prefetch, unless there are none.
             tiles = maximum(block.columns // tile.columns, 1)
             turns = tiles * (ceil_div(block.rows, tile.group) // tile.unrolled)
-            next_block, origin = self._next_block(b, share, block, chunk, is_last, turns)
+            next_block, origin = self._next_block(b, share, block, chunk, is_last, turns, unpacker)
             for number, count, part in self._strips(chunk, block):
                 line = self._line(task, share, a, packed, block, part, count)
                 ahead = next_block.after((number - origin) * turns)
@@ -262,12 +263,11 @@ class TileKernel:
                     height = low if is_low else high
                     yield LastTile(self.multiplier, height, vectors, self.is_masked, in_pairs)
 
-    def _panels(self, task: Task, b: Matrix, block: Block) -> _Panels:
+    def _panels(self, task: Task, b: Matrix, block: Block, unpacker: Unpacker | None) -> _Panels:
         """Where the tiles find this block of b: packed, or where it lies."""
         e, tile = self.e, self.tile
         target = Plane(task.buffer, task.start + self.panels, tile.columns)
         found = _Panels(target, self._panel_rows(block.rows))
-        unpacker = Unpacker(self.p, self.narrow) if self.narrow else None
         if self.is_encoded:
             found = self._encoded(b, block.row, block.column)
         elif self.words:
@@ -326,7 +326,14 @@ class TileKernel:
         return task.buffer, one, [e.like(plane.at(i)) for i in rows]
 
     def _next_block(
-        self, b: Matrix, share: Share, block: Block, chunk: _Chunk, is_last: Condition, turns: Index
+        self,
+        b: Matrix,
+        share: Share,
+        block: Block,
+        chunk: _Chunk,
+        is_last: Condition,
+        turns: Index,
+        unpacker: Unpacker | None,
     ) -> tuple[Runs, Index]:
         """The block that this thread most likely needs next, and the strip that starts on it."""
         cuts, width = self.cuts, self.tile.columns
@@ -349,8 +356,7 @@ class TileKernel:
             found = self._encoded(b, start, column)
             plane = replace(found.first, row_stride=found.spacing * width)
             depth, columns = ceil_div(columns, width), self._panel_rows(depth) * width
-        elif self.narrow:
-            unpacker = Unpacker(self.p, self.narrow)
+        elif unpacker:
             plane, width = unpacker.plane(start, column), unpacker.width
             depth, columns = ceil_div(columns, width), unpacker.rows(depth) * width
         elif not known(b.column_stride, 1):
