@@ -123,7 +123,7 @@ def scan_over_layers():
 @program
 def training_step_with_adam():
     def loss(weights, x, labels):
-        logits = (x + mlp(weights, x)) @ weights[2]
+        logits = (x + jax.checkpoint(mlp)(weights, x)) @ weights[2]
         return -jnp.mean(jnp.sum(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, 48), -1))
 
     def step(weights, means, squares, x, labels):

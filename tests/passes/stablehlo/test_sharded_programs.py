@@ -78,7 +78,9 @@ def test_real_ranks_do_too(file, monkeypatch):
     job(2, compiled_programs)
 
 
-@pytest.mark.parametrize("name", [name for name in WORKLOADS if "embedding" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in WORKLOADS + CORNERS[:3] if "embedding" not in name]
+)
 def test_no_more_bytes_move_than_under_xla(records, name):
     report = command("shard", "-", "--json", input=records[name]["text"]).stdout
     ours, theirs = traffic["our_traffic"](report), traffic["xla_traffic"](records[name]["hlo"])

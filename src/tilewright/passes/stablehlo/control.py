@@ -91,5 +91,7 @@ def _member(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
 
 @lowers("optimization_barrier")
 def _barrier(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
+    if e.devices:  # one for each, so that each keeps its sharding
+        return [e.value("util.optimization_barrier", [x], x.type) for x in tensors]
     types = [x.type for x in tensors]
     return e.op("util.optimization_barrier", tensors, types).results if tensors else []

@@ -105,7 +105,8 @@ class Lowering(Emitter):
         if is_quantized(type.element) or is_quantized(tensor.shaped.element):
             raise UnsupportedError("a quantized tensor cannot enter or leave StableHLO's ops")
         if tensor.shaped.element != type.element:
-            tensor = self.value(_CAST, [tensor], tensor.shaped.with_element(type.element))
+            name = "tilewright.reinterpret" if self.devices else _CAST  # which ranks can split
+            tensor = self.value(name, [tensor], tensor.shaped.with_element(type.element))
         return cast(self, tensor, type)
 
     def declared(self, value: Value) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.build.elementwise import full
 from tilewright.build.emitter import Emitter
+from tilewright.build.shapes import regroup
 from tilewright.build.tensors import element_at, tensor_type
 from tilewright.build.values import Index
 from tilewright.dialects import shard
@@ -56,6 +57,8 @@ def collective(
     e: Emitter, grid: Grid, name: str, x: Value, axes: Sequence[int], **more: Attribute
 ) -> Value:
     """Integers in `more` are dimensions."""
+    if not x.shaped.rank and name != "all_reduce":  # the others need a dimension
+        return regroup(e, collective(e, grid, name, regroup(e, x, [1]), axes, **more), [])
     shape, count = list(x.shaped.shape), grid.count(axes) or 1
     for key, dim in more.items():
         if key in ("slice_axis", "scatter_axis", "split_axis") and (size := shape[dim]):
