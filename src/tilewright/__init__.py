@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from tilewright.compiler.program import Program, compile
     from tilewright.errors import Error
     from tilewright.report.viewer import visualize_layouts
+    from tilewright.sharding.cluster import Cluster
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Function", "Program", "compile", "visualize_layouts"]
+__all__ = ["Cluster", "Error", "Function", "Program", "compile", "visualize_layouts"]
 
 _HOMES = {
+    "Cluster": "sharding.cluster",
     "Error": "errors",
     "Function": "backends.function",
     "Program": "compiler.program",

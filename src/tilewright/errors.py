@@ -118,6 +118,16 @@ class CheckError(RunError):
         return type(self), (self.failures,), self.__dict__
 
 
+def log_warnings(warnings: Iterable[Note]) -> None:
+    import logging  # which most programs never need
+
+    for warning in warnings:
+        where = f"{warning.place}: " if warning.place else ""
+        logging.getLogger("tilewright").warning(
+            "%swarning: %s", where, warning.message, extra={"note": warning}
+        )
+
+
 def install_advice(extra: str) -> str:
     """The project is not on PyPI, so pip must be pointed at its source."""
     return f'install tilewright[{extra}] with `pip install ".[{extra}]"` in its source folder'

@@ -5,7 +5,7 @@ import pytest
 from support.sharding import ranks as support
 
 import tilewright
-from tilewright.errors import RunError, UnsupportedError
+from tilewright.errors import RunError
 
 RANDOM = np.random.default_rng(0)
 V = "tensor<?xf32>"
@@ -147,10 +147,3 @@ def test_a_reshaped_result_has_the_shape_of_its_type():
     }"""
     x = normal(2, 3)
     support.assert_same(tilewright.compile(text)["f"](x), -x.reshape(6))
-
-
-def test_a_second_grid_is_refused_at_its_place():
-    second = split("%y", V).replace("@g", "@h") + "%z ="
-    text = GRID + "shard.grid @h(shape = 2)\n" + ADD.replace("%z =", second)
-    with pytest.raises(UnsupportedError, match=r":7:.*second grid"):
-        support.in_process(text, 2)["f"]

@@ -10,7 +10,7 @@ from tilewright import dialects
 from tilewright.ir import verify
 from tilewright.sharding.annotate import propagate_shardings
 from tilewright.sharding.partition import partition_functions
-from tilewright.sharding.plan import TRAVERSALS
+from tilewright.sharding.propagate import TRAVERSALS
 from tilewright.text import print_ir
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, ClassVar, Protocol
@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # a command that only lists the targets loads none of these
     from tilewright.ir.dtypes import Array
     from tilewright.llvm.interface import Compiled, Interface
     from tilewright.runtime.communicator import Communicator
+    from tilewright.sharding.cluster import Axes, Cluster, Request
 
 MAX_THREADS = 1024
 
@@ -31,6 +32,8 @@ class Options:
     threads: int | None = None
     comm: Communicator | None = None
     ranks: int | None = None  # with no processes: they are simulated, or their code is only read
+    cluster: Cluster | None = None
+    patterns: tuple[tuple[str, Axes], ...] = ()  # the shardings of some parameters
 
     def __post_init__(self) -> None:
         if not isinstance(self.chip, str | None):
@@ -43,6 +46,12 @@ class Options:
     def rank_count(self) -> int | None:
         """None for one device."""
         return self.comm.size if self.comm else self.ranks
+
+    @property
+    def request(self) -> Request:
+        from tilewright.sharding.cluster import Cluster, Request
+
+        return Request(self.rank_count, self.cluster or Cluster(), self.patterns)
 
 
 CompileModule = Callable[["Operation", Options], Mapping[str, "Function"]]
@@ -69,6 +78,9 @@ class Compiler:
 
     module: Callable[[], Operation]
     """The whole module, where `load` was given an outline. It may have to be parsed."""
+
+    boxes: Mapping[str, Sequence[range]] = field(default_factory=dict)
+    """What this rank holds of each global that is split, once a function that uses it is loaded."""
 
 
 class Binder(Protocol):

@@ -71,6 +71,9 @@ class GlobalArrays(Generic[Held]):
 
     def _create(self, definition: Operation, value: Array | None) -> None:
         type = definition.attributes["type"]
+        if box := self._compiler.boxes.get(definition.attributes["sym_name"]):
+            type = type.with_shape(list(map(len, box)))
+            value = None if value is None else value[tuple(slice(r.start, r.stop) for r in box)]
         size = type.count * byte_size(type.element)
         with _allocating(f"a {type}", size, definition.location.place):
             room = np.zeros(size + _LINE, np.uint8)

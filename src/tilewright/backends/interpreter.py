@@ -14,11 +14,13 @@ from tilewright.backends.loaded import Globals, LoadedModule
 from tilewright.dialects.parameters import STARTS_AS, NamedParameter
 from tilewright.errors import Error, UnsupportedError
 from tilewright.interpreter import Interpreter
+from tilewright.interpreter.dialects.memref import new_global
 from tilewright.interpreter.memory import MemRef
 from tilewright.interpreter.shard_ranks import run_ranks
 from tilewright.ir import Operation
 from tilewright.ir.attributes import DenseResource, Resource, element_attribute
 from tilewright.ir.dtypes import Array
+from tilewright.ir.symbols import symbol_table
 from tilewright.ir.types import TensorType
 from tilewright.passes.lowering import has_stablehlo
 from tilewright.runtime.executable import Destinations, Executable, Profile, Runner
@@ -34,8 +36,8 @@ class InterpreterBackend(Backend):
     def load(self, module: Operation, compiler: Compiler) -> LoadedModule:
         _spell_parameters(module, compiler)
         if self.options.rank_count:
-            store_globals_in_memrefs(module)  # a rank's share has only what its function names
-        return _Interpreted(module, self.options, _without_stablehlo(module))
+            store_globals_in_memrefs(module)  # as they are in the ranks' shares
+        return _Interpreted(module, self.options, compiler)
 
 
 def _without_stablehlo(module: Operation) -> dict[str, Error]:
@@ -63,8 +65,9 @@ def _spell_parameters(module: Operation, compiler: Compiler) -> None:
 
 
 class _Interpreted(LoadedModule):
-    def __init__(self, module: Operation, options: Options, refused: dict[str, Error]):
-        self._interpreter, self._refused = Interpreter(module), refused
+    def __init__(self, module: Operation, options: Options, compiler: Compiler):
+        self._refused = {} if options.rank_count else _without_stablehlo(module)
+        self._interpreter, self._module, self._compiler = Interpreter(module), module, compiler
         self._rank = options.comm.rank if options.comm else 0
         self._ranks_globals = [dict[str, MemRef]() for _ in range(options.rank_count or 0)]
 
@@ -78,6 +81,15 @@ class _Interpreted(LoadedModule):
         return self._interpreter.executable(name)
 
     def on_ranks(self, split: SplitFunction) -> tuple[Executable, Executable]:
+        share = split.share
+        assert share is not None
+        _spell_parameters(share.module, self._compiler)
+        for name in share.partitioned.variables.keys() - self._ranks_globals[0].keys():
+            definition = symbol_table(self._module)[name]
+            whole = new_global(definition).elements(definition)
+            for rank, state in enumerate(self._ranks_globals):
+                box = tuple(slice(r.start, r.stop) for r in share.part_of(name, rank) or ())
+                state[name] = MemRef.over(whole[box].copy())
         return Runner(partial(self._whole, split)), Runner(partial(self._local, split))
 
     def _whole(
@@ -111,6 +123,7 @@ class _Interpreted(LoadedModule):
     ) -> list[list[Array]]:
         """Each rank's results, from each rank's arguments."""
         share = split.share
+        assert share is not None
         symbols = {op.attributes["sym_name"]: op for op in share.module.children()}
 
         def run(rank: int) -> list[Array]:

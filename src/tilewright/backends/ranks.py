@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from tilewright.ir.dtypes import Array
 from tilewright.runtime.communicator import Communicator
 from tilewright.runtime.executable import Destinations, Executable, Profile, Runner
 from tilewright.sharding.arrays import Layout
-from tilewright.sharding.shares import Share
+
+if TYPE_CHECKING:
+    from tilewright.sharding.shares import Share
 
 
 @dataclass(frozen=True)
 class SplitFunction:
     name: str
-    share: Share
+    share: Share | None  # only for a backend that makes no code
     inputs: list[Layout]
     results: list[Layout]
     comm: Communicator | None  # None where the ranks are simulated

@@ -33,7 +33,7 @@ from tilewright.runtime.parameters.matching import scope_and_path
 @click.option("--measure", is_flag=True, help="Run and time it even without any --input.")
 @trials.seconds_option
 @running.shared_options
-@ranks.option
+@ranks.options
 def command(measure: bool, **given: Any) -> None:
     """Show what the compiler did to one function.
 
@@ -43,7 +43,7 @@ def command(measure: bool, **given: Any) -> None:
     _check_usage(given, measure)
     # Where nothing can be timed, inputs only give sizes.
     if (measure or given["inputs"]) and not backend_class(given["target"]).why_untimed:
-        ranks.on_ranks(_explain)(is_timed=True, **given)
+        ranks.started(_explain)(is_timed=True, **given)
     else:
         _explain(is_timed=False, **given)
 

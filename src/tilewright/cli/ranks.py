@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from tilewright.backends import backend_class
-from tilewright.cli import running
+from tilewright.cli import cluster, running
 from tilewright.cli.context import ARGUMENTS, diagnostic
 from tilewright.errors import ArgumentError
 from tilewright.runtime.communicator import Communicator
@@ -20,7 +20,7 @@ from tilewright.runtime.mpi.environment import is_a_rank
 
 MAX_RANKS = 4096
 
-option = click.option(
+_option = click.option(
     "--ranks",
     type=click.IntRange(1, MAX_RANKS),
     metavar="N",
@@ -28,8 +28,18 @@ option = click.option(
 )
 
 
+def options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--ranks`, and the options that describe them."""
+    return _option(cluster.options(command))
+
+
 def on_ranks(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--ranks`. The command gets the `ranks` or the `comm` of `Options`, if any."""
+    """Adds those. The command gets the `ranks` or the `comm` of `Options`, if any."""
+    return options(started(command))
+
+
+def started(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, as one of the job's ranks or on as many as `ranks` says."""
 
     @functools.wraps(command)
     def run(ranks: int | None, **parameters: Any) -> None:
@@ -46,16 +56,18 @@ def on_ranks(command: Callable[..., None]) -> Callable[..., None]:
             _require_fit(ranks, parameters)
             raise SystemExit(launch(ranks, click.get_current_context().meta[ARGUMENTS]))
 
-    return option(run)
+    return run
 
 
 def _require_fit(ranks: int, parameters: dict[str, Any]) -> None:
     """Before any process is started, where the program can be read twice."""
+    from tilewright.sharding.cluster import Request
+    from tilewright.sharding.planning import grid_for
     from tilewright.sharding.shares import fitted
 
     if (path := parameters.get("file", "-")) != "-" and os.path.isfile(path):
         with running.opened(path, parameters["name"], None) as entry:
-            fitted(entry.module, entry.name, ranks)
+            grid_for(fitted(entry.module, entry.name), Request(ranks, parameters["cluster"]))
 
 
 def _as_one_rank(command: Callable[..., None], ranks: int | None, given: dict[str, Any]) -> None:

@@ -13,16 +13,22 @@ from tilewright.llvm.interface import Compiled
 
 
 def function_code(
-    source: Source, module: Callable[[], Operation], backend: Backend, weights: Weights, name: str
+    source: Source,
+    extracted: Callable[[str], Operation],
+    backend: Backend,
+    weights: Weights,
+    name: str,
 ) -> Compiled:
-    ranks = backend.options.rank_count
+    """`extracted` gives a new module with just the function, or with this rank's share of it."""
+    options = backend.options
 
     def build() -> Compiled:
         from tilewright.compiler.pipeline import compile_function  # a cache hit needs no passes
 
-        return compile_function(module(), name, backend.generator(), ranks)
+        return compile_function(extracted(name), backend.generator())
 
-    code = cached(repr((source.digest, backend.key, name, ranks)), build)
+    job = (options.request, options.comm.rank) if options.comm else None
+    code = cached(repr((source.digest, backend.key, name, job)), build)
     return replace(code, interface=weights.bound(code.interface))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tilewright.backends.generator import Generator, Passes
 from tilewright.compiler.passes import run_passes
@@ -46,20 +47,18 @@ from tilewright.passes.weights import hoist_weights
 from tilewright.passes.weights.stacking import stack_products
 from tilewright.sharding.drop import for_one_device
 
+if TYPE_CHECKING:
+    from tilewright.sharding.cluster import Request
+    from tilewright.sharding.shares import Share
 
-def passes_for(
-    generator: Generator, ranks: int | None = None, units: Units | None = None
-) -> Passes:
-    """With `ranks`, the code is that which each of so many ranks runs.
 
-    With `units`, the kernels leave the module to be compiled there.
-    """
+def passes_for(generator: Generator, units: Units | None = None) -> Passes:
+    """With `units`, the kernels leave the module to be compiled there."""
     return [
         *generator.first_passes(),
         # On tensors.
-        *([("import-shardings", import_shardings)] if ranks else []),
         ("lower-stablehlo", lower_stablehlo),
-        *_sharding(ranks),
+        ("for-one-device", for_one_device),
         ("lift-branches", lift_branches),
         ("inline", inline),
         ("lower-dialects", partial(lower_dialects, threaded=generator.has_threads)),
@@ -111,38 +110,45 @@ def passes_for(
     ]
 
 
-def _sharding(ranks: int | None) -> Passes:
-    if not ranks:
-        return [("for-one-device", for_one_device)]
+def rank_passes(request: Request, rank: int, shares: list[Share]) -> Passes:
+    """These come first on ranks, and leave one rank's program. They add its share to `shares`."""
     from tilewright.sharding.lower import lower_collectives  # one device need not load these
-    from tilewright.sharding.shares import partition_among
+    from tilewright.sharding.shares import share_of
+    from tilewright.sharding.specialise import specialise
 
     return [
-        ("partition", partial(partition_among, ranks=ranks)),
+        ("import-shardings", import_shardings),
+        ("partition", lambda module: shares.append(share_of(module, request))),
         ("lower-collectives", lower_collectives),
+        ("specialise", lambda _: specialise(shares[-1], rank)),
     ]
 
 
 def lower(
-    module: Operation, function: str, generator: Generator, ranks: int | None = None
+    module: Operation, function: str, generator: Generator, request: Request | None = None
 ) -> Operation:
-    """A copy of one function, and of what it uses, after every pass."""
-    module = extract_function(module, function)
-    run_passes(module, passes_for(generator, ranks))
+    """A copy of one function, and of what it uses, after every pass. On ranks it is the last
+    rank's, which has the largest shards."""
+    first: Passes = []
+    if request is None or request.ranks is None:
+        module = extract_function(module, function)
+    else:
+        from tilewright.sharding.shares import extracted
+
+        module, first = extracted(module, function), rank_passes(request, request.ranks - 1, [])
+    run_passes(module, [*first, *passes_for(generator)])
     return module
 
 
 def to_llvm(
-    module: Operation, function: str, generator: Generator, ranks: int | None = None
+    module: Operation, function: str, generator: Generator, request: Request | None = None
 ) -> tuple[str, Interface]:
-    return generator.translate(lower(module, function, generator, ranks))
+    return generator.translate(lower(module, function, generator, request))
 
 
-def compile_function(
-    module: Operation, name: str, generator: Generator, ranks: int | None = None
-) -> Compiled:
-    """What the compiler calls when the cache does not have the function."""
+def compile_function(module: Operation, generator: Generator) -> Compiled:
+    """What the compiler calls when the cache does not have a function. `module` has only that one
+    and what it uses, and is used up."""
     with Units(generator) as units:
-        module = extract_function(module, name)
-        run_passes(module, passes_for(generator, ranks, units if generator.links_kernels else None))
+        run_passes(module, passes_for(generator, units if generator.links_kernels else None))
         return units.linked_with(module)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,7 +19,7 @@ from tilewright.compiler.code import cached, function_code
 from tilewright.compiler.module_source import ModuleSource
 from tilewright.compiler.reading import read
 from tilewright.compiler.source import Places, Source, TextSource
-from tilewright.compiler.weights import Weights
+from tilewright.compiler.weights import Part, Weights
 from tilewright.dialects import func
 from tilewright.dialects.parameters import STAMP
 from tilewright.errors import ArgumentError, Error
@@ -33,6 +33,7 @@ from tilewright.text.blobs import Blobs
 
 if TYPE_CHECKING:
     from tilewright.compiler.quantising.summary import Conversion
+    from tilewright.sharding.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -44,6 +45,8 @@ def compile(
     threads: int | None = None,
     comm: object = None,
     parameters: Given = None,
+    cluster: Cluster | None = None,
+    shardings: Mapping[str, Sequence[Sequence[int]]] | None = None,
 ) -> Program:
     """Read and verify a program. Each function is compiled when it is first asked for.
 
@@ -52,15 +55,23 @@ def compile(
     `target` is "cpu", "interpreter", "cuda" or "cuda-emulator". `chip` is an LLVM CPU name or an
     `sm_` name, by default this machine's. `threads` is by default the number of usable cores.
 
-    With `comm`, an mpi4py communicator, the program runs split among its ranks as its `shard`
-    annotations say, and ranks on one machine share its cores. Every rank must compile the program,
-    and then make the same calls in the same order.
+    With `comm`, an mpi4py communicator, the program runs split among its ranks: as its annotations
+    say, and otherwise as is predicted to be fastest on `cluster`. `shardings` maps patterns of
+    parameters' names to their `split_axes`. Ranks on one machine share its cores. Every rank must
+    compile the program, and then make the same calls in the same order.
 
     `parameters` has the weights that the program names: a .safetensors file, a list of them (each
     may be "SCOPE=FILE"), or a mapping from names to arrays. By default it is the .safetensors file
     beside the source. Later changes to those files and arrays do not reach the program.
     """
     options = Options(target, chip, threads)
+    if cluster is not None or shardings is not None:
+        from tilewright.sharding.cluster import Cluster, patterns_of
+
+        if not isinstance(cluster, Cluster | None):
+            raise ArgumentError(f"cluster must be a tilewright.Cluster, not {cluster!r}")
+        patterns = () if shardings is None else patterns_of(shardings)
+        options = replace(options, cluster=cluster, patterns=patterns)
     if comm is not None:
         from tilewright.runtime.mpi.communicator import MpiCommunicator
 
@@ -145,15 +156,26 @@ class _Instance:
 
     def _open(self, parameters: Given) -> None:
         source, options = self.source, self._options
-        is_enough = backend_class(options.target).loads_outlines and not options.rank_count
+        is_enough = backend_class(options.target).loads_outlines
         stored = outlines.load(source) if is_enough else None
         outline = stored or outlines.Outline.of(source.parse())
         self.module = cache(lambda: outlines.whole_module(source) if stored else outline.module)
         self._turns = Turns(outline.accesses)
-        backend = backend_for(options)
-        self.weights = weights = _weights(source, outline, parameters, backend.binding_chip)
-        code = partial(function_code, source, self.module, backend, weights)
+        backend, self._ranks = backend_for(options), None
+        extracted: Callable[[str], Operation] = partial(_extracted, self.module)
+        if options.rank_count:
+            from tilewright.compiler.distributed import Ranks
+
+            self._ranks = Ranks(
+                source, outline, self.module, backend, partial(_alone, source, options)
+            )
+            extracted = self._ranks.program_of
+        parts = self._ranks.parts if self._ranks and backend.makes_code else None
+        self.weights = weights = _weights(source, outline, parameters, backend.binding_chip, parts)
+        code = partial(function_code, source, extracted, backend, weights)
         compiler = Compiler(code, cached, compile_module, weights.parameter, self.module)
+        if self._ranks:
+            compiler = replace(compiler, boxes=self._ranks.boxes)
         self._loaded = backend.load(outline.module, compiler)
         self.definitions = public_functions(outline.module)  # they may have no ops
         if is_enough and not stored:
@@ -171,11 +193,9 @@ class _Instance:
         return function
 
     def _load(self, definition: Operation) -> Function:
-        if self._options.rank_count is None:
+        if self._ranks is None:
             return self._loaded.function(definition, self._turns, self.source.quoted)
-        from tilewright.compiler.distributed import on_ranks
-
-        return on_ranks(definition, self._loaded, self._options, self._turns, self.source.quoted)
+        return self._ranks.function(definition, self._loaded, self._turns)
 
     def compiling(self, action: str, work: Callable[[], T]) -> T:
         try:
@@ -189,10 +209,10 @@ class _Instance:
     def save(self, path: str | os.PathLike[str], format: str | None) -> Conversion | None:
         from tilewright.compiler import saving
 
-        if self._options.rank_count and self._turns.accesses:
+        if self._ranks and self._ranks.keeps_values:
             raise ArgumentError(
-                f"{self.source.file} is compiled for ranks, each with its own globals, so it "
-                "cannot be saved; save one that is compiled without `comm`"
+                f"{self.source.file} is compiled for ranks, each with its own globals and weights, "
+                "so it cannot be saved; save one that is compiled without `comm`"
             )
         with self.source.quoting():
             state = self._turns.reading(self._loaded.globals.saved)
@@ -220,11 +240,28 @@ def weights_of(source: Source, module: Operation, given: Given) -> Weights:
     return _weights(source, outlines.Outline.of(module), given, None)
 
 
-def _weights(source: Source, outline: outlines.Outline, given: Given, chip: str | None) -> Weights:
+def _extracted(module: Callable[[], Operation], name: str) -> Operation:
+    from tilewright.passes.extract import extract_function
+
+    return extract_function(module(), name)
+
+
+def _alone(source: Source, options: Options, threads: int | None) -> Program:
+    """The program as one rank runs it by itself."""
+    return Program(source, Options(options.target, options.chip, threads))
+
+
+def _weights(
+    source: Source,
+    outline: outlines.Outline,
+    given: Given,
+    chip: str | None,
+    parts: Callable[[], Mapping[tuple[str, str], Part]] | None = None,
+) -> Weights:
     given, source.carried = source.carried if given is None else given, None
     path = source.default_parameters
     beside = Beside(path, outline.module.attributes.get(STAMP)) if path else None
-    return Weights(outline.uses, given, beside, _compile_step, chip)
+    return Weights(outline.uses, given, beside, _compile_step, chip, parts)
 
 
 def _compile_step(text: str, options: Options) -> Function:

@@ -90,6 +90,12 @@ def save(
     return conversion
 
 
+def save_text(module: Operation, path: str | os.PathLike[str]) -> None:
+    """Only the MLIR. It goes on naming its weights, and keeps their stamp."""
+    with files.atomic_writer(path) as stream:
+        stream.writelines(x.encode("utf-8", "surrogateescape") for x in restored(*printed(module)))
+
+
 def _require_replaceable(path: str, arrays: Mapping[str, Array], has_program: bool) -> None:
     """A model's own folder often has a model.safetensors, which may be the only copy."""
     if not os.path.exists(path):

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from tilewright.errors import Place, RunError
 from tilewright.ir.dtypes import Array, byte_pieces, dtype_named, stand_in
 from tilewright.llvm.interface import Derived, Interface, Named
 from tilewright.runtime.parameters.matching import Beside, Given, Use, offered, real_paths
+from tilewright.runtime.parameters.offers import Name, Offer
 
 if TYPE_CHECKING:
     from tilewright.compiler.mapped import Entry, Pieces
@@ -37,6 +38,19 @@ _PAGE = 4096  # bytes
 _Compiled = Callable[[str], Callable[..., Array]]
 
 
+class Part(NamedTuple):
+    """What a rank reads of a parameter: a box, or with no `starts` all of it."""
+
+    scope: str
+    key: str
+    starts: Sequence[int] | None
+    shape: Sequence[int]
+
+    def of(self, offers: Mapping[Name, Offer]) -> Offer:
+        whole = offers[self.scope, self.key]
+        return whole if self.starts is None else whole.part(self.starts, self.shape)
+
+
 class Weights:
     """One program's. Its functions share the arrays that they have in common."""
 
@@ -47,9 +61,12 @@ class Weights:
         beside: Beside | None,
         compile: CompileStep,
         chip: str | None = None,
+        parts: Callable[[], Mapping[Name, Part]] | None = None,
     ):
-        """The steps are compiled for `chip`."""
+        """The steps are compiled for `chip`. A rank reads only its `parts`."""
         with offered(uses, given, beside) as offers:
+            if parts and offers:
+                offers = {name: part.of(offers) for name, part in parts().items()}
             self.snapshot = Snapshot(offers)
         self.files = real_paths(given, beside)
         self._compile = compile

@@ -6,7 +6,7 @@ the second form, and never a value. So machine code serves any weights of the sa
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -48,6 +48,13 @@ class NamedParameter(Deferred):
     scope: str  # empty if it has none
     key: str
     offset: int | None = None  # in bytes, if it is only a part of the array that has its name
+    starts: tuple[int, ...] | None = None  # along each axis, if it is one rank's box of that array
+
+    def part(self, starts: Sequence[int], type: Type) -> NamedParameter:
+        """The box that has this type. Only the code of a rank names one."""
+        starts = tuple(map(sum, zip(starts, self.starts or [0] * len(starts))))
+        body = f"{_full_name(self.scope, self.key)}, {{box = {list(starts + shape_of(type))}}}"
+        return replace(self, body=body, type=type, starts=starts)
 
     def renamed(self, key: str) -> NamedParameter:
         assert self.body is not None

@@ -134,7 +134,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Named:
-    """A weight that is a parameter's memory, from `offset` bytes on."""
+    """A weight that is a parameter's memory, from `offset` bytes on.
+
+    One rank's box of a parameter has a key of its own.
+    """
 
     scope: str
     key: str
@@ -146,7 +149,12 @@ class Named:
     def of(parameter: NamedParameter) -> Named:
         type = parameter.tensor
         dtype, shape = dtype_name(type.element), list(type.static_shape or ())
-        return Named(parameter.scope, parameter.key, parameter.offset or 0, dtype, shape)
+        key = (
+            parameter.key
+            if parameter.starts is None
+            else repr((parameter.key, parameter.starts, shape))
+        )
+        return Named(parameter.scope, key, parameter.offset or 0, dtype, shape)
 
 
 @dataclass(frozen=True)

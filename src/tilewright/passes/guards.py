@@ -104,12 +104,15 @@ def require_operand_sizes(e: Emitter, view: Structured) -> list[Index]:
     return bounds
 
 
+def out_of_bounds(axis: int) -> str:
+    return f"index {{}} is out of bounds for dimension {axis} of size {{}}"
+
+
 def _require_indices(
     e: Emitter, array: Value, indices: Sequence[Index], when: Condition = True
 ) -> None:
     for axis, (index, size) in enumerate(zip(indices, e.sizes(array))):
-        message = f"index {{}} is out of bounds for dimension {axis} of size {{}}"
-        e.require(either(negated(when), within(index, size)), message, index, size)
+        e.require(either(negated(when), within(index, size)), out_of_bounds(axis), index, size)
 
 
 def _indices(e: Emitter, op: Operation) -> list[Index]:

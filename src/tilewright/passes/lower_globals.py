@@ -48,7 +48,7 @@ def lower_globals(module: Operation) -> None:
     for definition, users in accesses.items():
         with suppress(UnsupportedError):
             if any(user.name in STORES for user in users):
-                _make_variable(definition, users)
+                make_variable(definition, users)
             else:
                 _make_constant(definition, users)
             definition.erase()
@@ -93,7 +93,7 @@ def _memref(b: Builder, name: str, type: TensorType) -> Value:
     )
 
 
-def _make_variable(definition: Operation, accesses: list[Operation]) -> None:
+def make_variable(definition: Operation, accesses: list[Operation]) -> None:
     name, type = definition.attributes["sym_name"], storage_type(definition)
     is_tensor = isinstance(definition.attributes["type"], TensorType)
     _define_memref(definition, name, type, global_values.initial_value(definition))

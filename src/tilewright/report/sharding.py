@@ -2,44 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tilewright.compiler.source import Source
-from tilewright.dialects import func
+from tilewright.dialects.global_values import LOADS
+from tilewright.errors import log_warnings
 from tilewright.ir import Operation, Value
+from tilewright.ir.symbols import is_public
 from tilewright.report.forms import failure_json, place_json
 from tilewright.report.written_names import written_name
 from tilewright.sharding import costs
+from tilewright.sharding.cluster import Request
+from tilewright.sharding.estimates import SOURCES, element_bytes
 from tilewright.sharding.graph import CONTROL, ops_of
+from tilewright.sharding.links import Links
 from tilewright.sharding.local import LocalEmitter
-from tilewright.sharding.partition import log_warnings
+from tilewright.sharding.patterns import name_of
 from tilewright.sharding.plan import Plan
+from tilewright.sharding.planning import Planned
 from tilewright.sharding.rules import tensors
 from tilewright.sharding.shares import share_of
 
+Inspect = Callable[[Planned], None]
 
-def sharding_report(source: Source, module: Operation, name: str) -> dict[str, Any]:
-    """`module` is one that `fitted` gave, and is used up."""
-    values: list[dict[str, Any]] = []
-    share = share_of(module, lambda plan: values.extend(_values(source.text.split("\n"), plan)))
+
+def sharding_report(
+    source: Source, module: Operation, name: str, request: Request, inspect: Inspect | None = None
+) -> dict[str, Any]:
+    """`module` is one that `fitted` gave, and is used up. `inspect` sees each plan."""
+    seen: list[_Seen] = []
+
+    def look(planned: Planned) -> None:
+        seen.append(_Seen.of(planned, source))
+        if inspect:
+            inspect(planned)
+
+    share, guess = share_of(module, request, look), request.cluster.dynamic_size
     log_warnings(warnings := share.partitioned.warnings)
-    emitters = {
-        function: share.partitioned.emitters.get(function)
-        or LocalEmitter(function.body, share.grid)
-        for function in func.functions(share.module).values()
-        if not func.is_declaration(function)
+    emitters = share.partitioned.emitters or {
+        share.function: LocalEmitter(share.function.body, share.grid)
     }
     memory = costs.memory(emitters[share.function], share.function)
     grid = {"name": share.grid.name, "shape": share.grid.shape, "ranks": share.grid.count()}
+    traffic = [
+        each
+        for function, e in share.partitioned.emitters.items()
+        for each in costs.traffic(e, function, seen[-1].links, guess)
+    ]
+    is_known = seen and share.grid.count() is not None
+    held = costs.held(emitters[share.function], share.function, guess) if is_known else None
     return {
         "function": name,
-        "grid": grid if share.grid.shape else None,
-        "values": values,
-        "collectives": [asdict(t) for f, e in emitters.items() for t in costs.traffic(e, f)],
+        "grid": grid if seen else None,
+        "cluster": asdict(request.cluster),
+        "predicted": held and _totals(seen[-1], traffic, held),
+        "values": seen[-1].values if seen else [],
+        "collectives": list(map(asdict, traffic)),
         "memory": None if memory is None else list(map(asdict, memory)),
         "warnings": list(map(failure_json, warnings)),
+    }
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What a plan says before partitioning uses its ops up."""
+
+    values: list[dict[str, Any]]
+    links: Links
+    seconds: float
+    alone_seconds: float
+    weights: int
+    state: int
+
+    @staticmethod
+    def of(planned: Planned, source: Source) -> _Seen:
+        plan, estimates = planned.plan, planned.estimates
+        own = replace(
+            plan, functions=[f for n, f in enumerate(plan.functions) if not n or not is_public(f)]
+        )
+        ops = [op for function in own.functions for op in ops_of(function)]
+        weights = [value for op in ops if op.name in SOURCES for value in tensors(op.results)]
+        state = {op.attributes["global"]: op.result for op in ops if op.name in LOADS}.values()
+        return _Seen(
+            list(_values(source.text.split("\n"), own)),
+            planned.links,
+            estimates.compute_seconds(own),
+            estimates.compute_seconds(replace(own, splits={})),
+            *(
+                sum((v.shaped.count or 0) * element_bytes(v) for v in tensors([*each]))
+                for each in (weights, state)
+            ),
+        )
+
+
+def _totals(seen: _Seen, traffic: Sequence[costs.Traffic], held: costs.Memory) -> dict[str, Any]:
+    """For one call, on the rank that has the most of each."""
+    waiting = sum(each.predicted_seconds for each in traffic)
+    return {
+        "seconds": seen.seconds + waiting,
+        "compute_seconds": seen.seconds,
+        "collective_seconds": waiting,
+        "one_rank_seconds": seen.alone_seconds,
+        "collectives": sum(each.count for each in traffic),
+        "received_bytes": sum(each.predicted_bytes for each in traffic),
+        "weight_bytes": held.weights,
+        "all_weight_bytes": seen.weights,
+        "state_bytes": held.state,
+        "all_state_bytes": seen.state,
+        "peak_bytes": held.peak,
     }
 
 
@@ -60,8 +132,11 @@ def _value(lines: Sequence[str], plan: Plan, value: Value) -> dict[str, Any]:
     is_annotated = any(value in (op.result, op["src"]) for op in origins) and len(origins) == 1
     origins = origins if is_annotated or sharding.axes else ()
     unnamed = f"{'result' if value.op else 'argument'} {value.index}"
+    origin = "propagation" if origins else "cost" if sharding.axes else "default"
     return {
         "name": written_name(lines, value) or unnamed,
+        "parameter": name_of(value.op) if value.op else None,
+        "layer": value.location.layer,
         "op": value.op.name if value.op else None,
         "place": place_json(value.location.place),
         "type": str(value.type),
@@ -70,6 +145,6 @@ def _value(lines: Sequence[str], plan: Plan, value: Value) -> dict[str, Any]:
         "split_axes": [split.axes for split in sharding.dims],
         "shape": value.shaped.shape,
         "splits": list(map(asdict, sharding.dims)),
-        "origin": "annotation" if is_annotated else "propagation" if origins else "default",
+        "origin": "annotation" if is_annotated else origin,
         "annotations": [place_json(op.location.place) for op in origins],
     }

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from tilewright.dialects import func, shard
 from tilewright.dialects.shard.layout import Grid, Sharding
 from tilewright.ir import Builder, Operation, Value
 from tilewright.ir.attributes import UNIT, DenseArray, SymbolRef
-from tilewright.sharding.graph import Use, programs, uses_of
-from tilewright.sharding.plan import Plan, is_for_users, propagate
+from tilewright.ir.types import Shape
+from tilewright.sharding.graph import Node, Use, programs, uses_of
+from tilewright.sharding.plan import Plan, is_blank, is_for_users
+from tilewright.sharding.propagate import propagate
+from tilewright.sharding.rules import is_tensor, tensors
 
 
 def propagate_shardings(
@@ -23,12 +29,58 @@ def propagate_shardings(
     """
     for functions in programs(root):
         if plan := propagate(functions, traversal, refine):
-            decided = [node for node in plan.nodes if node in plan.splits]
-            for value in (value for node in decided for value in node.values):
-                _annotate_value(plan, value)
-            made: dict[tuple[Operation, Value, Sharding], Value] = {}
-            for use in (use for node in decided for use in node.uses):
-                _annotate_use(plan, use, made)
+            _annotate_nodes(plan, [node for node in plan.nodes if node in plan.splits], refine)
+
+
+def annotated_copy(plan: Plan) -> Operation:
+    """The plan's module, so fully annotated that planning it for any speeds gives the same."""
+    module = plan.functions[0].parent
+    assert module is not None
+    twins: dict[Any, Any] = {}
+    copy = module.clone(twins)
+    twins |= dict(zip(module.walk(), copy.walk()))
+
+    def use_of(use: Use) -> Use:
+        return Use(twins[use.op], use.position)
+
+    def node_of(node: Node) -> Node:
+        values = tuple(twins[value] for value in node.values)
+        return Node(twins[node.op], node.rule, tuple(map(use_of, node.uses)), values)
+
+    _write(
+        Plan(
+            plan.grid,
+            [twins[function] for function in plan.functions],
+            list(map(node_of, plan.nodes)),
+            made={twins[value]: fact for value, fact in plan.made.items()},
+            wanted={use_of(use): fact for use, fact in plan.wanted.items()},
+            held={twins[value]: sharding for value, sharding in plan.held.items()},
+        )
+    )
+    return copy
+
+
+def _write(plan: Plan) -> None:
+    for function in plan.functions:
+        end = function.body.terminator
+        for value in tensors(function.body.arguments):
+            _annotate_value(plan, value)
+        for position, value in enumerate(end.operands):
+            if is_tensor(value):
+                _annotate_use(plan, Use(end, position), end, {})
+    _annotate_nodes(plan, [n for n in plan.nodes if not all(map(is_blank, n.values))], True)
+
+
+def _annotate_nodes(plan: Plan, nodes: Sequence[Node], with_tables: bool) -> None:
+    for value in (value for node in nodes for value in node.values):
+        _annotate_value(plan, value)
+    made: dict[tuple[Operation, Value, Sharding], Value] = {}
+    for node in nodes:
+        for use in node.uses:
+            if use.op.name != "tensor.extract":
+                _annotate_use(plan, use, use.op, made)
+            elif with_tables:
+                _annotate_use(plan, use, node.op, made)
 
 
 def _annotate_value(plan: Plan, value: Value) -> None:
@@ -41,48 +93,52 @@ def _annotate_value(plan: Plan, value: Value) -> None:
     else:
         assert value.block is not None
         b = Builder(value.block, value.block.first, value.location)
-    annotated = _annotation(b, plan.grid, value, plan.sharding(value), for_users=False)
+    annotated = annotation(b, plan.grid, value, plan.sharding(value), for_users=False)
+    if held := plan.held.get(value):  # two annotations, which bind neither side
+        for for_users in (True, False):
+            annotated = annotation(b, plan.grid, annotated, held, for_users)
     for use in uses:
         _redirect(use, annotated)
 
 
 def _annotate_use(
-    plan: Plan, use: Use, made: dict[tuple[Operation, Value, Sharding], Value]
+    plan: Plan, use: Use, user: Operation, made: dict[tuple[Operation, Value, Sharding], Value]
 ) -> None:
     """An op that takes one value twice, split alike, gets one annotation. `made` holds these."""
     sharding, old = plan.sharding_for(use), use.value.made_by("shard.shard")
     is_there = is_for_users(old) and plan.sharding(use.value) == sharding
     if not is_there and not (use.op.name in func.RETURNS and is_for_users(old)):
-        if (use.op, use.value, sharding) not in made:
-            new = _annotation(
-                Builder.before(use.op), plan.grid, use.value, sharding, for_users=True
-            )
-            made[use.op, use.value, sharding] = new
-        _redirect(use, made[use.op, use.value, sharding])
+        if (user, use.value, sharding) not in made:
+            new = annotation(Builder.before(user), plan.grid, use.value, sharding, for_users=True)
+            made[user, use.value, sharding] = new
+        _redirect(use, made[user, use.value, sharding])
 
 
 def _redirect(use: Use, value: Value) -> None:
     use.op.set_operands([value if i == use.position else v for i, v in enumerate(use.op.operands)])
 
 
-def _annotation(b: Builder, grid: Grid, value: Value, sharding: Sharding, for_users: bool) -> Value:
+def annotation(b: Builder, grid: Grid, value: Value, sharding: Sharding, for_users: bool) -> Value:
+    operands = [value, spelt(b, grid, sharding, value.shaped.shape)]
+    flags = {"annotate_for_users": UNIT} if for_users else {}
+    return b.op("shard.shard", operands, [value.type], flags).result
+
+
+def spelt(b: Builder, grid: Grid, sharding: Sharding, shape: Shape) -> Value:
+    """A `shard.sharding`."""
+    halos = tuple(size for split in sharding.dims if split.axes for size in split.halo)
     attributes = {
         "grid": SymbolRef(grid.name),
         "split_axes": shard.split_axes_attribute(sharding.written_axes if sharding.dims else []),
-        "static_sharded_dims_offsets": DenseArray(_offsets(grid, value, sharding)),
+        "static_sharded_dims_offsets": DenseArray(_offsets(grid, shape, sharding)),
+        "static_halo_sizes": DenseArray(halos if any(halos) else ()),
     }
-    spelt = b.op("shard.sharding", [[], []], [shard.SHARDING], attributes).result
-    flags = {"annotate_for_users": UNIT} if for_users else {}
-    return b.op("shard.shard", [value, spelt], [value.type], flags).result
+    return b.op("shard.sharding", [[], []], [shard.SHARDING], attributes).result
 
 
-def _offsets(grid: Grid, value: Value, sharding: Sharding) -> tuple[int, ...]:
+def _offsets(grid: Grid, shape: Shape, sharding: Sharding) -> tuple[int, ...]:
     """The text gives offsets for every split dimension or for none."""
-    pairs = [(split, n) for split, n in zip(sharding.dims, value.shaped.shape) if split.axes]
+    pairs = [(split, n) for split, n in zip(sharding.dims, shape) if split.axes]
     if not any(s.offsets for s, _ in pairs) or any(n is None and not s.offsets for s, n in pairs):
         return ()
-    offsets: list[int] = []
-    for split, size in pairs:
-        places = map(grid.coordinates, grid.group(0, split.axes))
-        offsets += [0, *(split.owned(size or 0, grid, place).stop for place in places)]
-    return tuple(offsets)
+    return tuple(edge for split, size in pairs for edge in split.edges(size or 0, grid))

@@ -27,8 +27,7 @@ class Layout:
 
     def owned(self, shape: Sequence[int], rank: int) -> list[range]:
         assert self.sharding is not None
-        place = self.grid.coordinates(rank)
-        return [split.owned(n, self.grid, place) for split, n in zip(self.sharding.dims, shape)]
+        return self.sharding.box(shape, self.grid, rank)
 
     def local_parameter(self, rank: int) -> Parameter:
         """With the very sizes that this rank's shard must have, where they are static."""

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tilewright.build.tensors import cast
 from tilewright.dialects.shard.collectives import EXCHANGE
 from tilewright.dialects.shard.manual import MANUAL
 from tilewright.ir import Operation
 from tilewright.sharding.converter import Converter, converts
-from tilewright.sharding.local import LocalEmitter
+from tilewright.sharding.local import LocalEmitter, Span
 from tilewright.text.format import mixed
 
 
@@ -20,7 +18,9 @@ def _manual(c: Converter, op: Operation) -> None:
     e, pairs = c.e, zip(op.operands, op.body.arguments)
     mapping: dict[Any, Any] = {own: cast(e, c.parts[x].value, own.type) for x, own in pairs}
     for inner in op.body.without_terminator():
-        for copy in list(e.insert(inner.clone(mapping)).walk()):
+        with e.because(""):
+            twin = e.insert(inner.clone(mapping))
+        for copy in list(twin.walk()):
             _survey(e, copy)
     given = [mapping[value] for value in op.body.terminator.operands]
     for result, value in zip(op.results, given):
@@ -36,11 +36,14 @@ def _survey(e: LocalEmitter, op: Operation) -> None:
         e.survey.coordinates.add(op.result)
     if op.name != EXCHANGE or not all(op[name].shaped.count for name in ("input", "dest")):
         return
-    own: Any = 1
-    sides = mixed(op, "held"), op["input"].shaped.shape, mixed(op, "wanted"), op.result.shaped.shape
-    for held, have, wanted, want in zip(*sides):
-        a, b = e.survey(e.index(held)), e.survey(e.index(wanted))
-        if a is None or b is None:
-            return
-        own = own * np.maximum(np.minimum(a + have, b + want) - np.maximum(a, b), 0)
-    e.received[op] = np.asarray(op.result.shaped.count - own)
+    held, wanted = (
+        [
+            Span(e.index(start), size or 0)
+            for start, size in zip(mixed(op, name), array.shaped.shape)
+        ]
+        for name, array in (("held", op["input"]), ("wanted", op.result))
+    )
+    assert op.block is not None
+    with e.inside(op.block):
+        e.anchor = op
+        e.received[op] = wanted, list(map(e.overlap, wanted, held))

@@ -7,18 +7,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilewright.affine import AffineMap, Dim
+from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute
-from tilewright.build.tensors import cast
-from tilewright.build.values import Val, dot, equal, maximum, minimum
+from tilewright.build.tensors import element_at
+from tilewright.build.values import Condition, Index, Val, dot, every, maximum, minimum
 from tilewright.dialects.linalg_ext import INDEX_OP, ONLINE_ATTENTION, attention, is_attention
 from tilewright.dialects.structured import VIEWS, Structured
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import F32, Type, bit_width
+from tilewright.passes.guards import out_of_bounds, within
 from tilewright.sharding.converter import Converter, converts
 from tilewright.sharding.graph import Use
 from tilewright.sharding.local import LocalEmitter, Part, Span
-from tilewright.sharding.reductions import NEUTRAL, combined
+from tilewright.sharding.lookups import Lookup, lookups, sum_of
+from tilewright.sharding.reductions import NEUTRAL, combined, start_of
 from tilewright.sharding.rules import combiner, is_tensor
 
 
@@ -33,11 +36,12 @@ def _structured(c: Converter, op: Operation) -> None:
     inputs = [_input(c, view, position, spans) for position in range(len(view.inputs))]
     outputs = [_output(c, view, output) for output in range(len(view.outputs))]
     if is_attention(op):
-        results = _attention(c, op, inputs, outputs, spans)
+        with e.because("merges the softmaxes of attention, whose keys are split"):
+            results = _attention(c, op, inputs, outputs, spans)
+        for old, new, output in zip(op.results, results, outputs):
+            c.define(old, new, output.sizes)
     else:
-        results = _reduced(c, view, inputs, outputs, spans)
-    for old, new, output in zip(op.results, results, outputs):
-        c.define(old, new, output.sizes)
+        _reduced(c, view, inputs, outputs, spans)
     if filler := _filler(view):
         c.parts[op.result] = replace(c.parts[op.result], is_blank=True, filler=filler)
 
@@ -57,16 +61,8 @@ def _input(c: Converter, view: Structured, position: int, spans: Sequence[Span])
     return c.window(Use(view.op, position), windows)
 
 
-def _is_overwritten(view: Structured, output: int) -> bool:
-    if is_attention(view.op):
-        return view.op.name != ONLINE_ATTENTION
-    map = view.output_maps[output]
-    covers = map.positions is not None and len(map.results) == view.num_loops
-    return covers and not view.body.arguments[len(view.inputs) + output].users
-
-
 def _output(c: Converter, view: Structured, output: int) -> Part:
-    return _destination(c, Use(view.op, len(view.inputs) + output), _is_overwritten(view, output))
+    return _destination(c, Use(view.op, len(view.inputs) + output), bodies.overwrites(view, output))
 
 
 def _destination(c: Converter, use: Use, is_overwritten: bool) -> Part:
@@ -79,7 +75,7 @@ def _destination(c: Converter, use: Use, is_overwritten: bool) -> Part:
 
 def _filler(view: Structured) -> Value | None:
     """The scalar that the op sets every element to, if that is all it does."""
-    if len(view.outputs) != 1 or is_attention(view.op) or not _is_overwritten(view, 0):
+    if len(view.outputs) != 1 or is_attention(view.op) or not bodies.overwrites(view, 0):
         return None
     (given,) = view.body.terminator.operands
     if given.block is not view.body:
@@ -97,41 +93,47 @@ def _shift_indices(op: Operation, spans: Sequence[Span]) -> None:
                 user.set_operands([shifted if v is inner.result else v for v in user.operands])
 
 
-def _start(e: LocalEmitter, initial: Part, axes: Sequence[int], kind: str | None) -> Value:
-    """An initial value must count once, so only the first of the ranks along `axes` takes it."""
-    if not axes or kind not in NEUTRAL:
-        return initial.value
-    element, lengths = initial.type.element, e.lengths[initial.value]
-    is_first, neutral = equal(e.position(axes), 0), e.const(NEUTRAL[kind], element)
-    if initial.filler:
-        return e.empty(element, lengths, e.select(is_first, e.val(initial.filler), neutral).value)
-    start = e.var(e.val(initial.value))
-    for holds in e.branches(is_first, carry=[start]):
-        if not holds:
-            start.set(
-                e.val(cast(e, e.empty(element, lengths, neutral.value), initial.value.shaped))
-            )
-    return start.value
-
-
 def _reduced(
     c: Converter, view: Structured, inputs: list[Value], outputs: list[Part], spans: Sequence[Span]
-) -> list[Value]:
-    e, splits = c.e, c.splits(view.op)
-    merges = [
-        (
-            [a for loop, s in enumerate(splits) if loop not in map.dims for a in s.axes],
-            combiner(view, i),
-        )
-        for i, map in enumerate(view.output_maps)
-    ]
-    starts = [_start(e, output, *merge) for output, merge in zip(outputs, merges)]
-    new = c.copy(view.op, inputs + starts, [start.type for start in starts])
+) -> None:
+    op, splits = view.op, c.splits(view.op)
+    searched = [axis for split in splits[view.num_loops :] for axis in split.axes]
+    merges, starts = [], []
+    for n, (output, map) in enumerate(zip(outputs, view.output_maps)):
+        axes = [a for loop in range(len(spans)) if loop not in map.dims for a in splits[loop].axes]
+        kind = sum_of(output.type.element) if searched else combiner(view, n)
+        is_summand = Use(op, len(inputs) + n) in c.plan.unsummed
+        starts.append(output.value if is_summand else start_of(c.e, output, axes, kind))
+        merges.append((axes + searched, kind or ""))
+    tables = {x: c.operand(Use(x.op, 0)) for x in lookups(view) if c.looks_up_a_part(x.op)}
+    boxes = {x: c.e.box(table.sizes, table.sharding) for x, table in tables.items()}
+    new = c.copy(op, inputs + starts, [start.type for start in starts])
+    twins = dict(zip(op.body, new.body))
+    counters = {x: twins[x.op].group("indices") for x in tables}
     _shift_indices(new, spans)
-    return [
-        combined(e, e.noted(result, e.lengths[output.value]), axes, kind or "")
-        for result, output, (axes, kind) in zip(new.results, outputs, merges)
-    ]
+    for lookup, table in tables.items():
+        _look_up(twins[lookup.op], lookup, counters[lookup], table, boxes[lookup])
+    for old, result, output, merge in zip(op.results, new.results, outputs, merges):
+        c.define(old, result, output.sizes)
+        c.merge(old, *merge)
+
+
+def _look_up(
+    op: Operation, lookup: Lookup, counters: Sequence[Value], table: Part, box: Sequence[Span]
+) -> None:
+    """Reads the rank's part of a table. What lies in another's is the neutral element of a sum."""
+    e, at, conditions = Emitter.before(op), list[Index](), list[Condition]()
+    for dim, (loop, span, size) in enumerate(zip(lookup.loops, box, table.sizes)):
+        index = e.val(op.group("indices")[dim] if loop is None else counters[dim])
+        if loop is None and table.sharding.dims[dim].axes:
+            e.require(within(index, size), out_of_bounds(dim), index, size)
+            index = index - span.start
+            conditions.append(is_mine := within(index, span.length))
+            index = e.select(is_mine, index, 0)
+        at.append(index)
+    found = element_at(e, table.value, at)
+    neutral = e.const(NEUTRAL[sum_of(found.type)], found.type) if conditions else found
+    op.replace_with([e.select(every(*conditions), found, neutral).value])
 
 
 def _mapped(
@@ -178,7 +180,8 @@ def _softmax(c: Converter, op: Operation) -> None:
         mine = compute(
             e, [input], initial, lambda x, a: e.apply(f"arith.{kind}", a, x.to(wide)), maps
         )
-        return combined(e, e.noted(mine, rows), axes, kind)
+        with e.because("merges a softmax whose rows are split"):
+            return combined(e, e.noted(mine, rows), axes, kind)
 
     peak = reduce(source.value, -math.inf, "maximumf")
     powers = _mapped(
@@ -199,7 +202,7 @@ def _attention(
     axes = [axis for loop in found.keys for axis in c.splits(op)[loop].axes]
     wide, maps = found.compute_type, dict(found.maps)
     kinds = ("addf", None, "addf") if found.is_online else (None,)
-    starts = [_start(e, output, axes, kind) for output, kind in zip(outputs, kinds)]
+    starts = [start_of(e, output, axes, kind) for output, kind in zip(outputs, kinds)]
     if axes and not found.is_online:
         rows = AffineMap.of_dims(len(spans), sorted(found.batch + found.queries))
         maps |= {"max": rows, "sum": rows}

@@ -15,9 +15,11 @@ from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.attributes import DenseElements, element_attribute
 from tilewright.ir.definition import REGISTRY
 from tilewright.ir.types import FloatType, IndexType, IntegerType
+from tilewright.sharding.annotate import spelt
 from tilewright.sharding.converter import Converter, converts
 from tilewright.sharding.graph import Use
 from tilewright.sharding.local import Span
+from tilewright.sharding.plan import plain_annotation
 from tilewright.sharding.reshard import exchange, fetch
 from tilewright.sharding.rules import is_tensor, kept_dims, tensors, whole_dims
 from tilewright.text.format import mixed
@@ -38,7 +40,10 @@ def _annotation(c: Converter, op: Operation) -> None:
 
 @converts("shard.get_sharding", always=True)
 def _get_sharding(c: Converter, op: Operation) -> None:
-    op.result.replace_uses(c.copy(op, [c.parts[op["source"]].value], [op.result.type]).result)
+    source = op["source"]
+    annotation = plain_annotation(source)
+    sharding = c.plan.sharding(annotation.result if annotation else source)
+    op.result.replace_uses(spelt(c.e, c.plan.grid, sharding, source.shaped.shape))
 
 
 @converts("tensor.dim", "tensor.rank", always=True)
@@ -231,25 +236,19 @@ def _merged_windows(c: Converter, op: Operation, sizes: Sequence[Index]) -> list
     return windows
 
 
-def _lines_up(c: Converter, op: Operation, group: Sequence[int], sizes: Sequence[Index]) -> bool:
-    """Whether the blocks of some loops are the blocks of the dimension that merges them."""
-    splits = c.splits(op)
-    return len(group) == 1 or all(
-        not splits[dim].axes
-        or (isinstance(n := sizes[dim], int) and splits[dim].local_size(n, c.plan.grid) is not None)
-        for dim in group
-    )
+def _astray(c: Converter, op: Operation, merged: Sharding) -> list[int]:
+    """The merged dimensions whose blocks are not those of their loops."""
+    rule, groups = c.nodes[op].rule, views.reassociation(op)
+    exact = (rule.joined(group, c.splits(op), c.plan.grid) for group in groups)
+    return [dim for dim, (a, b) in enumerate(zip(exact, merged.dims)) if a != b]
 
 
 @converts("tensor.expand_shape")
 def _expand(c: Converter, op: Operation) -> None:
     c.guard(op)
     groups, sizes = views.reassociation(op), list(map(c.e.index, mixed(op, "output_shape")))
-    windows = {
-        dim: window
-        for dim, window in enumerate(_merged_windows(c, op, sizes))
-        if not _lines_up(c, op, groups[dim], sizes)
-    }
+    every = _merged_windows(c, op, sizes)
+    windows = {dim: every[dim] for dim in _astray(c, op, c.plan.sharding_for(Use(op, 0)))}
     lengths = [span.length for span in _box(c, op, sizes)]
     c.define(op.result, c.e.expand(c.window(Use(op, 0), windows), groups, lengths), sizes)
 
@@ -262,8 +261,7 @@ def _collapse(c: Converter, op: Operation) -> None:
     value = c.copy(op, [source.value], [local.with_shape(shape)]).result
     sizes = [product(source.sizes[d] for d in group) for group in groups]
     windows, sharding = _merged_windows(c, op, source.sizes), c.plan.sharding(op.result)
-    astray = [d for d, group in enumerate(groups) if not _lines_up(c, op, group, source.sizes)]
-    if astray:
+    if astray := _astray(c, op, sharding):
         axes = [axis for dim in astray for axis in sharding.dims[dim].axes]
         box = e.box(sizes, sharding)
         dest = e.empty(local.element, [span.length for span in box])

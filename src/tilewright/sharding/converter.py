@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilewright.build.emitter import Emitter
@@ -17,7 +17,9 @@ from tilewright.ir.types import Type
 from tilewright.passes.guards import insert_guards
 from tilewright.sharding.graph import CONTROL, Node, Use
 from tilewright.sharding.local import LocalEmitter, Part, Span
-from tilewright.sharding.plan import Plan
+from tilewright.sharding.lookups import sum_of
+from tilewright.sharding.plan import SHAPE_ONLY, Plan
+from tilewright.sharding.reductions import combined
 from tilewright.sharding.reshard import fetch, reshard
 from tilewright.sharding.rules import Splits, is_tensor, tensors
 
@@ -47,6 +49,7 @@ class Converter:
     warnings: list[Note]
     parts: dict[Value, Part] = field(default_factory=dict)
     _copies: ChainMap[tuple[Part, Sharding], Part] = field(default_factory=ChainMap)
+    _chosen: set[Part] = field(default_factory=set)  # split by cost, so gathering is no surprise
 
     def convert(self, old: Block, new: Block) -> None:
         e, location = self.e, self.e.location
@@ -56,10 +59,45 @@ class Converter:
                 self.arrive(argument, new.add_argument(self.type(argument), argument.location))
             if old.op and old.op.name in func.FUNCTIONS and symbols.is_public(old.op):
                 self._check_arguments(old)
+            self._hold(old.arguments)
             for op in old:
                 e.location = op.location
-                self._conversion(op)(self, op)
+                with e.because(f"'{op.name}' needs elements that other ranks hold"):
+                    self._convert(op)
+                self._hold(op.results)
         self._copies, e.location = self._copies.parents, location
+
+    def _convert(self, op: Operation) -> None:
+        """A linear op runs on each rank's summands as it would on their sum.
+
+        Every sum is emitted at once, and is dropped later if only its summands were used.
+        """
+        pending = ((v, self.plan.unsummed.get(Use(op, i))) for i, v in enumerate(op.operands))
+        summed = {value: (self.parts[value], axes) for value, axes in pending if axes}
+        self.parts |= {value: self._unsummed(*pair) for value, pair in summed.items()}
+        self._conversion(op)(self, op)
+        self.parts |= {value: part for value, (part, _) in summed.items()}
+        if axes := self.plan.carried.get(op):
+            self.merge(op.result, axes, sum_of(op.result.shaped.element))
+
+    def _unsummed(self, part: Part, kept: Sequence[int]) -> Part:
+        assert part.summands is not None
+        value, axes = part.summands
+        rest = [axis for axis in axes if axis not in kept]
+        return self._merged(
+            replace(part, value=value, summands=None), rest, sum_of(part.type.element)
+        )
+
+    def _hold(self, values: Sequence[Value]) -> None:
+        for value in filter(self.parts.__contains__, values):
+            part, fact = self.parts[value], self.plan.made.get(value)
+            if fact and not fact.origins:
+                self._chosen.add(part)
+            if sharding := self.plan.held.get(value):
+                takers = (user for user in value.users if user.name not in SHAPE_ONLY)
+                self.parts[value] = self.resharded(part, sharding, next(takers))
+                self._copies[self.parts[value], part.sharding] = part
+                self._chosen.add(self.parts[value])
 
     def _conversion(self, op: Operation) -> Conversion:
         if op.name in _ALWAYS:
@@ -71,7 +109,7 @@ class Converter:
         return Converter.as_it_is
 
     def splits(self, op: Operation) -> Splits:
-        return self.plan.splits.get(self.nodes[op], self.nodes[op].rule.unsplit)
+        return self.plan.splits_of(self.nodes[op])
 
     def type(self, value: Value) -> Type:
         if not is_tensor(value):
@@ -82,6 +120,20 @@ class Converter:
 
     def define(self, old: Value, new: Value, sizes: Sequence[Index]) -> None:
         self.parts[old] = self.e.part(new, self.plan.sharding(old), sizes, old.type)
+
+    def merge(self, old: Value, axes: Sequence[int], combiner: str) -> None:
+        """The ranks along `axes` have each reduced some of a result's terms."""
+        self.parts[old] = self._merged(self.parts[old], axes, combiner)
+
+    def _merged(self, part: Part, axes: Sequence[int], combiner: str) -> Part:
+        if not axes:
+            return part
+        is_sum = combiner in ("addf", "addi")
+        what = "adds the ranks' partial sums" if is_sum else "merges the ranks' partial results"
+        with self.e.because(f"{what} of a {part.type}"):
+            value = combined(self.e, part.value, axes, combiner)
+        merged = self.e.part(value, part.sharding, part.sizes, part.type)
+        return replace(merged, summands=(part.value, tuple(axes))) if is_sum else merged
 
     def arrive(self, old: Value, new: Value) -> None:
         """For a value that comes from elsewhere, so that ranks must add up its dynamic sizes."""
@@ -111,12 +163,15 @@ class Converter:
         if (part, target) not in self._copies:
             if blamed:
                 self.warn_if_gathered(part, target, blamed)
-            self._copies[part, target] = reshard(self.e, part, target)
+            taker = f" for {_named(blamed)}" if blamed else ""
+            with self.e.because(f"changes a {part.type} from {part.sharding} to {target}{taker}"):
+                self._copies[part, target] = reshard(self.e, part, target)
         return self._copies[part, target]
 
     def warn_if_gathered(self, part: Part, target: Sharding, op: Operation) -> None:
         is_split = self.plan.grid.count(part.sharding.axes) != 1 and not part.is_blank
-        if is_split and not target.axes:
+        is_asked = op.name in (*func.RETURNS, "shard.shard")
+        if is_split and not target.axes and not is_asked and part not in self._chosen:
             message = (
                 f"'{op.name}' op needs all of a {part.type} that is split as {part.sharding}, "
                 "so every rank gathers it"
@@ -166,25 +221,37 @@ class Converter:
 
     def require_same_sizes(self, values: Sequence[Value], but: int | None = None) -> None:
         for value in values[1:]:
-            for dim, (a, b) in enumerate(zip(self.parts[values[0]].sizes, self.parts[value].sizes)):
-                if dim != but:
-                    message = f"operands have sizes {{}} and {{}} in dimension {dim}"
-                    self.e.require(equal(a, b), message, a, b)
+            dims = (dim for dim in range(value.shaped.rank) if dim != but)
+            self.require_same_size(self.parts[values[0]], self.parts[value], dims)
+
+    def require_same_size(self, first: Part, second: Part, dims: Iterable[int]) -> None:
+        for dim in dims:
+            a, b = first.sizes[dim], second.sizes[dim]
+            self.e.require(
+                equal(a, b), f"operands have sizes {{}} and {{}} in dimension {dim}", a, b
+            )
 
     # Ops
 
     def copy(
         self, op: Operation, operands: Sequence[Value], types: Sequence[Type], name: str = ""
     ) -> Operation:
-        """The op on other operands. Tensors that its body reads from outside must be whole."""
+        """The op on other operands. Tensors that its body reads from outside are whole, except
+        in look-ups that the plan splits, which are left for the caller to mend."""
         mapping: dict[Any, Any] = {}
+        inner = [each for each in op.descendants() if not self.looks_up_a_part(each)]
         for value in tensors(op.captures()):
+            if not any(value in each.operands for each in inner):
+                continue
             whole = Sharding.replicated(value.shaped.rank)
             mapping[value] = self.resharded(self.parts[value], whole, op).value
         regions = [region.clone(mapping) for region in op.regions]
         return self.e.insert(
             Operation(name or op.name, operands, types, op.attributes, regions, (), op.location)
         )
+
+    def looks_up_a_part(self, op: Operation) -> bool:
+        return op.name == "tensor.extract" and bool(self.plan.sharding_for(Use(op, 0)).axes)
 
     def as_it_is(self, op: Operation) -> None:
         """For loops, branches and calls, which pass parts on, and ops that need whole tensors."""
@@ -202,3 +269,7 @@ class Converter:
             new.properties = op.properties
         for old, value in zip(op.results, new.results):
             self.arrive(old, value)
+
+
+def _named(op: Operation) -> str:
+    return "the result" if op.name in func.RETURNS else f"'{op.name}'"

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.dialects import func
+from tilewright.dialects.structured import structured
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
+from tilewright.sharding.lookups import lookups
 from tilewright.sharding.rules import Rule, alike, is_tensor, rule_of, tensors
 
 CONTROL = ("scf.for", "scf.if", "scf.while")
@@ -25,7 +27,8 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An op, or one tensor's way through a loop, a branch or a call: all that flow in and out."""
+    """An op, or one tensor's way through a loop, a branch, a call or a global: all that flow in
+    and out."""
 
     op: Operation
     rule: Rule
@@ -74,6 +77,13 @@ def ops_of(holder: Operation) -> Iterator[Operation]:
             yield from ops_of(op)
 
 
+def tensor_uses(op: Operation) -> tuple[Use, ...]:
+    """Of its operands, and then of the tables that its body looks up."""
+    view = structured(op)
+    tables = (Use(lookup.op, 0) for lookup in (lookups(view) if view else ()))
+    return (*(Use(op, i) for i, value in enumerate(op.operands) if is_tensor(value)), *tables)
+
+
 def nodes_of(functions: Sequence[Operation]) -> list[Node]:
     ops = {function: list(ops_of(function)) for function in functions}
     calls: dict[Operation, list[Operation]] = {function: [] for function in functions}
@@ -87,8 +97,7 @@ def nodes_of(functions: Sequence[Operation]) -> list[Node]:
             if op.name in CONTROL:
                 nodes += _control(op)
             elif rule := rule_of(op):
-                uses = tuple(Use(op, i) for i, value in enumerate(op.operands) if is_tensor(value))
-                nodes.append(Node(op, rule, uses, tuple(tensors(op.results))))
+                nodes.append(Node(op, rule, tensor_uses(op), tuple(tensors(op.results))))
         if sites:
             nodes += _ties(function, [(function.body.terminator, 0)], [c.results for c in sites])
     return nodes

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,6 @@ from tilewright.dialects.shard.layout import Grid, Sharding, Split, block
 from tilewright.dialects.shard.sizes import hide_uneven_size, hide_unproven_sizes
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.attributes import DenseElements, IntegerAttr, SymbolRef
-from tilewright.ir.dtypes import Array
 from tilewright.ir.types import INDEX, TensorType, Type
 from tilewright.sharding.survey import Survey
 
@@ -45,6 +45,7 @@ class Part:
     type: TensorType  # of the whole tensor
     is_blank: bool = False  # every element is `filler`, or is not set where that is None
     filler: Value | None = None
+    summands: tuple[Value, tuple[int, ...]] | None = None  # this rank's, and the axes to add along
 
 
 class LocalEmitter(Emitter):
@@ -54,9 +55,25 @@ class LocalEmitter(Emitter):
         super().__init__(body)
         self.grid, self.survey = grid, Survey(grid)
         self.lengths: dict[Value, Sequence[Index]] = {}  # of the tensors that were made here
-        self.received: dict[Operation, Array | None] = {}  # elements, for each exchange
+        # For each exchange, the box that a rank gets and the part of it that the rank had.
+        self.received: dict[Operation, tuple[Sequence[Span], Sequence[Span]]] = {}
+        self.cause = ""  # of the collectives that are emitted now
+        self.causes: dict[Operation, str] = {}
         self._body = body
         self._answers: dict[tuple[str, int], Index] = {}
+
+    def insert(self, op: Operation) -> Operation:
+        if "grid" in op.attributes:
+            self.causes[op] = self.cause
+        if op.results and op.results[0].type == INDEX:
+            self.survey.operands[op] = op.operands
+        return super().insert(op)
+
+    @contextmanager
+    def because(self, cause: str) -> Iterator[None]:
+        earlier, self.cause = self.cause, cause
+        yield
+        self.cause = earlier
 
     # The rank's place
 
@@ -208,4 +225,6 @@ class LocalEmitter(Emitter):
         if not axes or isinstance(number, int):
             return number * self.count(axes)
         boxed = self.value("tensor.from_elements", self.values([number]), TensorType((), INDEX))
-        return self.make("tensor.extract", [self.collective("all_reduce", boxed, axes, [])], INDEX)
+        with self.because("finds the whole of a dynamic size"):
+            total = self.collective("all_reduce", boxed, axes, [])
+        return self.make("tensor.extract", [total], INDEX)

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tilewright.dialects import func, shard
 from tilewright.dialects.shard.layout import Sharding
-from tilewright.errors import Note
+from tilewright.errors import Note, log_warnings
 from tilewright.ir import Block, Operation, symbols
 from tilewright.ir.types import FunctionType
 from tilewright.passes.cse import cse
-from tilewright.sharding import convert_manual, convert_structured, convert_tensors  # noqa: F401
+from tilewright.sharding import convert_manual, convert_scatter, convert_structured, convert_tensors  # noqa: F401
 from tilewright.sharding.converter import Converter
 from tilewright.sharding.drop import drop_shardings
-from tilewright.sharding.graph import CONTROL, Use, programs
+from tilewright.sharding.graph import CONTROL, Node, Use, programs
+from tilewright.sharding.grids import require_ranks
 from tilewright.sharding.local import LocalEmitter
-from tilewright.sharding.plan import Fact, Plan, propagate
+from tilewright.sharding.plan import Plan
+from tilewright.sharding.propagate import propagate
 from tilewright.sharding.reductions import scatter_reductions
 from tilewright.sharding.rules import is_tensor
 
@@ -35,6 +35,9 @@ class Partitioned:
     signatures: dict[Operation, Signature] = field(default_factory=dict)
     emitters: dict[Operation, LocalEmitter] = field(default_factory=dict)  # they know the sizes
     warnings: list[Note] = field(default_factory=list)
+    variables: dict[str, tuple[Sharding, tuple[int, ...]]] = field(
+        default_factory=dict
+    )  # and shapes
 
 
 def partition_functions(root: Operation) -> None:
@@ -55,30 +58,14 @@ def partition_functions(root: Operation) -> None:
             log_warnings(partition(plan).warnings)
 
 
-def require_ranks(grid: Operation) -> None:
-    """MLIR lets a grid have a size of 0, but nothing can be split over it."""
-    if 0 in shard.grid_shape(grid):
-        raise grid.error("has no ranks: each size must be at least 1, or ?")
-
-
-def log_warnings(warnings: Iterable[Note]) -> None:
-    for warning in warnings:
-        where = f"{warning.place}: " if warning.place else ""
-        logging.getLogger("tilewright").warning(
-            "%swarning: %s", where, warning.message, extra={"note": warning}
-        )
-
-
 def partition(plan: Plan) -> Partitioned:
     done = Partitioned()
     nodes = {n.op: n for n in plan.nodes if n.op.name not in (*CONTROL, *func.FUNCTIONS)}
-    called = {node.op for node in plan.nodes}
+    for node in (node for node in plan.nodes if node.op.name == "util.global" and node.op.block):
+        _split_variable(plan, node, done)
     for function in plan.functions:
         old, new = function.body, Block()
         returns = [Use(old.terminator, i) for i in range(len(old.terminator.operands))]
-        for use in returns if function not in called else ():
-            if is_tensor(use.value):
-                plan.wanted[use] = Fact(plan.sharding(use.value))
         done.signatures[function] = Signature(
             tuple(plan.sharding(v) if is_tensor(v) else None for v in old.arguments),
             tuple(plan.sharding_for(use) if is_tensor(use.value) else None for use in returns),
@@ -95,6 +82,15 @@ def partition(plan: Plan) -> Partitioned:
             cse(function)
     done.warnings = list(dict.fromkeys(done.warnings))
     return done
+
+
+def _split_variable(plan: Plan, node: Node, done: Partitioned) -> None:
+    """Whoever loads the module gives each rank its part of the initial value."""
+    attributes, sharding = node.op.attributes, Sharding(plan.splits_of(node))
+    if sharding.axes:
+        done.variables[attributes["sym_name"]] = sharding, attributes["type"].static_shape
+        attributes["type"] = sharding.local_type(attributes["type"], plan.grid)
+        attributes.pop("initial_value", None)
 
 
 def _replace_body(function: Operation, body: Block) -> None:

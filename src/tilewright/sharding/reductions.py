@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from tilewright.affine import AffineMap
 from tilewright.build.generics import compute
 from tilewright.build.tensors import cast
+from tilewright.build.values import equal
 from tilewright.dialects.shard.collectives import COMBINERS, grid_axes, reduction_attribute
 from tilewright.ir import Operation, Value
-from tilewright.sharding.local import LocalEmitter, Span
+from tilewright.sharding.local import LocalEmitter, Part, Span
 
 NEUTRAL = {"addf": -0.0, "addi": 0, "mulf": 1.0, "muli": 1, "xori": 0}
 """Under every other combiner it does no harm if all ranks start from the initial value."""
@@ -52,6 +53,7 @@ def scatter_reductions(e: LocalEmitter, function: Operation) -> None:
             if set(theirs) & set(mine) and not set(theirs) <= set(mine):
                 break
             e.block, e.anchor, e.location = user.block or e.block, user, op.location
+            e.cause = e.causes.get(op, "")
             reduction, dim = op.attributes["reduction"], user.attributes["slice_axis"]
             lengths, rest = e.lengths[user.result], [a for a in mine if a not in theirs]
             if len(rest) == len(mine):  # slicing first leaves less to reduce
@@ -66,3 +68,20 @@ def scatter_reductions(e: LocalEmitter, function: Operation) -> None:
             if not rest or value.op is None:
                 break
             op = value.op
+
+
+def start_of(e: LocalEmitter, initial: Part, axes: Sequence[int], kind: str | None) -> Value:
+    """An initial value must count once, so only the first of the ranks along `axes` takes it."""
+    if not axes or kind not in NEUTRAL:
+        return initial.value
+    element, lengths = initial.type.element, e.lengths[initial.value]
+    is_first, neutral = equal(e.position(axes), 0), e.const(NEUTRAL[kind], element)
+    if initial.filler:
+        return e.empty(element, lengths, e.select(is_first, e.val(initial.filler), neutral).value)
+    start = e.var(e.val(initial.value))
+    for holds in e.branches(is_first, carry=[start]):
+        if not holds:
+            start.set(
+                e.val(cast(e, e.empty(element, lengths, neutral.value), initial.value.shaped))
+            )
+    return start.value

@@ -7,7 +7,7 @@ there is `tilewright.exchange`, in which each rank receives just what it lacks.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tilewright.build.tensors import cast, tensor_type
 from tilewright.build.values import Index, maximum, minimum, same
@@ -16,54 +16,12 @@ from tilewright.dialects.shard.collectives import EXCHANGE
 from tilewright.dialects.shard.layout import Sharding, Split
 from tilewright.ir import Value
 from tilewright.ir.attributes import DenseArray, SymbolRef
-from tilewright.ir.dtypes import Array
-from tilewright.sharding.choose import shared_axes
 from tilewright.sharding.local import LocalEmitter, Part, Span
+from tilewright.sharding.steps import steps_between
 from tilewright.text.format import unmixed
 
 Wanted = Sequence[Span | None]
 """For each dimension, the range that a rank wants; None for the one that it owns."""
-
-
-@dataclass(frozen=True)
-class _Step:
-    name: str
-    axes: tuple[int, ...]
-    dims: dict[str, int]
-    gives: Sharding
-
-
-def _steps(source: Sharding, target: Sharding) -> list[_Step] | None:
-    """Slices first, which shrink the tensor; then at most one all_to_all; gathers last."""
-    steps, now = [], source
-
-    def surplus(a: Sharding, b: Sharding, dim: int) -> tuple[int, ...] | None:
-        """The axes that `a` splits a dimension over beyond all those of `b`."""
-        fine, coarse = a.dims[dim], b.dims[dim]
-        if coarse.offsets or shared_axes(fine, coarse) != coarse.axes:
-            return None
-        return None if fine.offsets and coarse.axes else fine.axes[len(coarse.axes) :]
-
-    def take(name: str, axes: tuple[int, ...], **dims: int) -> None:
-        nonlocal now
-        for dim in dims.values():
-            now = now.with_split(dim, target.dims[dim])
-        steps.append(_Step(name, axes, dims, now))
-
-    dims = range(len(source.dims))
-    added = {d: axes for d in dims if (axes := surplus(target, source, d))}
-    added = {d: axes for d, axes in added.items() if not target.dims[d].offsets}
-    lost = {d: axes for d in dims if (axes := surplus(source, target, d))}
-    for dim, axes in added.items():
-        if not set(axes) & set(source.axes):
-            take("all_slice", axes, slice_axis=dim)
-    moves = [(a, b) for a in lost for b in added if lost[a] == added[b]]
-    for old, new in moves[:1]:
-        take("all_to_all", lost[old], split_axis=new, concat_axis=old)
-    for dim, axes in lost.items():
-        if not set(axes) & set(target.axes):
-            take("all_gather", axes, gather_axis=dim)
-    return steps if now == target else None
 
 
 def reshard(e: LocalEmitter, part: Part, target: Sharding) -> Part:
@@ -76,7 +34,7 @@ def reshard(e: LocalEmitter, part: Part, target: Sharding) -> Part:
         made = e.part(e.empty(element, lengths, part.filler), target, part.sizes, part.type)
         return replace(made, is_blank=True, filler=part.filler)
     part = without_halos(e, part)
-    steps = _steps(part.sharding, target.bare)
+    steps = steps_between(part.sharding, target.bare)
     if steps is None or (has_halos and not _neighbours_suffice(e, part, target)):
         box = e.box(part.sizes, target)
         wanted = [None if a == b else s for a, b, s in zip(part.sharding.dims, target.dims, box)]
@@ -129,17 +87,12 @@ def _with_halos(e: LocalEmitter, part: Part, target: Sharding) -> Part:
     )
     assert value.op is not None
     inside = [e.overlap(span, Span(0, size)) for span, size in zip(box, part.sizes)]
-    e.received[value.op] = _difference(e, inside, cores)
+    e.received[value.op] = inside, cores
     return e.part(value, target, part.sizes, part.type)
 
 
 def _typed(e: LocalEmitter, value: Value, spans: Sequence[Span]) -> Value:
     return cast(e, value, tensor_type(value.shaped.element, [span.length for span in spans]))
-
-
-def _difference(e: LocalEmitter, a: Sequence[Span], b: Sequence[Span]) -> Array | None:
-    more, fewer = (e.survey.product([span.length for span in box]) for box in (a, b))
-    return None if more is None or fewer is None else more - fewer
 
 
 def _holds(e: LocalEmitter, size: Index, split: Split, span: Span) -> bool:
@@ -192,7 +145,7 @@ def exchange(
     }
     op = e.op(EXCHANGE, [source, dest, held_values, wanted_values], [dest.type], attributes)
     inside = [e.overlap(span, Span(0, size)) for span, size in zip(wanted, sizes)]
-    e.received[op] = _difference(e, inside, list(map(e.overlap, inside, held)))
+    e.received[op] = inside, list(map(e.overlap, inside, held))
     return e.noted(op.result, [span.length for span in wanted])
 
 

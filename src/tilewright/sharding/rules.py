@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,13 @@ from tilewright.affine import Dim, Expr
 from tilewright.dialects import views
 from tilewright.dialects.common import constant_integer
 from tilewright.dialects.linalg_ext import attention, is_attention
-from tilewright.dialects.shard.layout import WHOLE, Grid, Sharding, Split
+from tilewright.dialects.linalg_ext.indexed import Indexed
+from tilewright.dialects.shard.layout import MAX_LISTED, WHOLE, Grid, Sharding, Split, split_at
 from tilewright.dialects.structured import Structured, structured
 from tilewright.interpreter.combiners import Combiner
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.types import MemRefType, Shape, TensorType
+from tilewright.sharding.lookups import SCATTER, adds_updates, can_mask, lookups
 from tilewright.text.format import mixed
 
 Splits = tuple[Split, ...]
@@ -26,6 +29,7 @@ class Follows:
 
     loops: tuple[int, ...] = ()
     exactly: bool = True  # else its elements are shifted or spread, so some may have to move
+    stride: int = 1  # elements for each step of the loop
 
 
 Dims = tuple[Follows, ...]
@@ -34,20 +38,43 @@ Dims = tuple[Follows, ...]
 @dataclass(frozen=True)
 class Rule:
     sizes: Shape  # of the loops
-    operands: tuple[Dims, ...]  # of the ranked tensors only
+    operands: tuple[Dims, ...]  # of the ranked tensors only, and then of the tables in its body
     results: tuple[Dims, ...]
     fixed: frozenset[int] = frozenset()  # the loops that cannot be split
     reduced: frozenset[int] = frozenset()  # those whose parts must be combined afterwards
+    searched: frozenset[int] = frozenset()  # a table's, of which every rank needs a step
 
-    def sharding(self, dims: Dims, splits: Splits) -> Sharding:
-        """The sharding of an operand or a result when the loops are split so."""
+    def sharding(self, dims: Dims, splits: Splits, grid: Grid | None = None) -> Sharding:
+        """The sharding of an operand or a result when the loops are split so.
+
+        With the `grid`, a merged dimension gets the offsets at which nothing has to move.
+        """
 
         def split(dim: Follows) -> Split:
             if dim.exactly and len(dim.loops) == 1:
                 return splits[dim.loops[0]]
-            return Split(tuple(axis for loop in dim.loops for axis in splits[loop].axes))
+            exact = self.joined(dim.loops, splits, grid) if grid and dim.exactly else None
+            return exact or Split(tuple(axis for loop in dim.loops for axis in splits[loop].axes))
 
         return Sharding(tuple(map(split, dims)))
+
+    def joined(self, loops: Sequence[int], splits: Splits, grid: Grid) -> Split | None:
+        """The split of the dimension that merges some loops, into just those loops' blocks."""
+        cut = [position for position, loop in enumerate(loops) if splits[loop].axes]
+        axes = tuple(axis for loop in loops for axis in splits[loop].axes)
+        if not cut:
+            return WHOLE
+        last, (size, *inner) = splits[loops[cut[-1]]], [self.sizes[n] for n in loops[cut[-1] :]]
+        if all(n == 1 for n in inner) and axes == last.axes:
+            return last
+        if size is not None and last.local_size(size, grid) is not None:
+            return Split(axes)
+        if size is None or None in inner or (grid.count(axes) or math.inf) > MAX_LISTED:
+            return None
+        step, edges = math.prod(n or 0 for n in inner), last.edges(size, grid)
+        outer = (grid.count(axes) or 0) // (len(edges) - 1)
+        starts = [(n * size + edge) * step for n in range(outer) for edge in edges[:-1]]
+        return split_at(axes, [*starts, outer * size * step], grid)
 
     def spread(self, dim: Follows, split: Split, grid: Grid) -> dict[int, Split]:
         """The splits of loops that would split a dimension so.
@@ -70,8 +97,12 @@ class Rule:
         axes = [axis for split in splits for axis in split.axes]
         if len(set(axes)) != len(axes) or any(splits[loop].axes for loop in self.fixed):
             return False
+        for loop in (loop for loop in self.searched if splits[loop].axes):
+            size, offsets = self.sizes[loop] or 0, splits[loop].offsets or ()
+            if size < (grid.count(splits[loop].axes) or math.inf) or len({*offsets}) < len(offsets):
+                return False
         return all(
-            self._is_used_up(outer, splits[outer].axes, grid)
+            self._is_used_up(outer, splits[outer].axes, grid) and not splits[outer].offsets
             for dim in self._merged()
             for position, loop in enumerate(dim.loops)
             if splits[loop].axes
@@ -158,7 +189,8 @@ def _structured(view: Structured) -> Rule:
             return Follows()
         # A window, as of a convolution, moves with the loop that walks the output.
         moving = sorted(index.dims, key=lambda loop: (loop in reduced | fixed, loop))
-        return Follows(tuple(moving[:1]), exactly=False)
+        stride = linear.coefficients[moving[0]] if moving else 1
+        return Follows(tuple(moving[:1]), exactly=False, stride=stride)
 
     operands = []
     for position, (value, map) in enumerate(zip(view.operands, view.maps)):
@@ -167,7 +199,44 @@ def _structured(view: Structured) -> Rule:
             walked = [loop for dim in operands[-1] for loop in dim.loops]
             fixed.update(loop for loop in walked if walked.count(loop) > 1)
     results = tuple(operands[len(operands) - len(view.outputs) :])
-    return Rule(view.bounds(), tuple(operands), results, frozenset(fixed), frozenset(reduced))
+    sizes = list(view.bounds())
+    for lookup in lookups(view):
+        dims = []
+        for loop, size in zip(lookup.loops, lookup.table.shaped.shape):
+            if loop is None and lookup.is_result:  # the ranks that lack an element give nothing
+                loop, sizes = len(sizes), [*sizes, size]
+            dims.append(Follows(() if loop is None else (loop,)))
+        operands.append(tuple(dims))
+    searched = frozenset(range(view.num_loops, len(sizes)))
+    return Rule(
+        tuple(sizes), tuple(operands), results, frozenset(fixed), searched | reduced, searched
+    )
+
+
+@_on(SCATTER)
+def _scatter(op: Operation) -> Rule:
+    """The loops are the table's dimensions, and then the batch's."""
+    found = Indexed.of(op)
+    table, slices = found.table.shaped, found.slices.shaped
+    batch = range(table.rank, table.rank + found.batch_rank)
+    window = dict(zip(range(table.rank)[::-1], slices.shape[found.batch_rank :][::-1]))
+    fixed = set() if adds_updates(op) else set(batch)
+    for dim, size in enumerate(table.shape):
+        is_indexed = dim in found.dimension_map
+        needed = 1 if is_indexed else size
+        if size is None or window.get(dim, 1) != needed or (is_indexed and not can_mask(found)):
+            fixed.add(dim)
+    lead = tuple(Follows((loop,)) for loop in batch)
+    inside = (Follows(() if d in (*found.dimension_map, *fixed) else (d,)) for d in sorted(window))
+    whole = alike(table.shape, 1).results[0]
+    operands = [
+        (*lead, *inside),
+        (*lead, Follows()) if found.lists_indices else lead,
+        *([lead] if found.mask else []),
+        whole,
+    ]
+    sizes = (*table.shape, *slices.shape[: found.batch_rank])
+    return Rule(sizes, tuple(operands), (whole,), frozenset(fixed), frozenset(batch))
 
 
 @_on("tensor.empty", "tensor.splat", "tensor.generate", "tensor.insert")

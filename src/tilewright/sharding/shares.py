@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tilewright.dialects import func, shard
+from tilewright.dialects import func
 from tilewright.dialects.shard.layout import Grid
 from tilewright.errors import ArgumentError
-from tilewright.ir import Operation, verify
-from tilewright.ir.attributes import DenseArray
-from tilewright.passes.accumulators import widen_accumulators
+from tilewright.ir import Operation, symbols, verify
 from tilewright.passes.extract import extract_function
-from tilewright.passes.inline import inline
-from tilewright.passes.lowering import import_shardings, lower_stablehlo
-from tilewright.sharding.partition import Partitioned, Signature, partition, require_ranks
-from tilewright.sharding.plan import Plan, propagate
+from tilewright.passes.lower_globals import lower_globals
+from tilewright.passes.lowering import import_shardings
+from tilewright.passes.symbol_dce import unused_symbols
+from tilewright.quantities import bytes_text
+from tilewright.sharding import costs
+from tilewright.sharding.cluster import Request
+from tilewright.sharding.idle import idle_ranks
+from tilewright.sharding.partition import Partitioned, Signature, partition
+from tilewright.sharding.planning import Planned, plan_module
+from tilewright.sharding.search.grid_search import NothingFits
+from tilewright.sharding.variables import partners
+
+_ATTEMPTS = 4  # to find a plan whose code, with its copies, also fits in memory
 
 
 @dataclass(frozen=True)
@@ -27,68 +34,99 @@ class Share:
     grid: Grid
     signature: Signature
     partitioned: Partitioned
+    digest: int = 0  # a checksum of the plan
+    needs_same_arguments: bool = False  # it is split, though the program does not say so
 
     @property
     def function(self) -> Operation:
         return next(iter(func.functions(self.module).values()))
 
+    def part_of(self, name: str, rank: int) -> list[range] | None:
+        """The elements of a global that a rank holds, unless it holds all."""
+        found = self.partitioned.variables.get(name)
+        return found[0].box(found[1], self.grid, rank) if found else None
 
-def fitted(module: Operation, name: str, ranks: int | None) -> Operation:
-    """A copy of a function and of what it uses, on grids of just `ranks` ranks if that is given."""
-    import_shardings(module := extract_function(module, name))
-    _fit_grids(module, ranks)
-    lower_stablehlo(module)
+
+def extracted(module: Operation, name: str) -> Operation:
+    """A copy of a function and of what it uses. Those that share its globals come too, since they
+    must agree on how the globals are split."""
+    lower_globals(module)
+    return extract_function(module, name, partners(module, name))
+
+
+def fitted(module: Operation, name: str) -> Operation:
+    """The same, with any shardings of StableHLO as annotations."""
+    import_shardings(module := extracted(module, name))
     return module
 
 
-def partition_among(module: Operation, ranks: int) -> None:
-    """The `partition` pass: a module of one function becomes the share of each rank."""
-    _fit_grids(module, ranks)
-    share_of(module)
+def share_of(
+    module: Operation, request: Request, inspect: Callable[[Planned], None] = lambda planned: None
+) -> Share:
+    """Partitions a module that `fitted` gave. `inspect` sees each plan before that."""
+    limit = allowed = request.cluster.memory_per_rank
+    spare, needs = module.clone({}) if limit else module, list[float]()
+    for _ in range(_ATTEMPTS):
+        try:
+            planned = plan_module(module, request, allowed)
+        except NothingFits as fault:
+            needs = needs or [fault.least]
+            break
+        if planned is None:
+            return _undivided(module)
+        inspect(planned)
+        share = _partitioned(module, planned)
+        if limit is None or allowed is None:
+            return share
+        e = share.partitioned.emitters[share.function]
+        needs.append(costs.held(e, share.function, request.cluster.dynamic_size).peak)
+        if needs[-1] <= limit:
+            return share
+        if not planned.is_searched:
+            break
+        allowed = min(allowed, planned.peak) - (needs[-1] - limit)
+        _restore(module, spare)
+    assert limit is not None
+    raise ArgumentError(
+        f"no plan fits in {bytes_text(limit)} on each rank: the leanest that was found needs "
+        f"{bytes_text(min(needs))}, which is {bytes_text(min(needs) - limit)} more",
+        next(iter(func.functions(spare).values())).location.place,
+    )
 
 
-def _fit_grids(module: Operation, ranks: int | None) -> None:
-    for grid in (op for op in module.children() if op.name == "shard.grid"):
-        require_ranks(grid)
-        if ranks:
-            grid.attributes["shape"] = DenseArray(_fitted_shape(grid, ranks))
+def _undivided(module: Operation) -> Share:
+    type = func.function_type(next(iter(func.functions(module).values())))
+    whole = Signature((None,) * len(type.inputs), (None,) * len(type.results))
+    return Share(module, Grid("", ()), whole, Partitioned())
 
 
-def _fitted_shape(grid: Operation, ranks: int) -> tuple[int, ...]:
-    """Dynamic axes share what is left of the ranks as evenly as they can, the larger first."""
-    shape, name = shard.grid_shape(grid), grid.attributes["sym_name"]
-    known, open_axes = math.prod(n for n in shape if n is not None), shape.count(None)
-    if ranks % known if open_axes else ranks != known:
-        needs = f"a multiple of {known}" if open_axes else known
-        raise ArgumentError(
-            f"grid @{name} of shape {shard.shape_text(shape)} needs {needs} ranks, but the job has "
-            f"{ranks}; start {needs} (as with --ranks {known}), or change the grid: "
-            "a size of ? takes as many ranks as there are",
-            grid.location.place,
-        )
-    rest, sizes = ranks // known, []
-    for remaining in range(open_axes, 0, -1):
-        small = [n for n in range(1, math.isqrt(rest) + 1) if rest % n == 0]
-        size = min(n for factor in small for n in (factor, rest // factor) if n**remaining >= rest)
-        sizes.append(size)
-        rest //= size
-    return tuple(sizes.pop(0) if size is None else size for size in shape)
-
-
-def share_of(module: Operation, inspect: Callable[[Plan], None] = lambda plan: None) -> Share:
-    """Partitions a module that `fitted` gave. `inspect` sees the plan before that."""
-    inline(module)  # so that each call is split in its own way
-    functions = [f for f in func.functions(module).values() if not func.is_declaration(f)]
-    entry = functions[0]
-    if any(op.name == "shard.shard" for op in module.walk()):
-        widen_accumulators(module)  # so that partial sums travel in f32, and round once
-    if (plan := propagate(functions, refine=True)) is None:
-        type = func.function_type(entry)
-        whole = Signature((None,) * len(type.inputs), (None,) * len(type.results))
-        grids = (op for op in module.children() if op.name == "shard.grid")
-        grid = next((Grid(op.attributes["sym_name"], shard.grid_shape(op)) for op in grids), None)
-        return Share(module, grid or Grid("", ()), whole, Partitioned())
-    inspect(plan)
+def _partitioned(module: Operation, planned: Planned) -> Share:
+    plan, (entry, *others) = planned.plan, planned.plan.functions
+    for partner in filter(symbols.is_public, others):
+        partner.erase()
+    for op in unused_symbols(module):
+        if op.name != "shard.grid":
+            op.erase()
+    plan.functions = [function for function in plan.functions if function.block]
+    idle = list(idle_ranks(plan)) if planned.is_searched else []
+    is_split = any(split.axes for splits in plan.splits.values() for split in splits)
+    decisions = (
+        plan.grid.shape,
+        [*plan.splits.values()],
+        [*plan.held.values(), *plan.carried.values()],
+    )
+    digest = zlib.crc32(repr(decisions).encode())
     partitioned = partition(plan)
+    partitioned.warnings += idle
     verify(module)
-    return Share(module, plan.grid, partitioned.signatures[entry], partitioned)
+    signature = partitioned.signatures[entry]
+    return Share(
+        module, plan.grid, signature, partitioned, digest, is_split and not planned.is_annotated
+    )
+
+
+def _restore(module: Operation, spare: Operation) -> None:
+    for op in module.children():
+        op.erase()
+    for op in spare.children():
+        module.body.insert(op.clone({}))

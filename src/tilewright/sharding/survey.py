@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,12 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 class Survey:
     """A table has an axis for each axis of the grid, of size 1 where nothing varies along it."""
 
-    def __init__(self, grid: Grid):
-        self.grid = grid
+    def __init__(self, grid: Grid, guess: int | None = None):
+        """`guess` stands for each number that is known only at run time."""
+        self.grid, self._guess = grid, guess
         self._tables: dict[Value, Array | None] = {}
         self.coordinates: set[Value] = set()  # the rank's own, as opposed to the program's
+        self.operands: dict[Operation, Sequence[Value]] = {}  # of ops that may have been erased
 
     def __call__(self, index: Index) -> Array | None:
         if isinstance(index, int):
@@ -43,7 +45,8 @@ class Survey:
 
     def _of(self, value: Value) -> Array | None:
         if value not in self._tables:
-            self._tables[value] = self._computed(value.op, value) if value.op else None
+            table = self._computed(value.op, value) if value.op else None
+            self._tables[value] = self(self._guess) if table is None and self._guess else table
         return self._tables[value]
 
     def _computed(self, op: Operation, value: Value) -> Array | None:
@@ -53,14 +56,20 @@ class Survey:
             (axis,) = shard.queried_axes(op)
             shape = [n if a == axis else 1 for a, n in enumerate(self.grid.sizes)]
             return np.arange(shape[axis]).reshape(shape)
-        if op.name in _ARITHMETIC:
-            lhs, rhs = map(self._of, op.operands)
+        operands = op.operands or self.operands.get(op, ())
+        if op.name in _ARITHMETIC and operands:
+            lhs, rhs = map(self._of, operands)
             return None if lhs is None or rhs is None else _ARITHMETIC[op.name](lhs, rhs)
-        if op.name == "tensor.extract" and len(op.operands) == 2:
-            table, position = constant_attribute(op["tensor"]), self._of(op.operands[1])
+        if op.name == "tensor.extract" and len(operands) == 2:
+            table, position = constant_attribute(operands[0]), self._of(operands[1])
             if table is not None and position is not None and table.type.count:
                 return np.asarray(array_of(table).take(position, mode="clip"))
         return None
+
+    def guessing(self, guess: int) -> Survey:
+        twin = Survey(self.grid, guess)
+        twin.coordinates, twin.operands = self.coordinates, self.operands
+        return twin
 
     def settled(self, index: Index) -> Index:
         """A Python integer if every rank has the same number."""

@@ -98,6 +98,17 @@ class Split:
         start, length = block(size, ((coordinates[a], grid.sizes[a]) for a in self.axes))
         return range(start, start + length)
 
+    def edges(self, size: int, grid: Grid) -> list[int]:
+        """Where each part starts, then where the last ends."""
+        places = map(grid.coordinates, grid.group(0, self.axes))
+        return [0, *(self.owned(size, grid, place).stop for place in places)]
+
+    def longest(self, size: int, grid: Grid) -> int:
+        """The size of the largest part, without its halo."""
+        if self.offsets:
+            return max(b - a for a, b in itertools.pairwise(self.offsets))
+        return -(-size // (grid.count(self.axes) or 1))
+
     def local_size(self, size: int | None, grid: Grid) -> int | None:
         """The size of a part with its halo, if that is static and the same on every rank."""
         if self.offsets:
@@ -110,6 +121,14 @@ class Split:
 
 
 WHOLE = Split()
+
+MAX_LISTED = 4096  # parts of a dimension whose offsets are worked out
+
+
+def split_at(axes: tuple[int, ...], offsets: Sequence[int], grid: Grid) -> Split:
+    """Without its offsets, where those are the usual ones."""
+    is_usual = list(offsets) == Split(axes).edges(offsets[-1], grid)
+    return Split(axes, None if is_usual else tuple(offsets))
 
 
 @dataclass(frozen=True)
@@ -168,6 +187,14 @@ class Sharding:
 
     def with_split(self, dim: int, split: Split) -> Sharding:
         return Sharding((*self.dims[:dim], split, *self.dims[dim + 1 :]))
+
+    def longest(self, shape: Sequence[int], grid: Grid) -> list[int]:
+        return [split.longest(size, grid) for split, size in zip(self.dims, shape)]
+
+    def box(self, shape: Sequence[int], grid: Grid, rank: int) -> list[range]:
+        """What a rank owns of each dimension."""
+        place = grid.coordinates(rank)
+        return [split.owned(size, grid, place) for split, size in zip(self.dims, shape)]
 
     def local_type(self, type: ShapedType, grid: Grid) -> ShapedType:
         return type.with_shape([s.local_size(n, grid) for s, n in zip(self.dims, type.shape)])

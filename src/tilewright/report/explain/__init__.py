@@ -68,7 +68,7 @@ def _known(argument: Value, array: Array) -> Shape | int | None:
 def explain(
     source: Source, module: Operation, name: str, backend: Backend, arguments: Sequence[Array] = ()
 ) -> Explanation:
-    """`arguments` give the sizes that are dynamic. With ranks, the code is that of each rank."""
+    """`arguments` give the sizes that are dynamic. With ranks, the code is the last rank's."""
     snapshots, ranks = Snapshots(source.text.split("\n")), backend.options.rank_count
     located = ((op.location.place, op.location.model_line) for op in module.walk())
     lines = {place.line: line for place, line in located if place and line}
@@ -76,7 +76,7 @@ def explain(
     # A rank's arguments are its shards, whose dynamic sizes differ from rank to rank.
     kernels, generator = _Kernels(() if ranks else arguments, backend.threads), backend.generator()
     with watching(kernels), watching(snapshots):
-        text, interface = pipeline.to_llvm(module, name, generator, ranks)
+        text, interface = pipeline.to_llvm(module, name, generator, backend.options.request)
     listing = backend.listing(text, interface)
     for kernel in kernels.found:
         kernel.code = _code_of(kernel, listing)

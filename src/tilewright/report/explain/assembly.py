@@ -22,6 +22,7 @@ from tilewright.report.explain.grids import with_parts
 from tilewright.report.explain.kernels import Kernel, Measured
 from tilewright.report.forms import failure_json, place_json
 from tilewright.report.sharding import sharding_report
+from tilewright.sharding.cluster import Request
 from tilewright.sharding.shares import fitted
 
 
@@ -64,7 +65,7 @@ def assembled(
         "results": list(map(str, type.results)),
         "inputs": inputs,
         **_facts(explanation),
-        "sharding": _sharding(source, definition, ranks),
+        "sharding": _sharding(source, definition, backend.options.request),
         "measured": measured,
     }
 
@@ -95,18 +96,20 @@ def _attach(measurement: Measurement, kernels: Sequence[Kernel]) -> dict[str, An
     }
 
 
-def _sharding(source: Source, definition: Operation, ranks: int | None) -> dict[str, Any] | None:
+def _sharding(source: Source, definition: Operation, request: Request) -> dict[str, Any] | None:
     assert definition.parent is not None
     name = definition.attributes["sym_name"]
-    module = fitted(definition.parent, name, ranks)
-    if not any(op.name == "shard.grid" for op in module.children()):
+    module = fitted(definition.parent, name)
+    if not request.ranks and not any(op.name == "shard.grid" for op in module.children()):
         return None
     try:
-        return with_parts(sharding_report(source, module, name))
+        return with_parts(sharding_report(source, module, name, request))
     except Error as error:  # it has compiled for one device, so the rest of the report stands
         return {
             "function": name,
             "grid": None,
+            "cluster": asdict(request.cluster),
+            "predicted": None,
             "values": [],
             "collectives": [],
             "memory": None,

@@ -1,0 +1,1 @@
+"""The plan that is predicted to be the fastest, among all that the annotations allow."""
