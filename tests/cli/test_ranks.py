@@ -67,6 +67,15 @@ def test_ranks_read_standard_input_and_print_once():
     assert finished("run", "-", "--ranks=2", *inputs, input=DIVIDE) == ("4xi32=4 3 2 6\n", "", 0)
 
 
+def test_run_and_explain_on_emulated_gpus(tmp_path):
+    (path := tmp_path / "f.mlir").write_text(DIVIDE)
+    options = (path, "--ranks=2", "--target=cuda-emulator")
+    inputs = ("--input=4xi32=8 9 10 12", "--input=4xi32=2 3 5 2")
+    assert finished("run", *options, *inputs) == ("4xi32=4 3 2 6\n", "", 0)
+    report = json.loads(commands.tilewright("explain", *options, "--json").stdout)
+    assert (report["ranks"], report["chip"]) == (2, "sm_80") and report["kernels"]
+
+
 def test_check_and_bench_on_ranks():
     output, _, status = finished("check", outside.ROOT / "examples/checks.mlir", "--ranks=2")
     assert (output.count("passed, 0 failed"), status) == (1, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from tilewright.backends.function import Function, Quote, parameters
 from tilewright.ir import Operation
@@ -13,6 +13,7 @@ from tilewright.runtime.executable import Executable
 from tilewright.runtime.turns import Turns
 
 if TYPE_CHECKING:
+    from tilewright.backends.base import Options
     from tilewright.backends.ranks import SplitFunction
 
 
@@ -28,6 +29,9 @@ class Globals(Protocol):
 
 
 class LoadedModule(ABC):
+    function_class: ClassVar[type[Function]] = Function
+    """Each of its calls passes through `_run` and then `_run_into`, where ranks add their steps."""
+
     @property
     @abstractmethod
     def globals(self) -> Globals: ...
@@ -39,8 +43,17 @@ class LoadedModule(ABC):
     def function(self, definition: Operation, turns: Turns, quote: Quote) -> Function:
         """What the user calls, on one device."""
         signature = parameters(definition)
-        executable = turns.guarded(definition, self.executable(definition.attributes["sym_name"]))
-        return Function(definition, executable, *signature, quote)
+        executable = self.executable(definition.attributes["sym_name"])
+        guarded = self.guarded(definition, executable, turns)
+        return self.function_class(definition, guarded, *signature, quote)
+
+    def guarded(self, definition: Operation, executable: Executable, turns: Turns) -> Executable:
+        """One of this module's executables, made to take its turn at the globals."""
+        return turns.guarded(definition, executable)
+
+    def on_same_device(self, options: Options) -> Options:
+        """For another program, without ranks, that is to take this one's arrays."""
+        return options
 
     def on_ranks(self, split: SplitFunction) -> tuple[Executable, Executable]:
         """The function on whole arrays, and on this rank's shards."""

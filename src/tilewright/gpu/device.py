@@ -231,13 +231,27 @@ class DeviceArray:
             result = np.empty(self.shape, self.dtype)
             self.device.read(result, self.address, self.stream)
             return result
+        return self._span()[2].copy()
+
+    def assign(self, values: Array) -> None:
+        """Copy a host array of the same shape and type here, in order on this array's stream."""
+        if self.contiguous:
+            self.device.write(self.address, np.asarray(values, order="C"), self.stream)
+            return
+        address, span, elements = self._span()
+        elements[...] = values
+        self.device.write(address, span, self.stream)
+
+    def _span(self) -> tuple[int, Array, Array]:
+        """The lowest address, a copy of the bytes from there to the highest, and a view of that."""
         width = self.dtype.itemsize
         reach = [(size - 1) * stride * width for size, stride in zip(self.shape, self.strides)]
         low = sum(r for r in reach if r < 0)
         span = np.empty(sum(map(abs, reach)) + width, np.uint8)
         self.device.read(span, self.address + low, self.stream)
         strides = [stride * width for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, span.data, -low, strides).copy()
+        elements = np.ndarray(self.shape, self.dtype, span.data, -low, strides)
+        return self.address + low, span, elements
 
 
 class _Carrier(np.ndarray[Any, Any]):

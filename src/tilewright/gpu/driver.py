@@ -36,6 +36,11 @@ def open_device(ordinal: int = 0) -> Gpu:
         return _opened(ordinal)
 
 
+def device_count() -> int:
+    """Of the GPUs that this process can see."""
+    return int(Driver()("cuDeviceGetCount"))
+
+
 @cache
 def _opened(ordinal: int) -> Gpu:
     return Gpu(Driver(), ordinal)

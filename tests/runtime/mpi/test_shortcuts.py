@@ -101,13 +101,17 @@ def test_ranks_on_either_route_agree_with_numpy_and_with_each_other(ranks):
     support.job(ranks, every_route)
 
 
-COLUMN = """shard.grid @g(shape = 2)
-func.func @f(%x: memref<4x3xf32>) {
+ON_MEMREFS = """shard.grid @g(shape = 2)
+func.func @join(%whole: memref<4xf32>, %x: memref<?xf32>, %dim: index, %is_uneven: index) {
+  tilewright.communicate "all_gather" %whole : memref<4xf32> from %x : memref<?xf32>
+      (%dim, %is_uneven) {shape = array<i64: 2>, axes = array<i64: 0>}
+  return
+}
+func.func @columns(%x: memref<4x3xf32>) {
   %part = memref.subview %x[0, 0] [4, 2] [1, 1]
       : memref<4x3xf32> to memref<4x2xf32, strided<[3, 1]>>
-  "tilewright.communicate"(%part) <{kind = "all_reduce addf", shape = array<i64: 2>,
-      axes = array<i64: 0>, operandSegmentSizes = array<i32: 1, 0, 0>}>
-      : (memref<4x2xf32, strided<[3, 1]>>) -> ()
+  tilewright.communicate "all_reduce addf" %part : memref<4x2xf32, strided<[3, 1]>> ()
+      {shape = array<i64: 2>, axes = array<i64: 0>}
   return
 }"""
 ENDLESS = f"""shard.grid @g(shape = 1)
@@ -126,23 +130,21 @@ func.func @f(%start: tensor<100000xf32>) -> tensor<100000xf32> {{
 def edges(comm):
     from mpi4py import MPI
 
-    functions = {
-        "sum": ("?xf32", "?xf32", "all_reduce %x"),
-        "join": ("?xf32", "6xf32", "all_gather %x gather_axis = 0"),
-    }
-    both, x = program(uncrowded(comm), functions), np.ones(3, np.float32)
-    for _ in range(2):  # an error drops the groups, and shortcuts must then find the new ones
-        assert both["sum"](x, local=True).tolist() == [2, 2, 2]
-        with in_python() as calls, pytest.raises(RunError, match=r":6:.*sizes that differ"):
-            both["join"](x[: 1 + comm.rank], local=True)
+    functions, x = {"sum": ("?xf32", "?xf32", "all_reduce %x")}, np.ones(3, np.float32)
+    total = program(uncrowded(comm), functions)["sum"]
+    on_memrefs, whole = tilewright.compile(ON_MEMREFS, comm=comm), np.zeros(4, np.float32)
+    for is_uneven in (0, 1):  # an error drops the groups, and shortcuts must then find the new ones
+        assert total(x, local=True).tolist() == [2, 2, 2]
+        with in_python() as calls, pytest.raises(RunError, match=r":3:.*sizes that differ"):
+            on_memrefs["join"](whole, x[: 1 + is_uneven * comm.rank], 0, is_uneven, local=True)
         assert not calls.called
-    both["sum"](x, local=True)
+    total(x, local=True)
     with in_python() as calls:
-        (time,) = [t for t in profile(both["sum"]._local, [x]) if t.number is None]
+        (time,) = [t for t in profile(total._local, [x]) if t.number is None]
     assert (time.name, time.launches, calls.called) == ("all_reduce addf", 1, False)
 
     strided = np.ones((4, 3), np.float32)
-    tilewright.compile(COLUMN, comm=comm)["f"](strided, local=True)
+    on_memrefs["columns"](strided, local=True)
     assert strided.tolist() == [[2, 2, 1]] * 4
 
     with mock.patch.dict(routines.OPERATIONS, addf="BAND"):  # which MPI refuses for floats

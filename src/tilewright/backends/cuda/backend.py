@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from tilewright.backends.base import (
     Terms,
 )
 from tilewright.backends.cpu.chips import runnable_chip
-from tilewright.backends.cuda.loaded import DeviceModule
+from tilewright.backends.cuda.loaded import DeviceModule, OnDevice
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.backends.loaded import LoadedModule
 from tilewright.errors import ArgumentError
@@ -52,7 +53,7 @@ def chip_for(device: Device, wanted: str | None) -> str:
 
 
 class CudaBackend(Backend):
-    loads_outlines = True
+    takes_ranks = loads_outlines = True
     terms = Terms(
         code="PTX",
         suffix="ptx",
@@ -68,6 +69,8 @@ class CudaBackend(Backend):
 
     def __init__(self, options: Options, runs: bool = True):
         super().__init__(options, runs)
+        if runs and options.ranks:
+            raise ArgumentError(f"the target {options.target!r} needs a process for each rank")
         if options.chip is not None:
             chips.generation(options.chip)  # which refuses an unknown one
         self.chip_name = self._chip(runs)
@@ -80,14 +83,18 @@ class CudaBackend(Backend):
         return chip_for(self._device(), wanted) if runs or wanted is None else wanted
 
     def _device(self) -> Device:
-        from tilewright.gpu.driver import open_device
+        """Ranks take their machine's GPUs in turn. A launcher may show each rank only its own."""
+        from tilewright.gpu.driver import device_count, open_device
 
-        return open_device()
+        if isinstance(self.options, OnDevice):
+            return self.options.device
+        comm = self.options.comm
+        return open_device(comm.local_rank % max(device_count(), 1) if comm else 0)
 
     def load(self, module: Operation, compiler: Compiler) -> LoadedModule:
         store_globals_in_memrefs(module)
         self._cached = compiler.cached
-        options = Options(self.options.target, self.chip_name)
+        options = replace(self.options, chip=self.chip_name)
         return DeviceModule(self._device(), options, module, compiler)
 
     def generator(self) -> Generator:
@@ -103,6 +110,8 @@ class CudaBackend(Backend):
     def limits(self, compile: CompileModule) -> Limits:
         from tilewright.backends.cuda.limits import gpu_limits
 
+        if self.options.comm:
+            self.options.comm.barrier()
         return gpu_limits(self._device())
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tilewright.backends.cuda.host.launcher import DeviceLauncher
+from tilewright.backends.cuda.host.launcher import DeviceExecutable
 from tilewright.backends.cuda.host.streams import Borrower, stream_handle
 from tilewright.backends.function import Function
 from tilewright.errors import ArgumentError, Error
@@ -18,6 +18,7 @@ from tilewright.gpu.device_dlpack import on_device
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import TensorType
 from tilewright.runtime.arguments import Parameter, lent_memrefs
+from tilewright.runtime.executable import Profile
 
 
 def _overlap(a: object, b: object) -> bool:
@@ -33,8 +34,16 @@ def _stand_in(array: DeviceArray) -> Array:
     return np.ndarray(array.shape, array.dtype, element, 0, [0] * len(array.shape))
 
 
+@dataclass(frozen=True)
+class _DeviceCall:
+    """What stands for `out` in a call with arrays on the device."""
+
+    given: list[Any]  # for each result, an array or None
+    borrower: Borrower
+
+
 class CudaFunction(Function):
-    _executable: DeviceLauncher
+    _executable: DeviceExecutable
     _OPTIONS = ("out", "local", "stream")
 
     def __call__(
@@ -55,24 +64,33 @@ class CudaFunction(Function):
         given = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         handle = None if stream is None else stream_handle(stream)
         if not (lent := list(filter(on_device, (*arguments, *given)))):
-            return super().__call__(*arguments, out=out)
-        try:
-            with Borrower(self._executable.device, lent, handle) as borrower:
-                outs = given or [None] * len(self._results)
-                results = self._run_on_device(arguments, outs, borrower)
-        except Error as error:
-            raise self._quote(error) from None
+            return super().__call__(*arguments, out=out, local=local)
+        borrower = Borrower(self._executable.device, lent, handle)
+        call = _DeviceCall(given or [None] * len(self._results), borrower)
+        results = (self._local or self if local else self)._run(arguments, call, None)
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _run_on_device(
-        self, arguments: Sequence[Any], given: list[Any], borrower: Borrower
-    ) -> list[Any]:
+    def _run(self, arguments: Sequence[Any], out: Any, times: Profile) -> list[Any]:
+        if not isinstance(out, _DeviceCall):
+            return super()._run(arguments, out, times)
+        try:
+            with out.borrower as borrower:
+                arrays = [self._argument(p, x, borrower) for p, x in zip(self._inputs, arguments)]
+                if not self._has_memrefs:
+                    return self._run_into(arrays, out, times)
+                self._separate(arrays)
+                with self._lending(arguments, arrays):
+                    return self._run_into(arrays, out, times)
+        except Error as error:
+            raise self._quote(error) from None
+
+    def _run_into(self, arrays: list[Any], out: Any, times: Profile) -> list[Any]:
+        if not isinstance(out, _DeviceCall):
+            return super()._run_into(arrays, out, times)
+        given, borrower = out.given, out.borrower
         if len(given) != len(self._results):
             message = f"@{self.name} has {len(self._results)} results, but got {len(given)}"
             raise ArgumentError(message, self._definition.location.place)
-        arrays = [self._argument(p, value, borrower) for p, value in zip(self._inputs, arguments)]
-        if self._has_memrefs:
-            self._separate(arrays)
         buffers = [self._out(p, value, borrower) for p, value in zip(self._results, given)]
         offered = [
             buffer
@@ -81,8 +99,7 @@ class CudaFunction(Function):
             else None
             for i, buffer in enumerate(buffers)
         ]
-        with self._lending(arguments, arrays) if self._has_memrefs else nullcontext():
-            results = self._executable.queue(arrays, offered, borrower.stream)
+        results = self._executable.queue(arrays, offered, borrower.stream)
         self._deliver(buffers, results)
         return [result if value is None else value for value, result in zip(given, results)]
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import TYPE_CHECKING, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from tilewright.backends.base import CompileModule, Compiler, Options
 from tilewright.backends.cuda.function import CudaFunction
 from tilewright.backends.cuda.host.calls import IMPORTS
-from tilewright.backends.cuda.host.launcher import DeviceLauncher, Entry
+from tilewright.backends.cuda.host.launcher import DeviceExecutable, DeviceLauncher, Entry
+from tilewright.backends.cuda.ranks import OnWholeArrays
 from tilewright.backends.cuda.turns import DeviceTurns
-from tilewright.backends.function import Function, Quote, executable_of, parameters
+from tilewright.backends.function import executable_of
 from tilewright.backends.global_arrays import GlobalArrays, uploading
 from tilewright.backends.loaded import LoadedModule
 from tilewright.dialects import func, global_access
@@ -24,7 +26,11 @@ from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
 from tilewright.llvm import machine
 from tilewright.llvm.interface import ENTRY
+from tilewright.runtime.executable import Executable
 from tilewright.runtime.turns import Turns
+
+if TYPE_CHECKING:
+    from tilewright.backends.ranks import SplitFunction
 
 
 class _DeviceGlobals(GlobalArrays[DeviceArray]):
@@ -37,9 +43,19 @@ class _DeviceGlobals(GlobalArrays[DeviceArray]):
         return super().saved()
 
 
+@dataclass(frozen=True, kw_only=True)
+class OnDevice(Options):
+    """For a program that serves another one, and so must run on its device."""
+
+    device: Device
+
+
 class DeviceModule(LoadedModule):
+    function_class = CudaFunction
+
     def __init__(self, device: Device, options: Options, module: Operation, compiler: Compiler):
-        self.device, self._options = device, options
+        self.device, self.comm = device, options.comm
+        self._options = self.on_same_device(options)
         self._module, self._compiler = module, compiler
         self._globals = _DeviceGlobals(
             module, compiler, partial(DeviceArray.from_numpy, device), _fetched
@@ -58,13 +74,16 @@ class DeviceModule(LoadedModule):
         with uploading(compiled.interface):
             return DeviceLauncher(self, _linked(compiled.objects), compiled.interface, type)
 
-    def function(self, definition: Operation, turns: Turns, quote: Quote) -> Function:
-        signature = parameters(definition)
+    def guarded(self, definition: Operation, executable: Executable, turns: Turns) -> Executable:
         self._turns = self._turns or DeviceTurns(turns)
-        launcher = self.executable(definition.attributes["sym_name"])
-        return CudaFunction(
-            definition, self._turns.guarded(definition, launcher), *signature, quote
-        )
+        return self._turns.guarded(definition, cast(DeviceExecutable, executable))
+
+    def on_same_device(self, options: Options) -> Options:
+        return OnDevice(options.target, options.chip, device=self.device)
+
+    def on_ranks(self, split: SplitFunction) -> tuple[Executable, Executable]:
+        local = self.executable(split.name)
+        return OnWholeArrays(split, local), local
 
     def global_array(self, name: str) -> DeviceArray:
         """The memory of a `memref.global`, which all the program's functions share."""

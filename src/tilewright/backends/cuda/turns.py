@@ -5,13 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from tilewright.backends.cuda.host.launcher import DeviceLauncher
+from tilewright.backends.cuda.host.launcher import DeviceExecutable
 from tilewright.gpu.device import DEFAULT_STREAM, Device, DeviceArray
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
-from tilewright.runtime.executable import Destinations, Executable, Profile
+from tilewright.runtime.executable import Destinations, Profile
 from tilewright.runtime.turns import Turns
 
 T = TypeVar("T")
@@ -22,11 +22,10 @@ class DeviceTurns:
         self._turns = turns
         self._order: StreamOrder | None = None
 
-    def guarded(self, function: Operation, executable: Executable) -> Executable:
-        """As `Turns.guarded`, for a DeviceLauncher."""
+    def guarded(self, function: Operation, executable: DeviceExecutable) -> DeviceExecutable:
+        """As `Turns.guarded`, for a DeviceExecutable."""
         if function.attributes["sym_name"] not in self._turns.accesses:
             return executable
-        assert isinstance(executable, DeviceLauncher)
         self._order = self._order or StreamOrder(executable.device)
         return GuardedLauncher(self._turns, self._order, function, executable)
 
@@ -55,15 +54,13 @@ class StreamOrder:
 
 
 class GuardedLauncher:
-    """A DeviceLauncher that waits for its turn."""
+    """A DeviceExecutable that waits for its turn."""
 
     def __init__(
-        self, turns: Turns, order: StreamOrder, function: Operation, launcher: DeviceLauncher
+        self, turns: Turns, order: StreamOrder, function: Operation, launcher: DeviceExecutable
     ):
         self._turns, self._order, self._function, self._launcher = turns, order, function, launcher
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._launcher, name)
+        self.device, self.copy = launcher.device, launcher.copy
 
     def run(
         self, arguments: Sequence[Array], destinations: Destinations = None, profile: Profile = None

@@ -10,6 +10,8 @@ import pytest
 from support import commands, outside
 
 import tilewright
+from tilewright.backends import backend_for
+from tilewright.backends.base import Options
 from tilewright.backends.cuda import backend as cuda
 from tilewright.backends.function import profile
 from tilewright.errors import ArgumentError, CheckError, RunError
@@ -187,8 +189,8 @@ def test_the_command_line_takes_the_target_and_the_chip(tmp_path):
 def test_bad_options_are_clear_errors(target):
     with pytest.raises(ArgumentError, match="unknown NVIDIA chip 'sm_81'; the chips are sm_30"):
         tilewright.compile(TEXT, target=target, chip="sm_81")
-    with pytest.raises(ArgumentError, match="takes no ranks"):
-        tilewright.compile(TEXT, target=target, comm=object())
+    with pytest.raises(ArgumentError, match="needs a process for each rank"):
+        backend_for(Options(target, ranks=2))
 
 
 @pytest.mark.parametrize(

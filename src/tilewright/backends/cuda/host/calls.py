@@ -19,16 +19,22 @@ from tilewright.gpu.device import Device, DeviceArray, DeviceError, Kernel
 from tilewright.ir.dtypes import Array, dtype_named
 from tilewright.llvm.interface import MAX_SHOWN, Described, Fault, Interface
 from tilewright.runtime import interrupts
+from tilewright.runtime.communicator import Communicator
 
 _SIZES = 7  # of a launch: the grid, the block and the shared memory
 _RECORD = 1 + MAX_SHOWN  # of int64: 1 + the number of a kernel's first Fault, and the values shown
 _MAX_BYTES = 2**62
+_FILL_THEIR_DEST = ("all_gather", "all_to_all", "rank", "recv", "reduce_scatter", "scatter")
 _threads = threading.local()
 
 
 def host_bytes(address: int, size: int) -> Array:
     layout = {"version": 3, "data": (address, False), "typestr": "u1", "shape": (size,)}
     return np.asarray(SimpleNamespace(__array_interface__=layout))
+
+
+def _words(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))
 
 
 @cache
@@ -50,13 +56,15 @@ class Call:
         nothing: int,
         stream: int,
         is_timed: bool,
+        comm: Communicator | None,
     ):
         """`nothing` is the address of every empty buffer, such as scratch that is not needed."""
         self.device, self.interface, self.kernels, self.stream = device, interface, kernels, stream
         self.error: BaseException | None = None  # it cannot pass through native code
         self.failures: list[Note] = []
         self.times = np.zeros((len(interface.kernels), 3), np.int64) if is_timed else None
-        self._nothing = nothing
+        self.waits: dict[int, list[float]] = {}  # of each collective, in a timed call
+        self._nothing, self._comm = nothing, comm
         self._live: set[int] = set()
         self._record, self._may_have_failed = 0, False
 
@@ -106,6 +114,11 @@ class Call:
         shape, strides = tuple(rest[: described.rank]), tuple(rest[described.rank :])
         dtype = dtype_named(described.dtype)
         return DeviceArray(self.device, address, shape, dtype, strides, None, self.stream)
+
+    def _arrays(self, operands: Sequence[Described], table: int) -> Iterator[DeviceArray]:
+        for described in operands:
+            yield self.array(described, _words(table, described.slots))
+            table += 8 * described.slots
 
     def _obtain(self, size: int) -> int:
         self._live.add(address := self.device.allocate(size))
@@ -161,16 +174,33 @@ class Call:
 
     def judge(self, number: int, table: int) -> None:
         self._raise_kernel_fault()
+        if number < 0:
+            self._communicate(~number, table)
+            return
         site, operands = self.interface.checks[number], []
-        for described in site.operands:
-            numbers = host_bytes(table, 8 * described.slots).view(np.int64).tolist()
-            table += 8 * described.slots
-            array = self.array(described, numbers)
+        for described, array in zip(site.operands, self._arrays(site.operands, table)):
             if described.on_stack:
                 operands.append(host_bytes(array.address, array.nbytes).view(array.dtype)[0, ...])
             else:
                 operands.append(array.numpy())
         self.failures += filter(None, [site.check.failure(operands)])
+
+    def _communicate(self, number: int, table: int) -> None:
+        """The arrays go by way of the host's memory."""
+        assert self._comm is not None
+        site, start = self.interface.collectives[number], self.start_timing(0)
+        dest, *sources = self._arrays(site.operands, table)
+        numbers = _words(table + 8 * sum(each.slots for each in site.operands), site.numbers)
+        is_filled = site.kind.partition(" ")[0] in _FILL_THEIR_DEST
+        staged = np.empty(dest.shape, dest.dtype) if is_filled else dest.numpy()
+        arrays = [staged, *(source.numpy() for source in sources)]
+        try:
+            self._comm.communicate(site.kind, site.shape, site.axes, arrays, numbers)
+        except RunError as error:
+            raise RunError(error.message, site.place) from None
+        dest.assign(staged)
+        if self.times is not None:
+            self.waits.setdefault(number, []).append((self.start_timing(0) - start) / 1e9)
 
     def parallel(self, frame: int, task: int, captured: int, tasks: int, threads: int) -> int:
         """Only this thread speaks to the device, so it takes every task."""

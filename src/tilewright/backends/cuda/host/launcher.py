@@ -27,7 +27,8 @@ from tilewright.gpu.device import (
 from tilewright.ir.dtypes import Array, dtype_of
 from tilewright.ir.types import FunctionType, MemRefType, TensorType, element_of
 from tilewright.llvm.interface import Destination, Interface, Slot
-from tilewright.runtime.executable import Destinations, KernelTime, Profile
+from tilewright.runtime.communicator import Communicator
+from tilewright.runtime.executable import Destinations, Executable, KernelTime, Profile
 
 Entry = Callable[[object], int]
 _ALIGNMENT = 16  # the most that an element needs
@@ -46,6 +47,9 @@ class Resident(Protocol):
     @property
     def device(self) -> Device: ...
 
+    @property
+    def comm(self) -> Communicator | None: ...
+
     def global_array(self, name: str) -> DeviceArray: ...
 
     def constant(self, array: Array) -> DeviceArray: ...
@@ -56,11 +60,27 @@ class Resident(Protocol):
         """A row-major copy in new memory, queued on the array's stream."""
 
 
+class DeviceExecutable(Executable, Protocol):
+    """An Executable that also takes arrays that are on its device."""
+
+    @property
+    def device(self) -> Device: ...
+
+    def copy(self, array: DeviceArray, /) -> DeviceArray: ...
+
+    def queue(
+        self,
+        arguments: Sequence[Array | DeviceArray],
+        offered: Sequence[DeviceArray | None],
+        stream: int,
+    ) -> list[DeviceArray]: ...
+
+
 class DeviceLauncher:
     """The Executable of the cuda targets. `entry` is the host's code, linked to `calls.IMPORTS`."""
 
     def __init__(self, resident: Resident, entry: Entry, interface: Interface, type: FunctionType):
-        self.device, self.copy = resident.device, resident.copy
+        self.device, self.copy, self._comm = resident.device, resident.copy, resident.comm
         self._entry, self._interface, self._type = entry, interface, type
         self._globals = [
             resident.global_array(each) if isinstance(each, str) else resident.constant(each)
@@ -119,6 +139,7 @@ class DeviceLauncher:
             self._nothing.address,
             stream,
             profile is not None,
+            self._comm,
         )
         with call.running():
             returned = self._run(call, [*arrays, *provided.values()])
@@ -192,6 +213,10 @@ class DeviceLauncher:
             launches, ticks, work = call.times[number].tolist()
             if launches:
                 yield kernel.took(number, launches, ticks / 1e9, work)
+        for number, seconds in call.waits.items():
+            if self._comm and (site := self._interface.collectives[number]).axes:
+                library = f"{self._comm.name} through the host's memory"
+                yield site.took(library, len(seconds), sum(seconds))
 
 
 def _stretches(arrays: Sequence[Array]) -> list[list[int]]:

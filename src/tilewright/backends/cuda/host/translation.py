@@ -8,6 +8,7 @@ from tilewright.backends.cuda.host import embedding
 from tilewright.backends.cuda.host.sequence import host_ops
 from tilewright.dialects import func
 from tilewright.dialects.gpu import host
+from tilewright.dialects.shard.collectives import COMMUNICATE
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Trait, Value, symbols
 from tilewright.ir.dtypes import byte_size
@@ -18,7 +19,8 @@ from tilewright.llvm.interface import Fault, Interface, Launch
 from tilewright.llvm.writer import Translation, Typed, Writer, llvm_type, translation_of
 
 _OVERRIDES: dict[str, Translation] = {}
-_HANDLED = ("memref.dealloc", *func.CALLS)  # they take a buffer, and leave its elements alone
+# These take a buffer, and the code for them leaves its elements alone.
+_HANDLED = ("memref.dealloc", COMMUNICATE, *func.CALLS)
 
 
 def translate(module: Operation, attributes: str, faults: list[Fault]) -> tuple[str, Interface]:
