@@ -8,10 +8,12 @@ The first run exports the model and saves it. Later ones start from those files,
 
 import argparse
 import gc
+import io
 import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from itertools import islice
 from pathlib import Path
 
@@ -50,10 +52,13 @@ def parse_arguments() -> argparse.Namespace:
         default=platformdirs.user_cache_path("tilewright-models"),
         help="the folder that keeps exported models; default %(default)s",
     )
+    add("--mpi", action="store_true", help="under mpiexec: split the model among the job's ranks")
     add("--eager", action="store_true", help="run eager PyTorch, to compare")
     arguments = parser.parse_args()
     if arguments.eager and arguments.weights != "f32":
         parser.error("--eager runs only f32 weights")
+    if arguments.eager and arguments.mpi:
+        parser.error("--eager runs in one process")
     if arguments.context < 2:
         parser.error("--context must be at least 2")
     if any("\ud800" <= letter <= "\udfff" for letter in arguments.prompt):
@@ -61,11 +66,22 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def compiled(arguments: argparse.Namespace) -> tuple[Step, Settings, list[int]]:
+@contextmanager
+def job() -> Iterator[object]:
+    """Every rank gets the same logits, and so chooses the same tokens. Only the first prints."""
+    from mpi4py import MPI
+
+    with ExitStack() as stack:
+        for redirect in (redirect_stdout, redirect_stderr) if MPI.COMM_WORLD.rank else ():
+            stack.enter_context(redirect(io.StringIO()))
+        yield MPI.COMM_WORLD
+
+
+def compiled(arguments: argparse.Namespace, comm: object) -> tuple[Step, Settings, list[int]]:
     folder = saved.obtain(arguments.saved, arguments.model, arguments.weights, arguments.context)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts idle threads, which spin at first
     with prompts.encoding(arguments.prompt, folder) as tokens:
-        program = tilewright.compile(folder / saved.PROGRAM, threads=arguments.threads)
+        program = tilewright.compile(folder / saved.PROGRAM, threads=arguments.threads, comm=comm)
         return program["main"], Settings.load(folder), tokens()
 
 
@@ -103,9 +119,12 @@ def generate(step: Step, settings: Settings, prompt: list[int], most: int) -> No
 def main() -> int:
     arguments, start = parse_arguments(), time.perf_counter()
     try:
-        step, settings, prompt = eager(arguments) if arguments.eager else compiled(arguments)
-        print(f"ready in {time.perf_counter() - start:.1f} s\n", file=sys.stderr)
-        generate(step, settings, prompt, arguments.tokens)
+        with job() if arguments.mpi else nullcontext() as comm:
+            step, settings, prompt = (
+                eager(arguments) if arguments.eager else compiled(arguments, comm)
+            )
+            print(f"ready in {time.perf_counter() - start:.1f} s\n", file=sys.stderr)
+            generate(step, settings, prompt, arguments.tokens)
     except (OSError, ValueError, tilewright.Error) as error:
         sys.exit(str(error))
     return 0

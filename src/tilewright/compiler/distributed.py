@@ -60,10 +60,7 @@ class _Outside:
             arguments,
             results,
             {name: [[each.start, each.stop] for each in box] for name, box in boxes.items()},
-            [
-                (Named.of(x).key, x.scope, x.key, x.starts, x.tensor.shape)
-                for _, x in uses(share.module)
-            ],
+            [(Named.of(x).key, x.scope, x.key, x.box) for _, x in uses(share.module)],
             [
                 (note.message, note.place and asdict(note.place))
                 for note in share.partitioned.warnings
@@ -121,7 +118,7 @@ class Ranks:
                     found |= {(scope, own): Part(scope, *rest) for own, scope, *rest in parts}
         for op, x in uses(self._outline.module):
             if op.name == "memref.global":
-                found[x.scope, x.key] = Part(x.scope, x.key, None, ())
+                found[x.scope, x.key] = Part(x.scope, x.key, None)
         return found
 
     def program_of(self, name: str) -> Operation:

@@ -20,7 +20,7 @@ from tilewright.backends import backend_for
 from tilewright.backends.base import Options
 from tilewright.compiler.helpers import shared_out
 from tilewright.compiler.snapshot import Snapshot
-from tilewright.dialects.parameters import NamedParameter
+from tilewright.dialects.parameters import Box, NamedParameter
 from tilewright.errors import Place, RunError
 from tilewright.ir.dtypes import Array, byte_pieces, dtype_named, stand_in
 from tilewright.llvm.interface import Derived, Interface, Named
@@ -39,16 +39,15 @@ _Compiled = Callable[[str], Callable[..., Array]]
 
 
 class Part(NamedTuple):
-    """What a rank reads of a parameter: a box, or with no `starts` all of it."""
+    """What a rank reads of a parameter: a box, or all of it."""
 
     scope: str
     key: str
-    starts: Sequence[int] | None
-    shape: Sequence[int]
+    box: Box | None
 
     def of(self, offers: Mapping[Name, Offer]) -> Offer:
         whole = offers[self.scope, self.key]
-        return whole if self.starts is None else whole.part(self.starts, self.shape)
+        return whole.part(*zip(*self.box)) if self.box else whole
 
 
 class Weights:

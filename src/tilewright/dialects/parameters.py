@@ -25,6 +25,9 @@ STARTS_AS = "tilewright.starts_as"
 STAMP = "tilewright.stamp"
 """On a saved module, and in the metadata of its weights: it tells that they were saved together."""
 
+Box = tuple[tuple[int, int], ...]
+"""A start and a length for each axis."""
+
 
 @dataclass(frozen=True)
 class Deferred(DialectAttr):
@@ -48,13 +51,14 @@ class NamedParameter(Deferred):
     scope: str  # empty if it has none
     key: str
     offset: int | None = None  # in bytes, if it is only a part of the array that has its name
-    starts: tuple[int, ...] | None = None  # along each axis, if it is one rank's box of that array
+    box: Box | None = None  # if it is only one rank's share of that array
 
     def part(self, starts: Sequence[int], type: Type) -> NamedParameter:
-        """The box that has this type. Only the code of a rank names one."""
-        starts = tuple(map(sum, zip(starts, self.starts or [0] * len(starts))))
-        body = f"{_full_name(self.scope, self.key)}, {{box = {list(starts + shape_of(type))}}}"
-        return replace(self, body=body, type=type, starts=starts)
+        """The box from `starts` on that has this type. Only the code of a rank names one."""
+        outer = [start for start, _ in self.box] if self.box else [0] * len(starts)
+        box = tuple((a + b, size or 0) for a, b, size in zip(outer, starts, shape_of(type)))
+        body = f"{_full_name(self.scope, self.key)}, {{box = {list(map(list, box))}}}"
+        return replace(self, body=body, type=type, box=box)
 
     def renamed(self, key: str) -> NamedParameter:
         assert self.body is not None

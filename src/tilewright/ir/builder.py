@@ -66,7 +66,7 @@ class Builder:
             attributes = {**(attributes or {}), SEGMENTS: i32_array(sizes)}
         regions = [b if isinstance(b, Region) else Region(b) for b in bodies] if bodies else ()
         op = Operation(name, flat, result_types, attributes, regions, (), self.location)
-        return self.block.insert(op, self.anchor)
+        return self.insert(op)
 
     def value(self, name: str, operands: Operands, type: Type, /, **attributes: Attribute) -> Value:
         """The result of an op that has one."""

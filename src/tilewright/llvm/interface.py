@@ -149,11 +149,7 @@ class Named:
     def of(parameter: NamedParameter) -> Named:
         type = parameter.tensor
         dtype, shape = dtype_name(type.element), list(type.static_shape or ())
-        key = (
-            parameter.key
-            if parameter.starts is None
-            else repr((parameter.key, parameter.starts, shape))
-        )
+        key = parameter.key if parameter.box is None else repr((parameter.key, parameter.box))
         return Named(parameter.scope, key, parameter.offset or 0, dtype, shape)
 
 

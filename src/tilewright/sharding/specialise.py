@@ -37,7 +37,7 @@ Values = Sequence[Value] | None
 
 def specialise(share: Share, rank: int) -> None:
     module = share.module
-    for definition, accesses in accesses_of(module).items():
+    for definition, accesses in accesses_of(module, share.partitioned.variables).items():
         if box := share.part_of(definition.attributes["sym_name"], rank):
             definition.attributes["type"] = definition.attributes["type"].with_shape(
                 list(map(len, box))

@@ -7,7 +7,7 @@ a `util.global` again while it is planned, since the type of a rank's part may b
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tilewright.dialects import func, global_values
 from tilewright.dialects.parameters import STARTS_AS
@@ -85,12 +85,14 @@ def _raise(definition: Operation, type: TensorType, accesses: Sequence[Operation
             op.erase()
 
 
-def accesses_of(module: Operation) -> dict[Operation, list[Operation]]:
-    """The loads and the stores of each `util.global` that holds a tensor of a static shape."""
+def accesses_of(module: Operation, split: Collection[str] = ()) -> dict[Operation, list[Operation]]:
+    """The loads and the stores of each `util.global` that is a static tensor, or is `split`."""
     found: dict[Operation, list[Operation]] = {}
     for op in module.children():
         type = op.attributes.get("type") if op.name == "util.global" else None
-        if isinstance(type, TensorType) and type.static_shape is not None:
+        if isinstance(type, TensorType) and (
+            type.count is not None or op.attributes["sym_name"] in split
+        ):
             found[op] = []
     with symbols.frozen_symbols():
         for op in module.walk() if found else ():
