@@ -13,7 +13,6 @@ from tilewright.runtime.executable import Executable
 from tilewright.runtime.turns import Turns
 
 if TYPE_CHECKING:
-    from tilewright.backends.base import Options
     from tilewright.backends.ranks import SplitFunction
 
 
@@ -50,10 +49,6 @@ class LoadedModule(ABC):
     def guarded(self, definition: Operation, executable: Executable, turns: Turns) -> Executable:
         """One of this module's executables, made to take its turn at the globals."""
         return turns.guarded(definition, executable)
-
-    def on_same_device(self, options: Options) -> Options:
-        """For another program, without ranks, that is to take this one's arrays."""
-        return options
 
     def on_ranks(self, split: SplitFunction) -> tuple[Executable, Executable]:
         """The function on whole arrays, and on this rank's shards."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from tilewright.backends.base import (
     Terms,
 )
 from tilewright.backends.cpu.chips import runnable_chip
-from tilewright.backends.cuda.loaded import DeviceModule, OnDevice
+from tilewright.backends.cuda.loaded import DeviceModule
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.backends.loaded import LoadedModule
 from tilewright.errors import ArgumentError
@@ -50,6 +50,11 @@ def chip_for(device: Device, wanted: str | None) -> str:
     if number > found or (wanted.endswith("a") and number != found):
         raise ArgumentError(f"code for {wanted} cannot run on this GPU, which is an {device.chip}")
     return wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OnDevice(Options):
+    device: Device
 
 
 class CudaBackend(Backend):
@@ -86,7 +91,7 @@ class CudaBackend(Backend):
         """Ranks take their machine's GPUs in turn. A launcher may show each rank only its own."""
         from tilewright.gpu.driver import device_count, open_device
 
-        if isinstance(self.options, OnDevice):
+        if isinstance(self.options, _OnDevice):
             return self.options.device
         comm = self.options.comm
         return open_device(comm.local_rank % max(device_count(), 1) if comm else 0)
@@ -94,8 +99,11 @@ class CudaBackend(Backend):
     def load(self, module: Operation, compiler: Compiler) -> LoadedModule:
         store_globals_in_memrefs(module)
         self._cached = compiler.cached
-        options = replace(self.options, chip=self.chip_name)
-        return DeviceModule(self._device(), options, module, compiler)
+        return DeviceModule(self._device(), self.alone(), module, compiler, self.options.comm)
+
+    def alone(self) -> Options:
+        """For a program without ranks that runs on this rank's device."""
+        return _OnDevice(self.options.target, self.chip_name, device=self._device())
 
     def generator(self) -> Generator:
         from tilewright.backends.cuda.generator import CudaGenerator

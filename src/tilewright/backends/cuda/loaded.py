@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, cast
 from weakref import WeakValueDictionary
@@ -26,6 +26,7 @@ from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
 from tilewright.llvm import machine
 from tilewright.llvm.interface import ENTRY
+from tilewright.runtime.communicator import Communicator
 from tilewright.runtime.executable import Executable
 from tilewright.runtime.turns import Turns
 
@@ -43,19 +44,19 @@ class _DeviceGlobals(GlobalArrays[DeviceArray]):
         return super().saved()
 
 
-@dataclass(frozen=True, kw_only=True)
-class OnDevice(Options):
-    """For a program that serves another one, and so must run on its device."""
-
-    device: Device
-
-
 class DeviceModule(LoadedModule):
     function_class = CudaFunction
 
-    def __init__(self, device: Device, options: Options, module: Operation, compiler: Compiler):
-        self.device, self.comm = device, options.comm
-        self._options = self.on_same_device(options)
+    def __init__(
+        self,
+        device: Device,
+        options: Options,
+        module: Operation,
+        compiler: Compiler,
+        comm: Communicator | None,
+    ):
+        """`options` compile a program for this device alone."""
+        self.device, self.comm, self._options = device, comm, options
         self._module, self._compiler = module, compiler
         self._globals = _DeviceGlobals(
             module, compiler, partial(DeviceArray.from_numpy, device), _fetched
@@ -77,9 +78,6 @@ class DeviceModule(LoadedModule):
     def guarded(self, definition: Operation, executable: Executable, turns: Turns) -> Executable:
         self._turns = self._turns or DeviceTurns(turns)
         return self._turns.guarded(definition, cast(DeviceExecutable, executable))
-
-    def on_same_device(self, options: Options) -> Options:
-        return OnDevice(options.target, options.chip, device=self.device)
 
     def on_ranks(self, split: SplitFunction) -> tuple[Executable, Executable]:
         local = self.executable(split.name)
