@@ -58,8 +58,8 @@ def every_route(comm):
     random, size, me = np.random.default_rng(0), comm.size, comm.rank
 
     def check(name, operands, expected, is_native=True):
-        """With every rank on the shortcut, and with each kind of rank alone on it."""
-        for takers in (range(size), [0], range(1, size)):
+        """With no rank on the shortcut and with all, and then with only some."""
+        for takers in ([], range(size), [0], range(1, size)):
             with in_python() as calls:
                 found = (native if me in takers else python)[name](operands[me], local=True)
             support.assert_same(found, expected, 1e-5, name)

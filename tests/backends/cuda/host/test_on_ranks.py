@@ -36,13 +36,14 @@ func.func @turn(%x: {M}) -> {M} {{
   %y = shard.shard %e to %columns : {M}
   return %y : {M}
 }}
-func.func @differences(%x: {M}) -> tensor<5x5xf32> {{
+func.func @move(%x: {M}) -> {M} {{
   %rows = shard.sharding @g split_axes = [[0]] : !shard.sharding
+  %others = shard.sharding @g split_axes = [[0]] sharded_dims_offsets = [0, 5, 7] : !shard.sharding
   %a = shard.shard %x to %rows : {M}
-  %low = tensor.extract_slice %a[0, 0] [5, 5] [1, 1] : {M} to tensor<5x5xf32>
-  %high = tensor.extract_slice %a[2, 0] [5, 5] [1, 1] : {M} to tensor<5x5xf32>
-  %y = arith.subf %high, %low : tensor<5x5xf32>
-  return %y : tensor<5x5xf32>
+  %b = shard.shard %a to %others annotate_for_users : {M}
+  %c = arith.negf %b : {M}
+  %y = shard.shard %c to %others : {M}
+  return %y : {M}
 }}
 func.func @halo(%x: memref<4x3xf32>) {{
   %part = memref.subview %x[0, 0] [4, 2] [1, 1] : memref<4x3xf32> to {STRIDED}
@@ -98,8 +99,8 @@ def programs(comm):
     rows, columns = ([slice(0, n), slice(n, None)][comm.rank] for n in (3, 2))
     support.assert_same(program["turn"](x), 4 * x * x)
     support.assert_same(program["turn"](x[rows], local=True), (4 * x * x)[:, columns])
-    support.assert_same(program["differences"](x), x[2:] - x[:5])
-    for name, kind in [("turn", "all_to_all"), ("differences", "exchange")]:
+    support.assert_same(program["move"](x), -x)
+    for name, kind in [("turn", "all_to_all"), ("move", "exchange")]:
         assert kind in [time.name for time in profile(program[name], [x]) if time.number is None]
     for calls in (1, 2):
         support.assert_same(program["weigh"](x), (x * w, np.float32(calls)))
