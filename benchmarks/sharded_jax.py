@@ -1,6 +1,6 @@
 """Count the bytes that a rank receives in sharded JAX programs, beside XLA's partitioned programs.
 
-Both counts take reductions as a ring moves them, and a collective in a loop once.
+Both counts take reductions as a ring moves them, and a collective in a loop once for each trip.
 """
 
 import argparse
@@ -28,6 +28,13 @@ def _group_size(line: str) -> int:
     return math.prod(int(part or sizes[axis]) for axis, part in axes)
 
 
+def _trips(hlo: str, position: int) -> int:
+    """How often the computation that holds a position runs, if it is the body of a loop."""
+    name = re.findall(r"^(?:ENTRY )?(%\S+) \(", hlo[:position], re.MULTILINE)[-1]
+    loop = re.search(rf'body={re.escape(name)},.*"known_trip_count":\{{"n":"(\d+)"', hlo)
+    return int(loop[1]) * _trips(hlo, loop.start()) if loop else 1
+
+
 def xla_traffic(hlo: str) -> list[tuple[str, float]]:
     """Each collective of a compiled program's text, with the formulas of `sharding/costs.py`."""
     found = []
@@ -40,15 +47,17 @@ def xla_traffic(hlo: str) -> list[tuple[str, float]]:
         if not name.startswith("collective"):
             n = _group_size(match[0])
             share = {"all-reduce": 2 * (n - 1) / n, "reduce-scatter": n - 1}.get(name, (n - 1) / n)
-        found.append((name.replace("-", "_"), math.ceil(result * share)))
+        found.append(
+            (name.replace("-", "_"), math.ceil(result * share) * _trips(hlo, match.start()))
+        )
     return found
 
 
 def our_traffic(report: str) -> list[tuple[str, float]]:
     """The same, from `tilewright shard --json`. An unknown count is infinite."""
     (function,) = json.loads(report)["functions"]
-    found = ((each["name"], each["received_bytes"]) for each in function["collectives"])
-    return [(name, math.inf if size is None else size) for name, size in found]
+    found = ((c["name"], c["received_bytes"], c["count"]) for c in function["collectives"])
+    return [(name, math.inf if size is None else size * count) for name, size, count in found]
 
 
 def main() -> None:

@@ -107,7 +107,7 @@ def attention(weights, x):
 def attention_by_head():
     *weights, x = normal(*[(16, 4, 8)] * 3, (4, 8, 16), (4, 8, 16))
     taken = ([P(None, "model")] * 3 + [P("model")], P("data"))
-    return jit(attention, mesh_of(data=2, model=4), taken, P("data")), (weights, x)
+    return jit(attention, mesh_of(data=2, model=2), taken, P("data")), (weights, x)
 
 
 @program

@@ -1,5 +1,6 @@
 """Sharded JAX programs give JAX's results on ranks, and move no more than XLA's programs do."""
 
+import json
 import os
 import pickle
 import re
@@ -23,7 +24,7 @@ explicit_shardings mapped_gradients mapped_sequence_parallel_mlp mapped_experts
 mapped_ring_attention""".split()  # noqa: SIM905
 CORNERS = """reductions_of_each_type groups_of_each_kind axes_in_another_order
 nested_and_partly_manual manual_in_a_loop several_meshes unreduced_axes scatters pmap""".split()  # noqa: SIM905
-COMPILED = "tensor_parallel_mlp", "mapped_experts", "manual_in_a_loop"
+COMPILED = "tensor_parallel_mlp", "mapped_experts"
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def assert_as_in_jax(found, record):
             np.testing.assert_allclose(a, b, 0, tolerance * abs(b).max(), err_msg=f"result {n}")
 
 
-@pytest.mark.parametrize("name", WORKLOADS + CORNERS)
+@pytest.mark.parametrize("name", [n for n in WORKLOADS + CORNERS if n not in COMPILED])
 def test_simulated_ranks_give_jaxs_results(records, name):
     record = records[name]
     ranks = int(re.search(r"num_partitions = (\d+)", record["text"])[1])
@@ -78,10 +79,17 @@ def test_real_ranks_do_too(file, monkeypatch):
     job(2, compiled_programs)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in WORKLOADS + CORNERS[:3] if "embedding" not in name]
-)
+@pytest.mark.parametrize("name", WORKLOADS + CORNERS[:3])
 def test_no_more_bytes_move_than_under_xla(records, name):
     report = command("shard", "-", "--json", input=records[name]["text"]).stdout
     ours, theirs = traffic["our_traffic"](report), traffic["xla_traffic"](records[name]["hlo"])
     assert 0 < sum(size for _, size in ours) <= sum(size for _, size in theirs), (ours, theirs)
+
+
+@pytest.mark.parametrize("name", ["mapped_ring_attention", "manual_in_a_loop"])
+def test_the_report_knows_a_scans_trips(records, name):
+    report = command("shard", "-", "--json", input=records[name]["text"]).stdout
+    theirs = traffic["xla_traffic"](records[name]["hlo"])
+    counts = [each["count"] for each in json.loads(report)["functions"][0]["collectives"]]
+    assert counts[:2] == [4 if "ring" in name else 3] * 2
+    assert sum(n for _, n in traffic["our_traffic"](report)) == sum(n for _, n in theirs)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.build.values import Val
-from tilewright.dialects.stablehlo.attributes import integer
+from tilewright.dialects.stablehlo import rules
+from tilewright.dialects.stablehlo.attributes import case, integer
 from tilewright.ir import Block, Operation, Value
-from tilewright.ir.types import I32, IntegerType, TensorType, TupleType
+from tilewright.ir.attributes import DenseElements
+from tilewright.ir.types import I32, INDEX, IntegerType, TensorType, TupleType
 from tilewright.passes.stablehlo.listed import listing, scalar
 from tilewright.passes.stablehlo.lowering import (
     Lowering,
@@ -33,6 +35,31 @@ def _received(e: Lowering, values: Sequence[Value]) -> list[Value]:
     return [x if isinstance(x.type, TensorType) else listing(e, [e.val(x)]) for x in values]
 
 
+def _number(value: Value) -> int | None:
+    maker = value.made_by("stablehlo.constant")
+    dense = maker.attributes["value"] if maker else None
+    if isinstance(dense, DenseElements) and isinstance(dense.type.element, IntegerType):
+        return None if dense.type.rank else int(dense.data.item())
+    return None
+
+
+def _trips(op: Operation) -> int | None:
+    """Of a loop that counts up by one between constants, as JAX writes a scan."""
+    cond, body = (region.blocks[0] for region in op.regions)
+    test = cond.terminator.operands[0].made_by("stablehlo.compare")
+    if not test or case(test, "comparison_direction") != "LT" or any(x.may_write for x in cond):
+        return None
+    counter, stop = test.operands[0], _number(test.operands[1])
+    if counter not in cond.arguments or stop is None:
+        return None
+    start, n = _number(op.operands[counter.index]), counter.index
+    step = body.terminator.operands[n].made_by("stablehlo.add")
+    if not step or step.operands[0] is not body.arguments[n] or _number(step.operands[1]) != 1:
+        return None
+    is_signed = rules.kind_of(counter.shaped.element) == "s"
+    return stop - start if is_signed and start is not None and 0 < stop - start < 2**62 else None
+
+
 @lowers("while")
 def _while(e: Lowering, op: Operation, *starts: Value) -> Sequence[Value]:
     """JAX carries all that a loop reads. What comes back unchanged is read from outside."""
@@ -48,12 +75,21 @@ def _while(e: Lowering, op: Operation, *starts: Value) -> Sequence[Value]:
 
     first = _passed(e, op, [starts[n] for n in changing], types)
     carried = [value.type for value in first]
+
+    def turn(given: Sequence[Value]) -> None:
+        following = e.call(body, whole(given))
+        e.op("scf.yield", _passed(e, op, [following[n] for n in changing], types))
+
+    if e.devices and (trips := _trips(op)):  # a plan's cost depends on them
+        with e.inside(Block([INDEX, *carried])) as block:
+            turn(block.arguments[1:])
+        bounds = e.values([0, trips, 1])
+        return whole(e.op("scf.for", [*bounds, *first], carried, bodies=[block]).results)
     with e.inside(Block(carried)) as before:
         (holds,) = e.call(cond, whole(before.arguments))
         e.op("scf.condition", [scalar(e, holds).value, before.arguments])
     with e.inside(Block(carried)) as after:
-        following = e.call(body, whole(after.arguments))
-        e.op("scf.yield", _passed(e, op, [following[n] for n in changing], types))
+        turn(after.arguments)
     return whole(e.op("scf.while", first, carried, bodies=[before, after]).results)
 
 
