@@ -19,7 +19,7 @@ import numpy as np
 import tilewright
 from tilewright.runtime.mpi import environment, launcher
 
-SECONDS = 0.3  # for each figure
+SECONDS = 0.1  # for each figure
 ELEMENTS = (2, 576, 8192, 51200, 76800, 1 << 20)  # of the whole array
 ON = "%x on @g grid_axes = [0]"
 
@@ -41,6 +41,12 @@ def operations(ranks: int, part: int) -> dict[str, tuple[int, int, str]]:
             whole,
             f"shard.all_to_all {ON} split_axis = 0 concat_axis = 0 : {all} -> {all}",
         ),
+        "exchange": (  # each rank gets the whole operand of the next
+            whole,
+            whole,
+            f"tilewright.exchange %x[%held] into %start[%wanted] on @g grid_axes = [0] "
+            f": {all} into {all}",
+        ),
     }
 
 
@@ -52,6 +58,13 @@ def looped(ranks: int, taken: int, given: int, op: str) -> str:
     func.func @f(%start: {operand}, %trips: index) -> f32 {{
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
+      %ranks = arith.constant {ranks} : index
+      %size = arith.constant {taken} : index
+      %rank = shard.process_linear_index on @g : index
+      %after = arith.addi %rank, %c1 : index
+      %other = arith.remui %after, %ranks : index
+      %held = arith.muli %rank, %size : index
+      %wanted = arith.muli %other, %size : index
       %end = scf.for %i = %c0 to %trips step %c1 iter_args(%x = %start) -> {operand} {{
         %y = {op}
         %first = tensor.extract %y[%c0] : {result}
@@ -81,10 +94,10 @@ def measure() -> None:
         for name, (taken, given, op) in operations(comm.size, -(-elements // comm.size)).items():
             f = tilewright.compile(looped(comm.size, taken, given, op), comm=comm, threads=1)["f"]
             call = partial(f, np.zeros(taken, np.float32), local=True)
-            once, many = (least(comm, partial(call, n)) for n in (1, 1 + trips))
+            once, many = (least(comm, partial(call, np.array(n))) for n in (1, 1 + trips))
             rows.setdefault(name, []).append(f"{(many - once) / trips * 1e6:.1f}")
             if (name, elements) == ("all_reduce", ELEMENTS[0]):
-                overhead = least(comm, partial(call, 0))
+                overhead = least(comm, partial(call, np.array(0)))
     if comm.rank == 0:
         print("| Microseconds for bytes |", " | ".join(str(4 * n) for n in ELEMENTS), "|")
         print("| --- " * (1 + len(ELEMENTS)) + "|")

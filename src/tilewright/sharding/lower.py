@@ -197,8 +197,8 @@ def _join(e: LocalEmitter, op: Operation) -> Sequence[Value]:
     elif kind == "gather":
         numbers.append(_peer(e, op, "root"))
     axes = grid_axes(op)
-    if whole is not None:  # ranks with code of their own may each know a different static length
-        lengths[dim], is_uneven = whole, is_uneven or whole % e.count(axes) != 0
+    if whole is not None:  # which saves an all_reduce; the runtime checks it
+        lengths[dim] = whole
     else:
         lengths[dim] = e.total(lengths[dim], axes) if is_uneven else lengths[dim] * e.count(axes)
     return _moved(e, op, kind, lengths, [*numbers, int(is_uneven)], zeroed=kind == "gather")
