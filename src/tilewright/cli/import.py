@@ -8,6 +8,7 @@ import click
 
 from tilewright.cli import running
 from tilewright.compiler import saving
+from tilewright.compiler.module_source import ModuleSource
 from tilewright.compiler.program import weights_of
 from tilewright.compiler.quantising.formats import FORMATS
 from tilewright.report import progress
@@ -34,6 +35,15 @@ def command(model: str, output: str, weights: Sequence[str] | None, format: str 
     source = running.read_source(model)
     with progress.ticking(f"saving {output}"), source.quoting():
         module = source.parse()
+        if (
+            isinstance(source, ModuleSource)
+            and source.carried is None
+            and not weights
+            and not format
+        ):
+            saving.save_text(module, output)
+            click.echo(f"{source.file} has no weights, so only {output} was written", err=True)
+            return
         conversion = saving.save(module, weights_of(source, module, weights), {}, output, format)
     if conversion:
         click.echo(conversion)

@@ -11,4 +11,5 @@ from tilewright.ir.dtypes import Array
 @dataclass(frozen=True)
 class Imported:
     module: Operation  # its function is @main, and its parameters are in the scope "model"
-    parameters: dict[str, Array]  # these may share the memory of the model's own weights
+    parameters: dict[str, Array] | None
+    """They may share the memory of the model's own weights. None if it has only their shapes."""

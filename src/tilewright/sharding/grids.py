@@ -32,6 +32,7 @@ def declare(module: Operation, name: str, shape: Shape) -> Grid:
     ):
         return found
     taken = symbols.symbol_table(module)
+    name = f"{name}_{shard.shape_text(shape).replace('?', 'n')}" if name in taken else name
     while name in taken:
         name += "_"
     sizes = DenseArray(tuple(DYNAMIC if size is None else size for size in shape))

@@ -10,6 +10,7 @@ from tilewright.dialects import func
 from tilewright.dialects.shard.layout import Grid
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation, symbols, verify
+from tilewright.ir.collector import collector_paused
 from tilewright.passes.extract import extract_function
 from tilewright.passes.lower_globals import lower_globals
 from tilewright.passes.lowering import import_shardings
@@ -60,6 +61,7 @@ def fitted(module: Operation, name: str) -> Operation:
     return module
 
 
+@collector_paused()
 def share_of(
     module: Operation, request: Request, inspect: Callable[[Planned], None] = lambda planned: None
 ) -> Share:

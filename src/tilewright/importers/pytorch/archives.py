@@ -127,8 +127,9 @@ class _Archive:
         dtype = serialize.deserialize_scalar_type(meta.dtype)
         if not math.prod(sizes):
             tensor = torch.empty(sizes, dtype=dtype)
-        elif not storage.numel():
-            raise RefusedError(f"{name!r} has no values, as a fake or a meta tensor has none")
+        elif not storage.numel():  # a fake or a meta tensor, of which the file cannot show ties
+            tensor = torch.empty(sizes, dtype=dtype)
+            tensor.untyped_storage().resize_(0)
         else:
             offset = serialize.deserialize_storage_offset(meta.storage_offset)
             strides = serialize.deserialize_stride(meta.strides)

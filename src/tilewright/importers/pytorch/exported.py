@@ -58,13 +58,17 @@ def _sharing_memory(program: Any) -> list[str]:
     return next((names for names in groups.values() if names[1:]), [])
 
 
+def _has_values(tensor: graphs.Tensor) -> bool:
+    return not tensor.is_meta and (not tensor.numel() or tensor.untyped_storage().nbytes() > 0)
+
+
 class _Importer:
     def __init__(self, program: Any):
         self._program, self._signature = program, program.graph_signature
         self._main = TracedMain(program.graph_module)
         self._e, self._tracer = self._main.e, self._main.tracer
         self._assumed = Assumptions(self._tracer)
-        self._values: dict[str, Array] = {}
+        self._values: dict[str, Array] | None = {}
         self._globals: dict[str, str] = {}  # by the name of each weight, of which some are tied
         self._memrefs: dict[str, Value] = {}
         self._changed = {s.target for s in self._signature.output_specs if s.target}
@@ -87,7 +91,7 @@ class _Importer:
         return Imported(module, self._values)
 
     def _take_state(self, nodes: list[graphs.Node]) -> None:
-        """Weights that are one tensor are one global."""
+        """Weights that are one tensor are one global. One on the device `meta` has only a name."""
         held = {**self._program.constants, **self._program.state_dict}
         tied: dict[object, list[tuple[str, graphs.Node]]] = {}
         for spec, node in zip(self._signature.input_specs, nodes):
@@ -101,17 +105,17 @@ class _Importer:
             (name, first), is_changed = uses[0], any(name in self._changed for name, _ in uses)
             if not is_changed and not any(node.users for _, node in uses):
                 continue
-            if held[name].is_meta:
-                raise UnsupportedError(
-                    f"the weight {name} is on the device 'meta', and has no values"
-                )
             with self._tracer.suspended():
-                array, type = array_of(held[name]), numbers.tensor_type(graphs.value(first))
+                array = array_of(held[name]) if _has_values(held[name]) else None
+                type = numbers.tensor_type(graphs.value(first))
             is_saved = any(alias in self._program.state_dict for alias, _ in uses)
-            if is_changed and not is_saved and is_zeroed(array):  # as a KV cache is
+            if is_changed and not is_saved and array is not None and is_zeroed(array):  # a KV cache
                 value = self._main.zeroed_state(name, type)
             else:
-                self._values[name] = array
+                if array is None or self._values is None:
+                    self._values = None
+                else:
+                    self._values[name] = array
                 value = self._main.parameter(name, type, is_changed)
             for alias, node in uses:
                 self._globals[alias] = name

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from tilewright.dialects.shard.layout import Grid
-from tilewright.ir import Operation
+from tilewright.ir import Operation, symbols
 from tilewright.sharding.estimates import Estimates
 from tilewright.sharding.graph import Use
 from tilewright.sharding.grids import Refinement, declare, divisors, finer_shapes
@@ -30,7 +30,7 @@ class GridSearch:
     """`base` is what propagation gives. Its grid is kept, cut finer, or if it `is_open` any."""
 
     def __init__(self, base: Plan, estimates: Estimates, is_open: bool, free: Collection[Use]):
-        self._base, self._estimates = base, estimates
+        self._base, self._is_open = base, is_open
         search, shapes = Search(base, estimates, free), _shapes(base, is_open)
         grids = [base.grid, *(Grid("", shape) for shape in islice(shapes, _MOST_GRIDS))]
         self._priced = [
@@ -57,6 +57,8 @@ class GridSearch:
 
     def plan(self, solution: Solution, module: Operation) -> tuple[Plan, Links]:
         links = solution.priced.links
+        if self._is_open:
+            symbols.symbol_table(module)[self._base.grid.name].erase()
         grid = declare(module, self._base.grid.name, links.grid.shape)
         return solution.priced.plan(solution.choices, grid), links
 
