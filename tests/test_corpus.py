@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 from support import outside
+from support.sweeps import IS_FULL
 
 import tilewright
 from tilewright.errors import CheckError
@@ -13,6 +14,14 @@ STABLEHLO = sorted(outside.shared("corpus/stablehlo").glob("*.mlir"))
 
 # Its terms cancel, so it expects the rounding errors of f32, and the interpreter sums in f64.
 TOO_EXACT = {("reduce_window_add_float32_12_12", "interpreter")}
+# The interpreter takes seconds over its 131,072 steps, which depend on each other.
+SLOW = set() if IS_FULL else {("linalg/argmax", "interpreter")}
+CASES = {
+    f"{name}-{target}": (path, target)
+    for path in FILES
+    for target in ("interpreter", "cpu")
+    if (name := f"{path.parent.name}/{path.stem}", target) not in SLOW
+}
 
 
 def test_the_corpus_is_whole():
@@ -20,8 +29,7 @@ def test_the_corpus_is_whole():
     assert (len(programs), sum(map(len, programs))) == (35, 172)
 
 
-@pytest.mark.parametrize("target", ["interpreter", "cpu"])
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize(("path", "target"), CASES.values(), ids=list(CASES))
 def test_every_function_passes_its_checks(path, target):
     program = tilewright.compile(path, target=target)
     assert program

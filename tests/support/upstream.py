@@ -25,6 +25,7 @@ MARKER = "// -----\n"
 _CACHED_MAPS = re.compile(r"linalg\.memoized_indexing_maps = \[[^\]]*\](, )?")
 
 
+@cache
 def run(text, *flags):
     command = [outside.tool("mlir-opt-22"), "--allow-unregistered-dialect", *flags]
     return subprocess.run(command, input=text, capture_output=True, text=True, errors="replace")

@@ -8,27 +8,32 @@ from tilewright.layout import LinearLayout
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all of a file's tests, since opening it costs more than most of them do."""
     program = outside.tool("chromium", "chromium-browser", "google-chrome")
     with outside.module("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
-        yield browser
+        page, faults = browser.new_page(), []
+        page.set_default_timeout(15_000)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on(
+            "request", lambda request: request.url.startswith("http") and faults.append(request.url)
+        )
+        yield page, faults
         browser.close()
 
 
 @pytest.fixture
-def page(browser):
+def page(tab):
     """A page that fails its test on any script error, or any request that leaves the file."""
-    page = browser.new_page(viewport={"width": 1400, "height": 860})
-    page.set_default_timeout(15_000)
-    faults = []
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith("http") and faults.append(request.url)
-    )
+    page, faults = tab
+    page.goto("about:blank")
+    page.set_viewport_size({"width": 1400, "height": 860})
+    page.emulate_media(color_scheme="light")
+    page.mouse.move(0, 0)
+    faults.clear()
     yield page
-    page.close()
     assert faults == []
 
 
