@@ -14,11 +14,17 @@ from tilewright.backends.loaded import Globals, LoadedModule
 from tilewright.dialects.parameters import STARTS_AS, NamedParameter
 from tilewright.errors import Error, UnsupportedError
 from tilewright.interpreter import Interpreter
-from tilewright.interpreter.dialects.memref import new_global
 from tilewright.interpreter.memory import MemRef
 from tilewright.interpreter.shard_ranks import run_ranks
 from tilewright.ir import Operation
-from tilewright.ir.attributes import DenseResource, Resource, element_attribute
+from tilewright.ir.attributes import (
+    UNIT,
+    DenseResource,
+    Resource,
+    array_of,
+    constant,
+    element_attribute,
+)
 from tilewright.ir.dtypes import Array
 from tilewright.ir.symbols import symbol_table
 from tilewright.ir.types import TensorType
@@ -85,8 +91,11 @@ class _Interpreted(LoadedModule):
         assert share is not None
         _spell_parameters(share.module, self._compiler)
         for name in share.partitioned.variables.keys() - self._ranks_globals[0].keys():
-            definition = symbol_table(self._module)[name]
-            whole = new_global(definition).elements(definition)
+            attributes = symbol_table(self._module)[name].attributes
+            value, type = attributes["initial_value"], attributes["type"]
+            whole = array_of(
+                constant(0, TensorType(type.shape, type.element)) if value is UNIT else value
+            )
             for rank, state in enumerate(self._ranks_globals):
                 box = tuple(slice(r.start, r.stop) for r in share.part_of(name, rank) or ())
                 state[name] = MemRef.over(whole[box].copy())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tilewright.dialects import func, shard
+from tilewright.dialects.shard.collectives import standardise
 from tilewright.dialects.shard.layout import Sharding
 from tilewright.errors import Note, log_warnings
 from tilewright.ir import Block, Operation, symbols
@@ -56,6 +57,8 @@ def partition_functions(root: Operation) -> None:
                 if op.name == "shard.sharding":
                     require_ranks(shard.grid_of(op))
             log_warnings(partition(plan).warnings)
+            for op in [op for function in functions for op in function.walk()]:
+                standardise(op)
 
 
 def partition(plan: Plan) -> Partitioned:

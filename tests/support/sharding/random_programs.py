@@ -1,4 +1,4 @@
-"""Random annotated programs on random grids, with sizes that seldom divide."""
+"""Random programs on random grids, annotated or not, with sizes that seldom divide."""
 
 import math
 import random
@@ -39,24 +39,30 @@ def maps(count, *results):
 
 
 class Program:
-    """`text` holds @main, for `ranks` ranks, and `arguments` fit it."""
+    """`text` holds @main, for `ranks` ranks, and `arguments` and `parameters` fit it."""
 
-    def __init__(self, seed, ranks=None):
+    def __init__(self, seed, ranks=None, is_annotated=True, most_steps=5):
+        self.is_annotated, self.numbers, self.parameters = (
+            is_annotated,
+            np.random.default_rng(seed),
+            {},
+        )
         self.random = r = random.Random(seed)
         self.ranks = ranks or r.choice([2, 3, 4, 4, 4, 6, 8])
         self.grid = r.choice(GRIDS[self.ranks])
         self.has_open_grid, self.openness = r.random() < 0.2, r.choice([0, 0, 0.4])
         self.lines, self.inputs, self.helpers, self.count = [], [], [], 0
         made = [self.annotated(self.input(self.shape(r.randint(1, 3))))]
-        for _ in range(r.randint(1, 5)):
+        for _ in range(r.randint(1, most_steps)):
             made.append(self.sometimes_annotated(r.choice(STEPS)(self, r.choice(made[-2:]))))
         results = [made[-1], r.choice(made)]
-        numbers = np.random.default_rng(seed)
-        self.arguments = [numbers.standard_normal(t.shape) for t in self.inputs]
+        self.arguments = [self.numbers.standard_normal(t.shape) for t in self.inputs]
         grid = ["?" if self.has_open_grid else self.grid[0], *self.grid[1:]]
         self.text = "\n".join(
             [
-                f"shard.grid @g(shape = {'x'.join(map(str, grid))})",
+                f"shard.grid @g(shape = {'x'.join(map(str, grid))})"
+                if is_annotated or seed % 2
+                else "",
                 *self.helpers,
                 f"func.func @main({', '.join(f'{t.name}: {t.type}' for t in self.inputs)})",
                 f"    -> ({', '.join(t.type for t in results)}) {{",
@@ -78,6 +84,33 @@ class Program:
         self.inputs.append(Tensor(self.name(), tuple(shape), open))
         return self.sometimes_annotated(self.inputs[-1])
 
+    def named(self, shape):
+        """A parameter's attribute."""
+        self.parameters[key := self.name()[1:]] = self.numbers.standard_normal(shape)
+        return f'#flow.parameter.named<"{key}"> : {Tensor("", shape, [False] * len(shape)).type}'
+
+    def weight(self, shape):
+        self.helpers.append(
+            f"util.global private {(name := self.name().replace('%', '@'))} = {self.named(shape)}"
+        )
+        return self.sometimes_annotated(
+            self.emit(f"util.global.load {name} : RESULT", shape, [False] * len(shape))
+        )
+
+    def static(self, x):
+        return self.emit(
+            f"tensor.cast {x.name} : {x.type} to RESULT", x.shape, [False] * len(x.shape)
+        )
+
+    def places(self, shape, limits):
+        """An i32 constant. Along its last axis, if there are several limits, it lists indices."""
+        values = self.numbers.integers(0, limits, shape)
+        type = f"tensor<{'x'.join(map(str, shape))}xi32>"
+        self.lines.append(
+            f"{(name := self.name())} = arith.constant dense<{values.tolist()}> : {type}"
+        )
+        return name, type
+
     def emit(self, text, shape, open):
         """`text` has RESULT for the result's type."""
         result = Tensor(self.name(), tuple(shape), tuple(open))
@@ -91,6 +124,8 @@ class Program:
         return self.annotated(x) if self.random.random() < 0.35 else x
 
     def annotated(self, x):
+        if not self.is_annotated:
+            return x
         r, lists, more = self.random, [[] for _ in x.shape], ""
         for axis in r.sample(range(len(self.grid)), len(self.grid)):
             if lists and r.random() < 0.8:
@@ -125,7 +160,11 @@ STEPS = []
 
 
 def step(needs_rank):
-    return lambda f: STEPS.append(lambda p, x: f(p, x) if len(x.shape) >= needs_rank else x)
+    def add(f):
+        STEPS.append(lambda p, x: f(p, x) if len(x.shape) >= needs_rank else x)
+        return f
+
+    return add
 
 
 @step(0)
@@ -168,6 +207,99 @@ def contract(p, x):
         output = p.like(f"linalg.fill ins({start} : f64) outs({typed(output)}) -> RESULT", output)
     body = "%m = arith.mulf %a, %b : f64\n%r = arith.addf %o, %m : f64"
     return p.generic([x, p.input([x.shape[-1], n])], output, rank + 1, indices, body)
+
+
+def product(p, x, n, start=None):
+    """With a weight."""
+    rank, shape = len(x.shape), [*x.shape[:-1], n]
+    indices = [range(rank), [rank - 1, rank], [*range(rank - 1), rank]]
+    start = start or p.emit("arith.constant dense<0.5> : RESULT", shape, [False] * rank)
+    body = "%m = arith.mulf %a, %b : f64\n%r = arith.addf %o, %m : f64"
+    return p.generic([x, p.weight([x.shape[-1], n])], start, rank + 1, indices, body)
+
+
+@step(1)
+def add_products(p, x):
+    (n,) = p.shape(1)
+    first = product(p, x, n)
+    if p.random.random() < 0.3:
+        return product(p, x, n, first)
+    kind = p.random.choice(["addf", "subf"])
+    total = p.like(f"arith.{kind} {first.name}, {product(p, x, n).name} : RESULT", first)
+    return p.random.choice([extract_slice, expand, lambda _, x: x])(p, total)
+
+
+@step(1)
+def fused_products(p, x):
+    rank, (n,) = len(x.shape), p.shape(1)
+    both, same = product(p, x, 2 * n), range(rank)
+    output = p.like("tensor.empty() : RESULT", both)
+    both = p.generic(
+        [both, p.weight([2 * n])],
+        output,
+        rank,
+        [same, [rank - 1], same],
+        "%r = arith.addf %a, %b : f64",
+    )
+    shape = [*x.shape[:-1], n]
+    first, second = (
+        p.emit(
+            f"tensor.extract_slice {both.name}{[0] * (rank - 1) + [start]} {shape} {[1] * rank} : {both.type} to RESULT",
+            shape,
+            [False] * rank,
+        )
+        for start in (0, n)
+    )
+    return p.like(f"arith.mulf {first.name}, {second.name} : RESULT", first)
+
+
+@step(1)
+def look_up(p, x):
+    rank, dim, (count,) = len(x.shape), p.random.randrange(len(x.shape)), p.shape(1)
+    shape = [count if d == dim else n for d, n in enumerate(x.shape)]
+    places, type = p.places([count], x.shape[dim])
+    output = p.emit("tensor.empty() : RESULT", shape, [False] * rank)
+    body = [f"%i{d} = linalg.index {d} : index" for d in range(rank) if d != dim]
+    body.append(f"%i{dim} = arith.index_cast %a : i32 to index")
+    body.append(
+        f"%e = tensor.extract {x.name}[{', '.join(f'%i{d}' for d in range(rank))}] : {x.type}"
+    )
+    body += p.random.choice(
+        [["linalg.yield %e : f64"]] * 2 + [["%r = math.cos %e : f64", "linalg.yield %r : f64"]]
+    )
+    kinds, lines = ", ".join(['"parallel"'] * rank), "\n".join(body)
+    return p.like(
+        f"linalg.generic {{{maps(rank, [dim], range(rank))}, iterator_types = [{kinds}]}} "
+        f"ins({places} : {type}) outs({typed(output)}) {{\n^bb0(%a: i32, %o: f64):\n{lines}\n}} -> RESULT",
+        output,
+    )
+
+
+@step(1)
+def scatter(p, x):
+    r, rank, (count,) = p.random, len(x.shape), p.shape(1)
+    dims = r.sample(range(rank), r.randint(1, min(rank, 2)))
+    window = [1 if d in dims else n for d, n in enumerate(x.shape)]
+    updates = p.input([count, *window[dims == [0] and r.random() < 0.5 :]])
+    places, type = p.places([count, len(dims)], [x.shape[d] for d in dims])
+    result = r.choice(["%sum", "%sum", "%new"])
+    return p.like(
+        f"iree_linalg_ext.scatter dimension_map = {dims} unique_indices(false) "
+        f"ins({(updates := p.static(updates)).name}, {places} : {updates.type}, {type}) outs({typed(x)}) {{\n"
+        "^bb0(%new: f64, %old: f64):\n%sum = arith.addf %new, %old : f64\n"
+        f"iree_linalg_ext.yield {result} : f64\n}} -> RESULT",
+        x,
+    )
+
+
+@step(1)
+def accumulate_in_a_global(p, x):
+    x, name = p.static(x), p.name().replace("%", "@")
+    p.helpers.append(f"util.global private mutable {name} = {p.named(x.shape)}")
+    old = p.sometimes_annotated(p.like(f"util.global.load {name} : RESULT", x))
+    new = p.like(f"arith.addf {old.name}, {x.name} : RESULT", x)
+    p.lines.append(f"util.global.store {new.name}, {name} : {x.type}")
+    return new
 
 
 @step(1)
@@ -262,8 +394,7 @@ def extract_slice(p, x):
 @step(1)
 def insert_slice(p, x):
     slice, shape = random_slice(p, x, p.random.choice([1, 1, 2]))
-    part = p.input(shape)
-    part = p.emit(f"tensor.cast {part.name} : {part.type} to RESULT", shape, [False] * len(shape))
+    part = p.static(p.input(shape))
     return p.like(
         f"tensor.insert_slice {part.name} into {x.name}{slice} : {part.type} into RESULT", x
     )

@@ -11,10 +11,14 @@ from support import outside
 
 import tilewright
 from tilewright.backends.base import Options
-from tilewright.compiler.program import Program
+from tilewright.compiler.program import Program, public_functions
 from tilewright.compiler.reading import read
 from tilewright.runtime.mpi import launcher, routines
 from tilewright.runtime.mpi.job import Job
+from tilewright.report.sharding import sharding_report
+from tilewright.sharding.cluster import Request
+from tilewright.sharding.search.planner import Priced
+from tilewright.sharding.shares import fitted
 
 ATTENTION = outside.ROOT / "examples/sharded_attention.mlir"
 V = "tensor<4xi32>"
@@ -27,12 +31,34 @@ func.func @f(%a: {V}, %b: {V}) -> {V} {{
 }}"""
 
 
-def in_process(source, ranks):
-    return Program(read(source), Options("interpreter", ranks=ranks))
+def in_process(source, ranks, parameters=None, **options):
+    return Program(read(source), Options("interpreter", ranks=ranks, **options), parameters)
 
 
-def on_one_device(source):
-    return tilewright.compile(source, target="interpreter")
+def on_one_device(source, parameters=None):
+    return tilewright.compile(source, target="interpreter", parameters=parameters)
+
+
+def report(source, ranks, cluster=None, patterns=(), name=None):
+    """What `tilewright shard --json` says of one function."""
+    module = (source := read(source)).parse()
+    name = name or next(iter(public_functions(module)))
+    request = Request(ranks, cluster or tilewright.Cluster(), patterns)
+    return sharding_report(source, fitted(module, name), name, request)
+
+
+@contextmanager
+def any_plan(seed):
+    """The planner then gives one of its valid plans at random, the same on every rank."""
+    problem_of = Priced.problem
+
+    def shuffled(self, *given, **named):
+        problem, numbers = problem_of(self, *given, **named), np.random.default_rng(seed)
+        problem.costs = [costs + numbers.random(len(costs)) for costs in problem.costs]
+        return problem
+
+    with mock.patch.object(Priced, "problem", shuffled):
+        yield
 
 
 def as_tuple(results):
