@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,9 @@ import click
 
 from tilewright import quantities
 from tilewright.cli.context import TEXT
-from tilewright.sharding.cluster import Cluster, patterns_of
+from tilewright.errors import ArgumentError
+from tilewright.runtime.mpi.environment import is_a_rank
+from tilewright.sharding.cluster import Axes, Cluster, patterns_of
 
 _DEFAULT = Cluster()
 ((_LATENCY, _BANDWIDTH),) = _DEFAULT.links(1)
@@ -27,29 +30,38 @@ class _Quantity(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: str, param: Any, ctx: Any) -> Any:
         texts = value.split(",") if self._by_axis else [value]
         numbers = [quantities.quantity(text, self._units) for text in texts]
-        if not all(numbers):
+        if not all(number and number < math.inf for number in numbers):
             self.fail(
                 f"{value!r} is not a {self.name} above 0, such as {self._example}", param, ctx
             )
+        if len({text.rstrip()[-1] in "0123456789." for text in texts}) > 1:
+            self.fail(f"give each figure of {value!r} its unit, as in {self._example}", param, ctx)
         return tuple(numbers) if len(numbers) > 1 else numbers[0]
 
 
 def _shape(context: object, option: object, text: str | None) -> tuple[int, ...] | None:
-    if text is not None and not re.fullmatch(r"[1-9]\d{0,8}([x×,][1-9]\d{0,8})*", text.lower()):  # noqa: RUF001
+    if text is None:
+        return None
+    sizes = [size.strip() for size in re.split("[xX*,\N{MULTIPLICATION SIGN}]", text)]
+    if not all(re.fullmatch("[1-9][0-9]{0,8}", size) for size in sizes):
         raise click.BadParameter(f"{text!r} is not the shape of a grid, such as 2x4")
-    return tuple(map(int, re.findall(r"\d+", text))) if text else None
+    return tuple(map(int, sizes))
 
 
-def _patterns(context: object, option: object, texts: Sequence[str]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for pattern, _, axes in (text.rpartition("=") for text in texts):
+def _patterns(
+    context: object, option: object, texts: Sequence[str]
+) -> tuple[tuple[str, Axes], ...]:
+    found: list[tuple[str, Axes]] = []
+    for text in texts:
+        pattern, _, axes = text.rpartition("=")
         try:
-            found.setdefault(pattern.strip(), json.loads(axes if pattern else ""))
-        except ValueError:
+            found += patterns_of({pattern.strip(): json.loads(axes if pattern.strip() else "")})
+        except (ValueError, RecursionError, ArgumentError):
             raise click.BadParameter(
-                "give a pattern and its axes, as in '*.up.weight=[[0], []]'"
+                f"{text!r} is not a pattern with a list of grid axes for each dimension, "
+                "such as '*.up.weight=[[0], []]' in quotes"
             ) from None
-    return found
+    return tuple(found)
 
 
 _OPTIONS = (
@@ -66,7 +78,7 @@ _OPTIONS = (
     ),
     click.option(
         "--sharding",
-        "shardings",
+        "patterns",
         multiple=True,
         type=TEXT,
         metavar="PATTERN=AXES",
@@ -104,13 +116,18 @@ _OPTIONS = (
 )
 
 
-def options(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets the `cluster` and the `patterns` of `Options`."""
+def options(command: Callable[..., None], only_plans: bool = False) -> Callable[..., None]:
+    """The command gets the `cluster` and the `patterns` of `Options`.
+
+    Unless it `only_plans`, a grid with no ranks would mean one device, and is refused.
+    """
 
     @functools.wraps(command)
-    def run(shardings: dict[str, Any], **parameters: Any) -> None:
+    def run(**parameters: Any) -> None:
         given = {name: parameters.pop(name) for name in Cluster.__dataclass_fields__}
         cluster = Cluster(**{name: value for name, value in given.items() if value is not None})
-        command(cluster=cluster, patterns=patterns_of(shardings), **parameters)
+        if cluster.grid and not (only_plans or parameters["ranks"] or is_a_rank()):
+            raise click.UsageError(f"this --grid needs --ranks {math.prod(cluster.grid)}")
+        command(cluster=cluster, **parameters)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), run)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +15,11 @@ from tilewright.cli.context import TEXT
 from tilewright.cli.shard_text import report_text
 from tilewright.compiler import saving
 from tilewright.compiler.program import weights_of
-from tilewright.compiler.source import Source
+from tilewright.compiler.source import Source, weights_beside
 from tilewright.dialects import func
 from tilewright.dialects.parameters import uses
 from tilewright.errors import ArgumentError
+from tilewright.files import argument_text
 from tilewright.ir import Operation, symbols
 from tilewright.report import progress
 from tilewright.report.sharding import sharding_report
@@ -38,11 +41,25 @@ from tilewright.sharding.shares import fitted
     help="The number of ranks to plan for. None is started.  [default: the grid's]",
 )
 @click.option("-o", "--output", metavar="FILE", help="Save the plan, as annotated MLIR.")
-@running.parameters_option(is_read=False)
+@click.option(
+    "--parameters",
+    "weights",
+    multiple=True,
+    metavar="[SCOPE=]FILE",
+    help="Never read: a plan needs no weights.",
+)
+@click.option("--all", "shows_all", is_flag=True, help="List every value and every collective.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-@cluster.options
+@functools.partial(cluster.options, only_plans=True)
 def command(
-    file: str, name: str | None, ranks: int | None, output: str | None, as_json: bool, **given: Any
+    file: str,
+    name: str | None,
+    ranks: int | None,
+    output: str | None,
+    weights: Sequence[str],
+    shows_all: bool,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Plan a program for some ranks, and report the plan with its predicted time.
 
@@ -59,15 +76,18 @@ def command(
             None if output is None else lambda planned: plans.append(annotated_copy(planned.plan))
         )
         reports = [sharding_report(source, fitted(module, n), n, request, keep) for n in names]
-        if output is not None:
-            _save(source, plans, output)
+        saved = output and _save(source, plans, output, reports[0]["grid"], weights)
     if as_json:
         running.show_json({"functions": reports})
     else:
-        running.show("\n\n".join(map(report_text, reports)))
+        running.show("\n\n".join(report_text(report, shows_all) for report in reports))
+    if saved:
+        click.echo(saved, err=True)
 
 
 def _require_savable(file: str, output: str, names: Sequence[str]) -> None:
+    if output == "-":
+        raise click.UsageError("the report goes to standard output; give -o a file, as plan.mlir")
     saving.require_place(output)
     if os.path.realpath(output) == os.path.realpath(file):
         raise click.UsageError(f"the plan would replace {output}, which is the program")
@@ -77,14 +97,30 @@ def _require_savable(file: str, output: str, names: Sequence[str]) -> None:
         )
 
 
-def _save(source: Source, plans: Sequence[Operation], output: str) -> None:
-    """A model's own weights are saved beside it. Those of a file stay where they are."""
+def _save(
+    source: Source, plans: Sequence[Operation], output: str, grid: Any, weights: Sequence[str]
+) -> str:
+    """A model's own weights are saved beside it, and others stay where they are. Says which."""
     if not plans:
         raise click.UsageError("the program has no grid, so a plan needs --ranks or --grid")
+    plan, beside = plans[-1], weights_beside(output)
+    said = f"saved the plan as {argument_text(output)}"
+    words = ["tilewright", "run", output, "--ranks", str(grid["ranks"] or "N")]
     if source.carried is None:
-        saving.save_text(plans[-1], output)
+        saving.save_text(plan, output)
+        if any(uses(plan)):
+            said += ", without its weights"
+            words += (word for each in weights or [_own(source)] for word in ("--parameters", each))
     else:
-        saving.save(plans[-1], weights_of(source, plans[-1], None), {}, output)
+        saving.save(plan, weights_of(source, plan, None), {}, output)
+        said += f", and its weights as {argument_text(beside)}" if any(uses(plan)) else ""
+    return f"{said}\nto run it: {argument_text(shlex.join(words))}"
+
+
+def _own(source: Source) -> str:
+    """The program's file of weights, or a stand-in for one that is not at hand."""
+    path = source.default_parameters
+    return path if path and os.path.isfile(path) else "WEIGHTS.safetensors"
 
 
 def _names(module: Operation, name: str | None) -> Sequence[str]:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tilewright.compiler.source import Source
 from tilewright.dialects.global_values import LOADS
+from tilewright.dialects.shard.manual import MANUAL
 from tilewright.errors import log_warnings
-from tilewright.ir import Operation, Value
+from tilewright.ir import Operation
 from tilewright.ir.symbols import is_public
-from tilewright.report.forms import failure_json, place_json
-from tilewright.report.written_names import written_name
+from tilewright.report.forms import failure_json
+from tilewright.report.sharded_values import Describer
 from tilewright.sharding import costs
 from tilewright.sharding.cluster import Request
 from tilewright.sharding.estimates import SOURCES, element_bytes
-from tilewright.sharding.graph import CONTROL, ops_of
+from tilewright.sharding.graph import ops_of
 from tilewright.sharding.links import Links
 from tilewright.sharding.local import LocalEmitter
-from tilewright.sharding.patterns import name_of
-from tilewright.sharding.plan import Plan
 from tilewright.sharding.planning import Planned
 from tilewright.sharding.rules import tensors
 from tilewright.sharding.shares import share_of
@@ -35,7 +34,7 @@ def sharding_report(
     seen: list[_Seen] = []
 
     def look(planned: Planned) -> None:
-        seen.append(_Seen.of(planned, source))
+        seen.append(_Seen.of(planned, source, request))
         if inspect:
             inspect(planned)
 
@@ -54,14 +53,30 @@ def sharding_report(
     is_known = seen and share.grid.count() is not None
     held = costs.held(emitters[share.function], share.function, guess) if is_known else None
     return {
-        "function": name,
+        **blank_report(source, name, request),
         "grid": grid if seen else None,
-        "cluster": asdict(request.cluster),
         "predicted": held and _totals(seen[-1], traffic, held),
         "values": seen[-1].values if seen else [],
+        "results": seen[-1].results if seen else [],
         "collectives": list(map(asdict, traffic)),
         "memory": None if memory is None else list(map(asdict, memory)),
         "warnings": list(map(failure_json, warnings)),
+    }
+
+
+def blank_report(source: Source, name: str, request: Request) -> dict[str, Any]:
+    """Of a function that has no plan."""
+    return {
+        "function": name,
+        "file": source.file,
+        "grid": None,
+        "cluster": asdict(request.cluster),
+        "predicted": None,
+        "values": [],
+        "results": [],
+        "collectives": [],
+        "memory": None,
+        "warnings": [],
     }
 
 
@@ -70,14 +85,15 @@ class _Seen:
     """What a plan says before partitioning uses its ops up."""
 
     values: list[dict[str, Any]]
+    results: list[dict[str, Any]]
     links: Links
     seconds: float
-    alone_seconds: float
+    alone_seconds: float | None  # None if some of it is written as one rank's work
     weights: int
     state: int
 
     @staticmethod
-    def of(planned: Planned, source: Source) -> _Seen:
+    def of(planned: Planned, source: Source, request: Request) -> _Seen:
         plan, estimates = planned.plan, planned.estimates
         own = replace(
             plan, functions=[f for n, f in enumerate(plan.functions) if not n or not is_public(f)]
@@ -85,11 +101,14 @@ class _Seen:
         ops = [op for function in own.functions for op in ops_of(function)]
         weights = [value for op in ops if op.name in SOURCES for value in tensors(op.results)]
         state = {op.attributes["global"]: op.result for op in ops if op.name in LOADS}.values()
+        is_manual = any(op.name == MANUAL or "grid_axes" in op.attributes for op in ops)
+        describer = Describer(own, source.text.split("\n"), [text for text, _ in request.patterns])
         return _Seen(
-            list(_values(source.text.split("\n"), own)),
+            list(describer.values()),
+            list(describer.results()),
             planned.links,
             estimates.compute_seconds(own),
-            estimates.compute_seconds(replace(own, splits={})),
+            None if is_manual else estimates.compute_seconds(replace(own, splits={})),
             *(
                 sum((v.shaped.count or 0) * element_bytes(v) for v in tensors([*each]))
                 for each in (weights, state)
@@ -112,39 +131,4 @@ def _totals(seen: _Seen, traffic: Sequence[costs.Traffic], held: costs.Memory) -
         "state_bytes": held.state,
         "all_state_bytes": seen.state,
         "peak_bytes": held.peak,
-    }
-
-
-def _values(lines: Sequence[str], plan: Plan) -> Iterator[dict[str, Any]]:
-    for function in plan.functions:
-        found = list(function.body.arguments)
-        for op in ops_of(function):
-            found += op.results
-            if op.name in CONTROL:
-                found += (v for region in op.regions for b in region.blocks for v in b.arguments)
-        for value in tensors(found):
-            yield _value(lines, plan, value)
-
-
-def _value(lines: Sequence[str], plan: Plan, value: Value) -> dict[str, Any]:
-    sharding, fact = plan.sharding(value), plan.made.get(value)
-    origins = fact.origins if fact else ()
-    is_annotated = any(value in (op.result, op["src"]) for op in origins) and len(origins) == 1
-    origins = origins if is_annotated or sharding.axes else ()
-    unnamed = f"{'result' if value.op else 'argument'} {value.index}"
-    origin = "propagation" if origins else "cost" if sharding.axes else "default"
-    return {
-        "name": written_name(lines, value) or unnamed,
-        "parameter": name_of(value.op) if value.op else None,
-        "layer": value.location.layer,
-        "op": value.op.name if value.op else None,
-        "place": place_json(value.location.place),
-        "type": str(value.type),
-        "local_type": str(sharding.local_type(value.shaped, plan.grid)),
-        "sharding": str(sharding),
-        "split_axes": [split.axes for split in sharding.dims],
-        "shape": value.shaped.shape,
-        "splits": list(map(asdict, sharding.dims)),
-        "origin": "annotation" if is_annotated else origin,
-        "annotations": [place_json(op.location.place) for op in origins],
     }

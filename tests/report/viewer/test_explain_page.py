@@ -5,7 +5,8 @@ import re
 
 import pytest
 from support import outside
-from support.commands import tilewright
+from support.commands import start, tilewright
+from support.layered import layered
 
 from tilewright import dialects
 
@@ -165,6 +166,47 @@ def test_candidates_open_into_their_steps_and_shared_code_is_linked(page, tmp_pa
     expect(page.locator(".title")).to_contain_text(f"{other + 1}. ")
     page.get_by_role("link", name="rates").click()
     expect(page.locator(".chip", has_text="multiply-adds: 2")).to_be_in_viewport()
+
+
+def test_a_models_plan_is_folded_and_its_other_tensors_are_found(page, tmp_path, expect):
+    (path := tmp_path / "model.mlir").write_text(layered(5).replace('"layers.', '"<u>.'))
+    url, report = explained(tmp_path, path, "--ranks", 2, "--latency", "10us")
+    page.goto(f"{url}#sharding")
+    panel = page.locator("#panel > :visible")
+    expect(panel).to_contain_text("a latency of 10 µs and 5 GB/s between ranks")
+    expect(page.locator(".figures > div", has_text="weights")).to_contain_text("3.75 MiB, 50%")
+    reduced = page.locator("tr", has_text="all_reduce")
+    expect(reduced).to_contain_text("<u>.*.downadds the ranks' partial sums")
+    expect(reduced.locator(".number")).to_have_text(["4 KiB", "4 KiB", "5", "54.1 µs"])
+    expect(page.locator(".total")).to_contain_text("20 KiB")
+    card = page.locator(".tensor", has_text="<u>.*.fused")
+    expect(card).to_contain_text("at each of [:, 0:512], [:, 512:1024]")
+    expect(card.locator(".rank code")).to_have_text(["[:, 0:256]", "[:, 256:512]"])
+    assert panel.locator("tr").count() < 20 and panel.locator("u").count() == 0
+    page.get_by_label("Find tensors").fill("3.GATE")
+    expect(page.locator("tr", has_text="%g")).to_contain_text(["%g3"])
+
+    page.goto(f"{url}#overview")
+    expect(panel).to_contain_text("those of rank 1, the last")
+    for name, title in {"partition": "partition", "specialise": "specialise on rank 1"}.items():
+        page.goto(f"{url}#passes/{position(report, name)}")
+        expect(page.locator("#ir h2")).to_have_text(f"After {title}")
+
+
+def test_measured_times_stand_beside_the_predicted(page, tmp_path, expect):
+    outside.module("mpi4py")
+    (path := tmp_path / "f.mlir").write_text(
+        PROGRAM.partition("// remark")[0].replace("2x2", "1x2")
+    )
+    output = tmp_path / "page.html"
+    command = start("explain", path, "--ranks=2", "--measure", "--seconds=0", "-o", output)
+    assert command.communicate(timeout=300) == (b"", b"")
+    page.goto(f"{output.as_uri()}#sharding")
+    expect(page.locator("dt", has_text="A call").locator(".badge")).to_have_text(
+        ["model", "measured"]
+    )
+    cells = page.locator("tr", has_text="partial sums").locator(".number")
+    expect(cells).to_contain_text([re.compile(r"\d [µm]?s$")] * 2)
 
 
 def test_a_gpu_kernel_has_its_ptx_and_its_layouts(page, on_gpu, expect):

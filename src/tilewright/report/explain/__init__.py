@@ -13,6 +13,7 @@ from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.compiler import pipeline
 from tilewright.compiler.passes import Watcher, watching
 from tilewright.compiler.source import Source
+from tilewright.dialects.parameters import uses
 from tilewright.ir import Operation, Value
 from tilewright.ir.dtypes import Array
 from tilewright.ir.location import ModelLine
@@ -22,6 +23,7 @@ from tilewright.report.explain.choices import CostModel
 from tilewright.report.explain.kernels import Kernel, kernels_of, shared_functions
 from tilewright.report.explain.sizes import Sizes
 from tilewright.report.explain.snapshots import Snapshots, Stage
+from tilewright.sharding.patterns import require_matches
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ def explain(
     snapshots, ranks = Snapshots(source.text.split("\n")), backend.options.rank_count
     located = ((op.location.place, op.location.model_line) for op in module.walk())
     lines = {place.line: line for place, line in located if place and line}
+    require_matches(backend.options.patterns, module, [each for _, each in uses(module)])
     store_globals_in_memrefs(module)
     # A rank's arguments are its shards, whose dynamic sizes differ from rank to rank.
     kernels, generator = _Kernels(() if ranks else arguments, backend.threads), backend.generator()

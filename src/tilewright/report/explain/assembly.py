@@ -21,7 +21,8 @@ from tilewright.report.explain import Explanation
 from tilewright.report.explain.grids import with_parts
 from tilewright.report.explain.kernels import Kernel, Measured
 from tilewright.report.forms import failure_json, place_json
-from tilewright.report.sharding import sharding_report
+from tilewright.report.sharding import blank_report, sharding_report
+from tilewright.runtime.executable import KernelTime
 from tilewright.sharding.cluster import Request
 from tilewright.sharding.shares import fitted
 
@@ -75,7 +76,8 @@ def _attach(measurement: Measurement, kernels: Sequence[Kernel]) -> dict[str, An
     timed = measurement.timed
     times = {time.number: time for time in timed.kernels}
     for kernel in kernels:
-        if kernel.number is not None and (time := times.get(kernel.number)):
+        time = None if kernel.number is None else times.get(kernel.number)
+        if time and _is_same(kernel, time):
             kernel.measured = Measured(time.launches, time.seconds, time.work)
     return {
         "runs": len(timed.calls),
@@ -96,6 +98,13 @@ def _attach(measurement: Measurement, kernels: Sequence[Kernel]) -> dict[str, An
     }
 
 
+def _is_same(kernel: Kernel, time: KernelTime) -> bool:
+    """Times are rank 0's and kernels the last rank's, whose code may differ."""
+    # An imported model is timed with its places in Python.
+    is_comparable = kernel.place and time.place and kernel.place.file == time.place.file
+    return kernel.name == time.name and (not is_comparable or kernel.place == time.place)
+
+
 def _sharding(source: Source, definition: Operation, request: Request) -> dict[str, Any] | None:
     assert definition.parent is not None
     name = definition.attributes["sym_name"]
@@ -105,16 +114,7 @@ def _sharding(source: Source, definition: Operation, request: Request) -> dict[s
     try:
         return with_parts(sharding_report(source, module, name, request))
     except Error as error:  # it has compiled for one device, so the rest of the report stands
-        return {
-            "function": name,
-            "grid": None,
-            "cluster": asdict(request.cluster),
-            "predicted": None,
-            "values": [],
-            "collectives": [],
-            "memory": None,
-            "warnings": [failure_json(error)],
-        }
+        return {**blank_report(source, name, request), "warnings": [failure_json(error)]}
 
 
 def _facts(explanation: Explanation) -> dict[str, Any]:

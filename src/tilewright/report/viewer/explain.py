@@ -14,6 +14,7 @@ from tilewright.backends.base import Backend
 from tilewright.ir.location import ModelLine
 from tilewright.report.explain import Explanation
 from tilewright.report.explain.snapshots import shortened
+from tilewright.report.folding import folded
 from tilewright.report.viewer.layouts import layouts_page
 from tilewright.report.viewer.page import build_page
 from tilewright.report.viewer.tabs import make_tabs
@@ -31,6 +32,7 @@ def explain_page(
     tabs = {name: [tab.to_json() for tab in make_tabs(each)] for name, each in layouts.items()}
     data = {
         "report": _packed({key: value for key, value in report.items() if key != "code"}),
+        "folds": report["sharding"] and _packed(asdict(folded(report["sharding"]))),
         "backend": {"terms": asdict(backend.terms), "why_untimed": backend.why_untimed},
         "source": _packed(_source_lines(source)),
         "model": _packed(_model(explanation.model_lines)),

@@ -11,6 +11,7 @@ export function unpack(text) {
 }
 
 export const report = await unpack(packed.report);
+export const folds = packed.folds && (await unpack(packed.folds));
 export const source = await unpack(packed.source);
 export const kernels = report.kernels.map((kernel, index) => ({ ...kernel, index }));
 export const { terms, why_untimed: whyUntimed } = packed.backend;
@@ -25,8 +26,12 @@ export const timedSeconds =
 export const gflops = ({ measured }) =>
   measured?.work && measured.seconds ? measured.work / measured.seconds / 1e9 : null;
 
+/** Each rank has code of its own, and the page has that of the last. */
+export const lastRank = report.ranks > 1 && `rank ${report.ranks - 1}`;
+
 /** Operations for each byte. A kernel that is launched many times has the mean. */
 export function intensity({ measured, work, bytes }) {
-  const each = measured ? measured.work / measured.launches : work;
+  const isOwn = measured && !(lastRank && work); // times are rank 0's, and bytes the last rank's
+  const each = isOwn ? measured.work / measured.launches : work;
   return each && bytes ? each / bytes : null;
 }

@@ -248,7 +248,7 @@ function loopsOf({ nests, blocking }) {
   const advice =
     report.ranks &&
     !report.threads &&
-    note("Give ", code("--threads"), " to see how each rank cuts them into blocks and tasks.");
+    note("Give ", code("--threads"), " to see how the last rank cuts them into blocks and tasks.");
   return nests.length > 0 && section("Loops, after fusion", nests.map(nest), cut || advice);
 }
 

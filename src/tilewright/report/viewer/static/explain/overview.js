@@ -2,7 +2,7 @@
 
 import { counted, element, fill } from "../dom.js";
 import { costModel } from "./choices.js";
-import { gflops, intensity, kernels, report, sum, timedSeconds } from "./data.js";
+import { gflops, intensity, kernels, lastRank, report, sum, timedSeconds } from "./data.js";
 import { hasLayers, mainLayer } from "./model.js";
 import {
   ORIGINS,
@@ -101,7 +101,7 @@ export function overview() {
   const where = [
     `${report.target}, ${report.chip}`,
     threads && counted(threads, "thread"),
-    ranks && `each of ${counted(ranks, "rank")}`,
+    ranks && counted(ranks, "rank"),
   ];
   const ops = new Set(
     kernels.flatMap((kernel) => kernel.fused.map((op) => `${op.line}:${op.column}`)),
@@ -126,11 +126,16 @@ export function overview() {
       `Compiled by Tilewright ${report.version} for ${where.filter(Boolean).join(", ")}.`,
       report.inputs.length > 0 && [" Inputs: ", code(listed(report.inputs)), "."],
     ),
+    lastRank &&
+      note(
+        `Each rank has code of its own. These passes and kernels are those of ${lastRank}, the last`,
+        measured ? ", and the measured times are rank 0’s." : ".",
+      ),
     isUnsplit &&
       note(
         "These kernels are for one device. Give ",
         code("--ranks N"),
-        " to see those of each rank.",
+        " to see those of the last rank.",
       ),
   );
   const numbers = figures(
@@ -139,6 +144,7 @@ export function overview() {
       duration(measured.median_seconds),
       "measured",
     ],
+    ranks && sharding?.predicted && ["A call, predicted", duration(sharding.predicted.seconds), "model"],
     measured?.work && [
       ranks ? "GFLOP/s of rank 0" : "GFLOP/s",
       rounded(measured.work / measured.median_seconds / 1e9),
@@ -154,7 +160,7 @@ export function overview() {
       amount(work),
       "counted",
     ],
-    ranks && sharding && ["Collectives", whole(sharding.collectives.length)],
+    ranks && sharding?.predicted && ["Collectives", whole(sharding.predicted.collectives)],
     measured?.collectives.length && [
       "In collectives",
       duration(sum(measured.collectives, (each) => each.seconds)),

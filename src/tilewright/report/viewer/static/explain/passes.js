@@ -1,12 +1,13 @@
 // The source beside the IR after each pass.
 
 import { counted, element, fill } from "../dom.js";
-import { kernels, packed, report, source, unpack } from "./data.js";
+import { kernels, lastRank, packed, report, source, unpack } from "./data.js";
 import { Listing, numbered, saveButton } from "./listing.js";
 import { aboutLine } from "./model.js";
 import { bar, duration, kernelLink, origin, whole } from "./parts.js";
 
 const CONTEXT = 3; // unchanged rows around each change
+const OWN = report.passes.findIndex(({ name }) => name === "specialise"); // one rank's code from here
 
 const listings = [];
 
@@ -173,6 +174,7 @@ export class Passes {
     fill(
       this.title,
       !this.position ? "As it was read" : `${hasChanges ? "After" : "No change in"} ${name}`,
+      lastRank && this.position >= OWN && element("span", { class: "muted" }, ` on ${lastRank}`),
     );
     this.modes.forEach((button, index) => {
       button.ariaPressed = String((index === 0) === showsChanges);

@@ -1,203 +1,131 @@
-// Each tensor's parts drawn on the grid of ranks, the collectives, and each rank's memory.
+// The plan for the ranks: its predicted time, its collectives, and how each tensor is split.
 
-import { counted, element } from "../dom.js";
-import { report } from "./data.js";
+import { counted, element, fill } from "../dom.js";
+import { collectives } from "./collectives.js";
+import { folds, report } from "./data.js";
+import { layerName } from "./model.js";
 import {
+  amount,
   code,
-  drawn,
   duration,
   figures,
   lineLink,
-  link,
   note,
+  percent,
   section,
   shape,
   size,
   table,
+  whole,
 } from "./parts.js";
+import { isSplit, pictures } from "./shards.js";
 
-const [WIDTH, HEIGHT, LEAST] = [84, 56, 12]; // of a tensor's picture, in pixels
-const MOST_NAMES = 12;
+const MOST_LINES = 3; // of annotations, in one cell
+const MOST_FOUND = 200; // rows of a model's tensors
 
-const colour = (rank, count) =>
-  `oklch(0.68 0.13 ${(250 + (360 * rank) / Math.max(count, 3)) % 360})`;
-
-function coordinates(rank, sizes) {
-  return sizes.map(
-    (each, axis) => Math.floor(rank / sizes.slice(axis + 1).reduce((a, b) => a * b, 1)) % each,
-  );
-}
-
-/** The two dimensions to draw, down and across: those that are split, and then the last. */
-function drawnDimensions({ splits }) {
-  const dims = splits.map((_, dim) => dim).reverse();
-  const chosen = dims
-    .toSorted((a, b) => !splits[a].axes.length - !splits[b].axes.length)
-    .slice(0, 2)
-    .sort((a, b) => a - b);
-  return [chosen.at(-2), chosen.at(-1)];
-}
-
-function picture(value, rank, grid) {
-  const dims = drawnDimensions(value);
-  const totals = dims.map((dim) =>
-    dim === undefined ? 1 : Math.max(value.shape[dim] ?? grid.ranks, 1),
-  );
-  const isOpen = dims.some((dim) => value.shape[dim] === null);
-  const aspect = dims[0] === undefined ? Infinity : isOpen ? 1 : Math.sqrt(totals[1] / totals[0]);
-  const box = [Math.min(HEIGHT, WIDTH / aspect), Math.min(WIDTH, HEIGHT * aspect)].map((side) =>
-    Math.max(side, LEAST),
-  );
-  const region = (withHalo) => {
-    const [[y, height], [x, width]] = dims.map((dim, at) => {
-      const [before, after] = (withHalo && value.splits[dim]?.halo) || [0, 0];
-      const [start, stop] = value.parts[rank][dim] ?? [0, 1];
-      const [low, high] = [Math.max(start - before, 0), Math.min(stop + after, totals[at])];
-      return [
-        (box[at] * low) / totals[at],
-        high > low ? Math.max((box[at] * (high - low)) / totals[at], 1) : 0,
-      ];
-    });
-    return drawn("rect", {
-      x,
-      y,
-      width,
-      height,
-      fill: colour(rank, grid.ranks),
-      class: withHalo ? "halo" : "part",
-    });
+function summary({ grid, predicted, cluster }) {
+  const ranks = grid.ranks && (grid.shape.length > 1 ? `, ${whole(grid.ranks)} ranks` : " ranks");
+  const named = [`Grid @${grid.name}`, grid.ranks === 1 ? "1 rank" : shape(grid.shape) + (ranks ?? "")];
+  if (!predicted)
+    return [figures(named), note("Give ", code("--ranks N"), " for predictions and pictures.")];
+  const { seconds, one_rank_seconds: alone } = predicted;
+  const measured = report.ranks && report.measured;
+  const share = (title, key) => {
+    const [own, all] = [predicted[key], predicted[`all_${key}`]];
+    return all > 0 && [title, `${size(own)}, ${percent(own / all)} of all`, "counted"];
   };
-  const [height, width] = box;
-  return drawn(
-    "svg",
-    { width, height, "aria-hidden": true },
-    drawn("rect", { width, height, class: "outline" }),
-    region(true),
-    region(false),
-  );
+  const rate = (count, unit = "B") => `${amount(count)}${count < 999.5 ? " " : ""}${unit}/s`;
+  const byAxis = (given, text) => [given].flat().map((each) => text(each)).join(" and ");
+  return [
+    figures(
+      named,
+      ["A call, predicted", duration(seconds), "model"],
+      measured && ["A call", duration(measured.median_seconds), "measured"],
+      alone > 0 && ["Against one rank", `${(alone / seconds).toFixed(2)}× as fast`, "model"],
+      ["A rank receives", size(predicted.received_bytes), "model"],
+      share("A rank’s weights", "weight_bytes"),
+      share("A rank’s state", "state_bytes"),
+      ["A rank’s peak", size(predicted.peak_bytes), "model"],
+    ),
+    note(
+      `The cost model predicts ${duration(predicted.compute_seconds)} of compute and `,
+      `${duration(predicted.collective_seconds)} in ${counted(predicted.collectives, "collective")}`,
+      alone > 0 && `, against ${duration(alone)} on one rank`,
+      `. It assumes ${rate(cluster.flops, "FLOP")} and memory at ${rate(cluster.memory_bandwidth)} on each rank, `,
+      `a latency of ${byAxis(cluster.latency, duration)} and ${byAxis(cluster.bandwidth, rate)} between ranks, `,
+      `and ${whole(cluster.dynamic_size)} for each dynamic size.`,
+      measured && " Those figures are not taken from this machine or from the inputs.",
+      cluster.memory_per_rank && ` A rank may hold ${size(cluster.memory_per_rank)}.`,
+    ),
+  ];
 }
 
-/** As a NumPy slice. A dynamic size is divided into shares. */
-function slice(value, rank, grid) {
-  const part = ([start, stop], dim) => {
-    if (!value.splits[dim].axes.length) return ":";
-    if (value.shape[dim] !== null || value.splits[dim].offsets) return `${start}:${stop}`;
-    return `part ${start / (stop - start) + 1} of ${grid.ranks / (stop - start)}`;
-  };
-  return `[${value.parts[rank].map(part).join(", ")}]`;
+function why(alike) {
+  const [{ origin, pattern }] = alike;
+  if (pattern) return ["from ", code("--sharding")];
+  if (origin === "default") return "by default";
+  if (origin === "cost") return "chosen by cost";
+  const lines = [...new Set(alike.flatMap((each) => each.annotations.map((place) => place?.line)))];
+  return [
+    origin === "annotation" ? "annotated at " : "propagated from ",
+    lines.slice(0, MOST_LINES).map((line, at) => [at ? ", " : "", lineLink(line)]),
+    lines.length > MOST_LINES && ", …",
+  ];
 }
 
-function onGrid(value, grid) {
-  const cell = (_, rank) =>
-    element(
-      "div",
-      { class: "rank" },
-      element(
-        "small",
-        { class: "muted" },
-        `rank ${rank}`,
-        grid.shape.length > 1 && ` (${coordinates(rank, grid.shape).join(", ")})`,
-      ),
-      picture(value, rank, grid),
-      code(slice(value, rank, grid)),
-    );
-  const columns = grid.shape.length > 1 ? grid.shape.at(-1) : Math.min(grid.ranks, 8);
-  const style = `grid-template-columns:repeat(${Math.min(columns, value.parts.length)},auto)`;
-  return element(
-    "div",
-    { class: "wide" },
-    element("div", { class: "ranks", style }, value.parts.map(cell)),
-  );
-}
-
-function cause({ origin, annotations }) {
-  const lines = [...new Set(annotations.map((place) => place?.line))].map((line, at) => [
-    at ? ", " : "",
-    lineLink(line),
-  ]);
-  return origin === "default"
-    ? "by default"
-    : [origin === "annotation" ? "annotated at " : "propagated from ", lines];
-}
-
-/** Values of one type and one sharding share a picture. */
-function pictures(values, grid) {
-  const groups = Map.groupBy(values, (value) => `${value.type} ${value.sharding}`);
-  const name = ({ name, place }) =>
-    place ? link(`passes/0/${place.line}`, code(name)) : code(name);
-  const card = (group) => {
-    const [value] = group;
-    const [down, across] = drawnDimensions(value);
-    return element(
-      "div",
-      { class: "card tensor stack" },
-      element(
-        "h3",
-        { class: "row wrap" },
-        group.slice(0, MOST_NAMES).map(name),
-        group.length > MOST_NAMES && `and ${group.length - MOST_NAMES} more`,
-      ),
-      element("p", {}, code(value.type), " split as ", code(value.sharding)),
-      onGrid(value, grid),
-      value.shape.length > 2 && note(`Dimension ${down} runs down, and ${across} across.`),
-    );
-  };
-  return element("div", { class: "tensors" }, [...groups.values()].map(card));
-}
-
-/** The planned collectives with their times, and then any others that were timed. */
-function withTimes(planned) {
-  const left = [...(report.measured?.collectives ?? [])];
-  const key = ({ name, place }) => `${name.split(" ")[0]} ${place?.line} ${place?.column}`;
-  const paired = planned.map((collective) => {
-    const at = left.findIndex((timed) => key(timed) === key(collective));
-    return { ...collective, seconds: at < 0 ? null : left.splice(at, 1)[0].seconds };
-  });
-  return [...paired, ...left.map((timed) => ({ ...timed, axes: [], isExtra: true }))];
-}
-
-function collectives(planned) {
-  const all = withTimes(planned);
-  const time = ({ seconds }) => seconds !== null && duration(seconds);
-  const bytes = (count) => count !== undefined && size(count);
-  const remark = ({ repeats, finds_a_size, isExtra }) =>
-    [
-      repeats && "on each trip of a loop",
-      finds_a_size && "to find a dynamic size",
-      isExtra && "added by lower-collectives",
-    ]
-      .filter(Boolean)
-      .join(", ");
+/** Each row has a `name`, the tensors that are `alike`, and the first of them as `value`. */
+function tensorTable(rows) {
+  const types = ({ alike }) => new Set(alike.map((each) => each.type)).size;
   const columns = [
-    { title: "Collective", kind: "tight", cell: (each) => code(each.name) },
-    { title: "Where", kind: "tight", cell: (each) => lineLink(each.place?.line) },
-    { title: "Grid axes", isNamed: true, kind: "tight", cell: (each) => each.axes.join(", ") },
     {
-      title: "Operand",
-      origin: "counted",
-      kind: "number",
-      cell: (each) => bytes(each.operand_bytes),
+      title: "Value",
+      kind: folds.is_whole ? "tight" : "layers",
+      cell: ({ name, alike }) => [
+        code(layerName(name)),
+        alike.length > 1 && element("span", { class: "muted" }, `\u00a0×${alike.length}`),
+      ],
     },
+    { title: "Where", kind: "tight", cell: ({ value }) => lineLink(value.place?.line) },
     {
-      title: "Received by a rank",
-      origin: "model",
-      kind: "number",
-      cell: (each) => bytes(each.received_bytes),
+      title: "Type",
+      kind: "tight",
+      cell: (row) => (types(row) > 1 ? `${types(row)} types` : code(row.value.type)),
     },
-    report.measured &&
-      report.ranks && { title: "Time", origin: "measured", kind: "number", cell: time },
-    { title: "", kind: "muted", cell: remark },
+    { title: "Sharding", kind: "tight", cell: ({ value }) => code(value.sharding) },
+    {
+      title: "On each rank",
+      isNamed: true,
+      kind: "tight",
+      cell: (row) => types(row) === 1 && code(row.value.local_type),
+    },
+    { title: "Why", kind: folds.is_whole ? "prose" : "tight", cell: ({ alike }) => why(alike) },
   ];
-  const about = [
-    "Reductions are counted as a ring moves them, which is the least possible.",
-    report.measured && report.ranks && " Times are rank 0’s, with its wait for the others.",
-  ];
-  return section(
-    "Collectives",
-    all.length
-      ? [table(columns, all), note(about)]
-      : note("The ranks never need to exchange anything."),
-  );
+  return table(columns, rows);
+}
+
+/** A model has too many tensors to list, so its others are searched for. */
+function modelTensors(rows, tensors) {
+  const body = element("div", { class: "stack" });
+  const words = ({ name, label, layer, op, type }) => [name, label, layer, op, type].join(" ");
+  function show(wanted) {
+    if (!wanted) return fill(body, tensorTable(rows));
+    const found = tensors.filter((value) => words(value).toLowerCase().includes(wanted));
+    const row = (value) => ({ name: value.label, value, alike: [value] });
+    fill(
+      body,
+      found.length ? tensorTable(found.slice(0, MOST_FOUND).map(row)) : note("No tensor fits."),
+      found.length > MOST_FOUND && note(`These are the first ${MOST_FOUND} of ${whole(found.length)}.`),
+    );
+  }
+  show("");
+  const finder = element("input", {
+    type: "search",
+    class: "tensor-finder",
+    placeholder: `Find among all ${whole(tensors.length)}, by name, layer, op or type`,
+    "aria-label": "Find tensors",
+    oninput: ({ target }) => show(target.value.trim().toLowerCase()),
+  });
+  return section("Arguments, results, parameters and state", finder, body);
 }
 
 function memory(rows) {
@@ -205,10 +133,19 @@ function memory(rows) {
     ranks === null
       ? "every rank"
       : `rank ${first_rank}${ranks > 1 ? ` and ${ranks - 1} more` : ""}`;
+  const kept = (title, key) =>
+    rows?.some((row) => row[key]) && {
+      title,
+      origin: "counted",
+      kind: "number",
+      cell: (row) => size(row[key]),
+    };
   const columns = [
     { title: "Of", kind: "tight", cell: who },
     { title: "Arguments", origin: "counted", kind: "number", cell: (row) => size(row.arguments) },
     { title: "Results", origin: "counted", kind: "number", cell: (row) => size(row.results) },
+    kept("Weights", "weights"),
+    kept("State", "state"),
     { title: "Peak", origin: "model", kind: "number", cell: (row) => size(row.peak) },
     { title: "", cell: () => "" },
   ];
@@ -226,51 +163,37 @@ function memory(rows) {
 }
 
 export function sharding() {
-  const { grid, values, warnings } = report.sharding;
+  const { grid, predicted, values, results, warnings, memory: held } = report.sharding;
   const warned = warnings.map(({ message, place }) =>
     element("p", { class: "card block warning" }, lineLink(place?.line), place && ": ", message),
   );
-  if (!grid && warnings.length) return { node: element("div", { class: "page stack" }, warned) };
-  const split = values.filter((value) => value.splits.some(({ axes }) => axes.length));
-  const columns = [
-    { title: "Value", kind: "tight", cell: (value) => code(value.name) },
-    { title: "Where", kind: "tight", cell: (value) => lineLink(value.place?.line) },
-    { title: "Type", kind: "tight", cell: (value) => code(value.type) },
-    { title: "Sharding", kind: "tight", cell: (value) => code(value.sharding) },
-    {
-      title: "On each rank",
-      isNamed: true,
-      kind: "tight",
-      cell: (value) => code(value.local_type),
-    },
-    { title: "Why", kind: "prose", cell: cause },
-  ];
-  const drawnCount = split[0]?.parts?.length;
+  if (!grid) return { node: element("div", { class: "page stack" }, warned) };
+  const tensors = [...values, ...results];
+  const rows = folds.values.map(({ name, members }) => {
+    const alike = members.map((at) => tensors[at]);
+    return { name, alike, value: alike[0] };
+  });
+  const split = rows.filter(({ value }) => isSplit(value));
+  const drawnCount = tensors.find((value) => value.parts)?.parts.length;
   const node = element(
     "div",
     { class: "page stack" },
-    figures(
-      grid && [
-        `Grid @${grid.name}`,
-        `${shape(grid.shape)}${grid.ranks && grid.shape.length > 1 ? `, ${counted(grid.ranks, "rank")}` : grid.ranks ? " ranks" : ""}`,
-      ],
-      ["Tensors that are split", `${split.length} of ${values.length}`],
-    ),
+    summary(report.sharding),
     warned,
+    collectives(),
+    !folds.is_whole && modelTensors(rows, tensors),
     split.length > 0 &&
+      drawnCount > 0 &&
       section(
         "Each rank’s part",
-        drawnCount
-          ? pictures(split, grid)
-          : note("The grid’s size is open. Give ", code("--ranks N"), " to see it drawn."),
+        pictures(split, grid),
         drawnCount < grid.ranks && note(`Only the first ${drawnCount} ranks are drawn.`),
-        drawnCount &&
-          split.length < values.length &&
+        folds.is_whole &&
+          split.length < rows.length &&
           note("The other tensors are whole on every rank."),
       ),
-    collectives(report.sharding.collectives),
-    memory(report.sharding.memory),
-    values.length > 0 && section("Every tensor", table(columns, values)),
+    (held || !predicted) && memory(held),
+    folds.is_whole && rows.length > 0 && section("Every tensor", tensorTable(rows)),
   );
   return { node };
 }
