@@ -254,3 +254,8 @@ def test_names_cannot_steer_the_terminal():
     text = layered(1).replace("layers.0", "\\1B[2J\\0A").replace("tokens", "\\1B")
     shown = commands.tilewright("shard", "-", "--ranks=2", input=text).stdout
     assert "\ufffd[2J\ufffd.down: adds" in shown and "\x1b" not in shown
+
+
+def test_uneven_parts_of_a_model_are_given_by_the_largest():
+    found = rows("-", "--ranks=3", "--sharding=*.down=[[0]]", input=layered(5))
+    assert found["layers.*.down"][2:] == ["[[0]]", "up to 171x256xf32", "--sharding"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 
 from tilewright.dialects.shard import shape_text
 from tilewright.quantities import bytes_text, rate_text, seconds_text
@@ -14,6 +15,7 @@ from tilewright.report.viewer.page import printable
 
 _MOST_COLLECTIVES = 12  # folds of them, which take two lines each
 _MOST_LINES = 3  # of annotations, in one cell
+_TITLES = ("type", "sharding", "on each rank", "from")
 _HEADINGS = {
     "argument": "arguments",
     "result": "results",
@@ -110,7 +112,7 @@ def _collectives(report: Row, folds: Folded) -> str:
         rows.append(
             (
                 each["name"],
-                _lines(report, (every[n]["place"] for n in fold.members), 1),
+                _lines(report, (every[n]["place"] for n in fold.members)),
                 str(list(each["axes"])),
                 "?" if operand is None else bytes_text(operand),
                 guess if received is None else bytes_text(received),
@@ -141,21 +143,19 @@ def _values(report: Row, folds: Folded) -> str:
         return float("inf") if is_passed else sum(every[n]["bytes"] or 0 for n in fold.members)
 
     shown, rest = _largest(folds.values, size, None if folds.is_whole else MOST_FOLDS)
+    rows: list[Sequence[str]] = []
     if folds.is_whole:
-        rows = [("value", "line", "type", "sharding", "on each rank", "from")]
-        for fold in shown:
-            value = every[fold.members[0]]
-            rows.append((fold.name, _lines(report, [value["place"]]), *_split(report, [value])))
-        return "\n".join(_table(rows)) if shown else ""
-    rows, role = [], None
-    for fold in shown:
-        members = [every[n] for n in fold.members]
-        if role != (role := members[0]["role"]):
-            titles = ("", "type", "sharding", "on each rank", "from")
-            rows.append((_HEADINGS[role], *(titles if not rows else [""] * len(titles))))
-        times = f"{len(members)} x" if len(members) > 1 else ""
-        cells = (re.sub("^tensor<(.*)>$", r"\1", cell) for cell in _split(report, members))
-        rows.append((f"  {fold.name}", times, *cells))
+        for fold, value in zip(shown, every):
+            cells = (value[key] for key in ("type", "sharding", "local_type"))
+            line = _lines(report, [value["place"]])
+            rows.append((fold.name, line, *cells, _origin(report, [value], _MOST_LINES)))
+        return "\n".join(_table([("value", "line", *_TITLES), *rows]))
+    for role, alike in groupby(shown, lambda fold: every[fold.members[0]]["role"]):
+        rows.append((_HEADINGS[role], "", *("" if rows else title for title in _TITLES)))
+        for fold in alike:
+            members = [every[n] for n in fold.members]
+            times = f"{len(members)} x" if len(members) > 1 else ""
+            rows.append((f"  {fold.name}", times, *_briefly(members), _origin(report, members, 1)))
     more = [f"{sum(len(fold.members) for fold in rest)} smaller ones are left out."] if rest else []
     return "\n".join([*_table(rows), *more, f"--all lists each of the {len(every)} values."])
 
@@ -169,21 +169,28 @@ def _largest(
     return [folds[n] for n in sorted(order[:count])], [folds[n] for n in order[count:]]
 
 
-def _split(report: Row, alike: Sequence[Row]) -> tuple[str, str, str, str]:
+def _briefly(alike: Sequence[Row]) -> tuple[str, str, str]:
+    """Their type, their sharding and a rank's part, to leave room for long names."""
     value, types = alike[0], len({each["type"] for each in alike})
-    origin = {"propagation": "propagated from"}.get(value["origin"], value["origin"])
-    if value["pattern"]:
-        origin = "--sharding"
-    elif places := [place for each in alike for place in each["annotations"] if place]:
-        origin += f" line {_lines(report, places)}"
-    elif value["origin"] == "propagation":
-        origin = "propagated"
+    sharding = re.sub(r" offsets \[.*?\]", " unevenly", value["sharding"])
     if types > 1:
-        return f"{types} types", value["sharding"], "", origin
-    return value["type"], value["sharding"], value["local_type"], origin
+        return f"{types} types", sharding, ""
+    type, largest = (re.sub("^tensor<(.*)>$", r"\1", value[k]) for k in ("type", "largest_type"))
+    is_even = value["largest_type"] == value["local_type"]
+    return type, sharding, largest if is_even else f"up to {largest}"
 
 
-def _lines(report: Row, places: Iterable[Row | None], most: int = _MOST_LINES) -> str:
+def _origin(report: Row, alike: Sequence[Row], most: int) -> str:
+    if alike[0]["pattern"]:
+        return "--sharding"
+    origin = str(alike[0]["origin"])
+    lines = _lines(report, (place for each in alike for place in each["annotations"]), most)
+    if not lines:
+        return origin
+    return f"{'propagated from' if origin == 'propagation' else origin} line {lines}"
+
+
+def _lines(report: Row, places: Iterable[Row | None], most: int = 1) -> str:
     """An imported model's places are in its Python files, which are then named."""
 
     def line(place: Row) -> str:

@@ -94,9 +94,17 @@ class Describer:
         }
 
     def _layout(self, type: ShapedType, sharding: Sharding) -> dict[str, Any]:
+        local = sharding.local_type(type, self.plan.grid)
+        sizes = zip(sharding.dims, type.shape, local.shape)
+        is_known = self.plan.grid.count() is not None
+        longest = [
+            split.longest(size, self.plan.grid) if own is None and size and is_known else own
+            for split, size, own in sizes
+        ]
         return {
             "type": str(type),
-            "local_type": str(sharding.local_type(type, self.plan.grid)),
+            "local_type": str(local),
+            "largest_type": str(type.with_shape(longest)),
             "sharding": str(sharding),
             "split_axes": [split.axes for split in sharding.dims],
             "shape": type.shape,
@@ -122,11 +130,13 @@ class Describer:
             common = Sharding(tuple(Split(split.axes) for split in shardings[0].dims))
             found |= self._layout(weight.shaped, common)
         parts = [s.local_type(c.result.shaped, self.plan.grid) for s, c in zip(shardings, cuts)]
+        local = str(_joined(weight.shaped, [cut.result.shaped for cut in cuts], parts))
         ways = " and ".join(dict.fromkeys(map(str, shardings)))
         return {
             **found,
             "sharding": f"{ways} in {counted(len(cuts), 'slice')}",
-            "local_type": str(_joined(weight.shaped, [c.result.shaped for c in cuts], parts)),
+            "local_type": local,
+            "largest_type": local,
             "slices": slices,
         }
 

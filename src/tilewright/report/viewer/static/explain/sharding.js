@@ -16,6 +16,7 @@ import {
   shape,
   size,
   table,
+  titled,
   whole,
 } from "./parts.js";
 import { isSplit, pictures } from "./shards.js";
@@ -25,7 +26,8 @@ const MOST_FOUND = 200; // rows of a model's tensors
 
 function summary({ grid, predicted, cluster }) {
   const ranks = grid.ranks && (grid.shape.length > 1 ? `, ${whole(grid.ranks)} ranks` : " ranks");
-  const named = [`Grid @${grid.name}`, grid.ranks === 1 ? "1 rank" : shape(grid.shape) + (ranks ?? "")];
+  const sizes = grid.ranks === 1 ? "1 rank" : shape(grid.shape) + (ranks ?? "");
+  const named = [`Grid @${grid.name}`, sizes];
   if (!predicted)
     return [figures(named), note("Give ", code("--ranks N"), " for predictions and pictures.")];
   const { seconds, one_rank_seconds: alone } = predicted;
@@ -76,6 +78,12 @@ function why(alike) {
 /** Each row has a `name`, the tensors that are `alike`, and the first of them as `value`. */
 function tensorTable(rows) {
   const types = ({ alike }) => new Set(alike.map((each) => each.type)).size;
+  const spelt = (text) =>
+    code(folds.is_whole ? text : titled(text, text.replace(/ offsets \[.*?\]/g, " unevenly")));
+  const part = ({ local_type, largest_type }) => [
+    local_type !== largest_type && "up to ",
+    code(largest_type),
+  ];
   const columns = [
     {
       title: "Value",
@@ -91,12 +99,12 @@ function tensorTable(rows) {
       kind: "tight",
       cell: (row) => (types(row) > 1 ? `${types(row)} types` : code(row.value.type)),
     },
-    { title: "Sharding", kind: "tight", cell: ({ value }) => code(value.sharding) },
+    { title: "Sharding", kind: "tight", cell: ({ value }) => spelt(value.sharding) },
     {
       title: "On each rank",
       isNamed: true,
       kind: "tight",
-      cell: (row) => types(row) === 1 && code(row.value.local_type),
+      cell: (row) => types(row) === 1 && part(row.value),
     },
     { title: "Why", kind: folds.is_whole ? "prose" : "tight", cell: ({ alike }) => why(alike) },
   ];
