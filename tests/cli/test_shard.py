@@ -259,3 +259,4 @@ def test_names_cannot_steer_the_terminal():
 def test_uneven_parts_of_a_model_are_given_by_the_largest():
     found = rows("-", "--ranks=3", "--sharding=*.down=[[0]]", input=layered(5))
     assert found["layers.*.down"][2:] == ["[[0]]", "up to 171x256xf32", "--sharding"]
+    assert found["layers.*.fused"][3] == "up to 256x342xf32"

@@ -94,22 +94,28 @@ class Describer:
         }
 
     def _layout(self, type: ShapedType, sharding: Sharding) -> dict[str, Any]:
-        local = sharding.local_type(type, self.plan.grid)
-        sizes = zip(sharding.dims, type.shape, local.shape)
-        is_known = self.plan.grid.count() is not None
-        longest = [
-            split.longest(size, self.plan.grid) if own is None and size and is_known else own
-            for split, size, own in sizes
-        ]
         return {
             "type": str(type),
-            "local_type": str(local),
-            "largest_type": str(type.with_shape(longest)),
+            "local_type": str(self._local(type, sharding)),
+            "largest_type": str(self._largest(type, sharding)),
             "sharding": str(sharding),
             "split_axes": [split.axes for split in sharding.dims],
             "shape": type.shape,
             "splits": list(map(asdict, sharding.dims)),
         }
+
+    def _local(self, type: ShapedType, sharding: Sharding) -> ShapedType:
+        return sharding.local_type(type, self.plan.grid)
+
+    def _largest(self, type: ShapedType, sharding: Sharding) -> ShapedType:
+        """With the largest of each size that differs from rank to rank."""
+        grid, local = self.plan.grid, self._local(type, sharding)
+        return type.with_shape(
+            [
+                split.longest(size, grid) if own is None and size and grid.count() else own
+                for split, size, own in zip(sharding.dims, type.shape, local.shape)
+            ]
+        )
 
     def _in_slices(self, weight: Value) -> dict[str, Any]:
         """Of a weight that is only ever sliced, a rank keeps just its parts of the slices."""
@@ -129,14 +135,13 @@ class Describer:
         if len(set(shardings)) == 1 and len(shardings[0].dims) == weight.shaped.rank:
             common = Sharding(tuple(Split(split.axes) for split in shardings[0].dims))
             found |= self._layout(weight.shaped, common)
-        parts = [s.local_type(c.result.shaped, self.plan.grid) for s, c in zip(shardings, cuts)]
-        local = str(_joined(weight.shaped, [cut.result.shaped for cut in cuts], parts))
+        types = [cut.result.shaped for cut in cuts]
+        for key, part in (("local_type", self._local), ("largest_type", self._largest)):
+            found[key] = str(_joined(weight.shaped, types, list(map(part, types, shardings))))
         ways = " and ".join(dict.fromkeys(map(str, shardings)))
         return {
             **found,
             "sharding": f"{ways} in {counted(len(cuts), 'slice')}",
-            "local_type": local,
-            "largest_type": local,
             "slices": slices,
         }
 
