@@ -37,7 +37,7 @@ def test_any_number_of_ranks_is_explained_without_starting_them():
     assert found["measured"] is None and found["ranks"] == 6
     assert [each["name"] for each in found["passes"][:3]] == [
         "input",
-        "lower-stablehlo",
+        "import-shardings",
         "partition",
     ]
     sharding = found["sharding"]

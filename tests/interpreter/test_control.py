@@ -17,7 +17,12 @@ def test_every_op_has_a_meaning():
         "iree_linalg_ext.pack",
         "iree_linalg_ext.unpack",
     }  # the parser renames these
-    never_run = {"shard.grid", "tilewright.communicate"}  # a declaration, and compiled MPI code's
+    never_run = {
+        "tilewright.manual",
+        "tilewright.manual_yield",
+        "shard.grid",
+        "tilewright.communicate",
+    }  # a declaration, and compiled MPI code's
     never_run |= {"tensor.parallel_insert_slice", "vector.yield"}  # read by the op around them
     in_cpu_kernels = ("advance", "dot", "fence", "lookup", "memory_at", "retype")
     never_run |= {f"tilewright.{name}" for name in in_cpu_kernels}

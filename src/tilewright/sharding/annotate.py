@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tilewright.dialects import func, shard
@@ -68,7 +69,26 @@ def _write(plan: Plan) -> None:
         for position, value in enumerate(end.operands):
             if is_tensor(value):
                 _annotate_use(plan, Use(end, position), end, {})
-    _annotate_nodes(plan, [n for n in plan.nodes if not all(map(is_blank, n.values))], True)
+    _annotate_nodes(plan, [_to_write(plan, node) for node in plan.nodes], with_tables=True)
+
+
+def _to_write(plan: Plan, node: Node) -> Node:
+    """Less the tensors that an annotation would change. It would make a blank one for nothing, and
+    keep a whole weight of which only slices are needed, or move more than an op fetches."""
+
+    def is_sliced(value: Value) -> bool:
+        users = {user.name for user in value.users}
+        return users == {"tensor.extract_slice"} and not plan.sharding(value).axes
+
+    pairs = zip(node.uses, node.rule.operands)
+    uses = (use for use, dims in pairs if all(dim.exactly for dim in dims))
+    return replace(
+        node,
+        uses=tuple(use for use in uses if not is_blank(use.value) and not is_sliced(use.value)),
+        values=tuple(
+            v for v in node.values if not is_blank(v) and not (is_sliced(v) and not node.uses)
+        ),
+    )
 
 
 def _annotate_nodes(plan: Plan, nodes: Sequence[Node], with_tables: bool) -> None:

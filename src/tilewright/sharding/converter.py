@@ -15,7 +15,7 @@ from tilewright.errors import Note
 from tilewright.ir import Block, Operation, Region, Value, symbols
 from tilewright.ir.types import Type
 from tilewright.passes.guards import insert_guards
-from tilewright.sharding.graph import CONTROL, Node, Use
+from tilewright.sharding.graph import CONTROL, Node, Use, uses_of
 from tilewright.sharding.local import LocalEmitter, Part, Span
 from tilewright.sharding.lookups import sum_of
 from tilewright.sharding.plan import SHAPE_ONLY, Plan
@@ -94,8 +94,9 @@ class Converter:
             if fact and not fact.origins:
                 self._chosen.add(part)
             if sharding := self.plan.held.get(value):
-                takers = (user for user in value.users if user.name not in SHAPE_ONLY)
-                self.parts[value] = self.resharded(part, sharding, next(takers))
+                uses = (use for use in uses_of(value) if use.op.name not in SHAPE_ONLY)
+                takers = (use.op for use in uses if self.plan.sharding_for(use) == sharding)
+                self.parts[value] = self.resharded(part, sharding, next(takers, None))
                 self._copies[self.parts[value], part.sharding] = part
                 self._chosen.add(self.parts[value])
 
@@ -170,7 +171,7 @@ class Converter:
 
     def warn_if_gathered(self, part: Part, target: Sharding, op: Operation) -> None:
         is_split = self.plan.grid.count(part.sharding.axes) != 1 and not part.is_blank
-        is_asked = op.name in (*func.RETURNS, "shard.shard")
+        is_asked = op.name in (*func.RETURNS, "shard.shard") or op in self.plan.gathering
         if is_split and not target.axes and not is_asked and part not in self._chosen:
             message = (
                 f"'{op.name}' op needs all of a {part.type} that is split as {part.sharding}, "

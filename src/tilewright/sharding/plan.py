@@ -33,6 +33,7 @@ class Plan:
     made: dict[Value, Fact] = field(default_factory=dict)  # as its op gives each value
     wanted: dict[Use, Fact] = field(default_factory=dict)  # as its op takes each operand
     held: dict[Value, Sharding] = field(default_factory=dict)  # changed once, for all its users
+    gathering: set[Operation] = field(default_factory=set)  # by choice, which needs no warning
 
     # A sum that ranks have computed apart may stay so for a while. These give its grid axes.
     unsummed: dict[Use, tuple[int, ...]] = field(default_factory=dict)

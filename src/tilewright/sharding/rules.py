@@ -223,8 +223,10 @@ def _scatter(op: Operation) -> Rule:
     fixed = set() if adds_updates(op) else set(batch)
     for dim, size in enumerate(table.shape):
         is_indexed = dim in found.dimension_map
-        needed = 1 if is_indexed else size
-        if size is None or window.get(dim, 1) != needed or (is_indexed and not can_mask(found)):
+        fits = (
+            window.get(dim, 1) == 1 and can_mask(found) if is_indexed else window.get(dim) == size
+        )
+        if size is None or not fits:
             fixed.add(dim)
     lead = tuple(Follows((loop,)) for loop in batch)
     inside = (Follows(() if d in (*found.dimension_map, *fixed) else (d,)) for d in sorted(window))

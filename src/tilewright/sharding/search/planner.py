@@ -172,7 +172,9 @@ class Priced:
     def _within(self, problem: Problem, limit: float | None) -> Solution | None:
         """Memory is limited only at the points where an earlier answer had too much."""
         rows: list[Row] = []
-        while len(rows) <= _MOST_PEAKS and (choices := cheapest(problem, rows, limit or 0)):
+        while len(rows) <= _MOST_PEAKS:
+            if (choices := cheapest(problem, rows, limit or 0)) is None:
+                break
             peak, row = self._timeline.peak(choices)
             if limit is None or peak <= limit:
                 return self.solution(choices)
@@ -206,6 +208,8 @@ class Priced:
                 plan.made[value] = self._fact(form.sharding, base.made.get(value))
             for use, form in zip(unit.uses, choice.takes):
                 plan.wanted[use] = self._fact(form.sharding, base.wanted.get(use))
+                if base.sharding_for(use).axes and not form.sharding.axes:
+                    plan.gathering.add(use.op)
                 if form.unsummed:
                     plan.unsummed[use] = form.unsummed
             if choice.carried:
