@@ -57,8 +57,8 @@ def main() -> None:
         print(
             f"{name}: planned in {seconds:.0f} s, on a grid of {plan['grid']['shape']}, with "
             f"{dict(Counter(each['name'] for each in plan['collectives']))} and a peak of "
-            f"{predicted['peak_bytes'] / 1e9:.1f} GB, for {predicted['all_weight_bytes'] / 1e9:.0f} GB "
-            "of weights"
+            f"{predicted['peak_bytes'] / 1e9:.1f} GB, for "
+            f"{predicted['all_weight_bytes'] / 1e9:.0f} GB of weights"
         )
 
 

@@ -20,7 +20,7 @@ PROMPT, TOKENS, CALLS = 128, 48, 7
 
 
 def turn(ranks: int | None, threads: int, **job: Any) -> dict[str, Any]:
-    """`job` has the `program`, and perhaps its `parameters`, its `inputs` and the `prompt`'s size."""
+    """`job` has the `program`, and perhaps `parameters`, `inputs` and the `prompt`'s size."""
     launcher, environment = mpiexec(ranks) if ranks else ([], None)
     with TemporaryDirectory() as folder:
         given = json.dumps({"is_rank": bool(ranks), "threads": threads, **job}, default=str)

@@ -11,14 +11,10 @@ from support.sharding import ranks as support
 from support.sharding.random_programs import Program
 from support.sweeps import sampled
 
-from tilewright import Cluster, dialects
+from tilewright import Cluster
 from tilewright.errors import ArgumentError
-from tilewright.sharding.annotate import annotated_copy
-from tilewright.sharding.cluster import Request
 from tilewright.sharding.search.cheapest import Problem, cheapest, leanest
 from tilewright.sharding.search.planner import Priced
-from tilewright.sharding.shares import fitted, share_of
-from tilewright.text import print_ir
 
 SLOW = Cluster(flops=1e6, memory_bandwidth=1e7)  # so that even small ops are worth splitting
 
@@ -126,10 +122,8 @@ def test_identical_layers_get_one_all_reduce_each_and_keep_their_state_split():
 
 
 def test_a_saved_plan_moves_what_the_plan_did():
-    copies, request = [], Request(2, SLOW)
-    module = fitted(dialects.parse(layered(2)), "main")
-    share_of(module, request, lambda planned: copies.append(annotated_copy(planned.plan)))
-    saved, original = (support.report(x, 2, SLOW) for x in (print_ir(copies[0]), layered(2)))
+    texts = support.saved_plan(layered(2), 2, SLOW), layered(2)
+    saved, original = (support.report(text, 2, SLOW) for text in texts)
     assert saved["predicted"] == pytest.approx(original["predicted"])
 
 
@@ -175,14 +169,15 @@ def heads(groups, per_group, size=16):
     """A product whose columns are reshaped to groups of heads, and one that takes them back."""
     width = groups * per_group * size
     x, wide, cut = (f"tensor<1x{n}xf32>" for n in (32, width, f"{groups}x{per_group}x{size}"))
-    return f"""func.func @f(%x: {x}, %a: tensor<32x{width}xf32>, %b: tensor<{width}x32xf32>) -> {x} {{
+    a, b = f"tensor<32x{width}xf32>", f"tensor<{width}x32xf32>"
+    return f"""func.func @f(%x: {x}, %a: {a}, %b: {b}) -> {x} {{
       %z = arith.constant dense<0.0> : {wide}
-      %p = linalg.matmul ins(%x, %a : {x}, tensor<32x{width}xf32>) outs(%z : {wide}) -> {wide}
+      %p = linalg.matmul ins(%x, %a : {x}, {a}) outs(%z : {wide}) -> {wide}
       %h = tensor.expand_shape %p [[0], [1, 2, 3]] output_shape [1, {groups}, {per_group}, {size}]
           : {wide} into {cut}
       %s = linalg.softmax dimension(3) ins(%h : {cut}) outs(%h : {cut}) -> {cut}
       %q = tensor.collapse_shape %s [[0], [1, 2, 3]] : {cut} into {wide}
-      %y = linalg.matmul ins(%q, %b : {wide}, tensor<{width}x32xf32>) outs(%x : {x}) -> {x}
+      %y = linalg.matmul ins(%q, %b : {wide}, {b}) outs(%x : {x}) -> {x}
       return %y : {x}
     }}"""
 
@@ -193,7 +188,7 @@ def heads(groups, per_group, size=16):
 @pytest.mark.parametrize("has_grid", [False, True])
 def test_a_split_is_carried_through_a_reshape_into_heads(groups, per_group, ranks, has_grid):
     text, width = heads(groups, per_group), groups * per_group * 16
-    cluster = Cluster([ranks] if has_grid else None, flops=1e8, latency=3e-6)
+    cluster = Cluster([ranks] if has_grid else None, flops=1e8, latency=15e-6)
     report = support.report(text, ranks, cluster)
     assert names(report) == ["all_reduce"] and len(report["collectives"][0]["axes"]) == len(
         report["grid"]["shape"]

@@ -8,9 +8,7 @@ from support.sweeps import sampled
 import tilewright
 from tilewright import dialects
 from tilewright.ir import verify
-from tilewright.sharding.annotate import annotated_copy, propagate_shardings
-from tilewright.sharding.cluster import Request
-from tilewright.sharding.shares import fitted, share_of
+from tilewright.sharding.annotate import propagate_shardings
 from tilewright.sharding.partition import partition_functions
 from tilewright.sharding.propagate import TRAVERSALS
 from tilewright.text import print_ir
@@ -44,13 +42,10 @@ def test_every_plan_that_the_planner_could_choose(first):
 
 def test_a_saved_plan_gives_the_same_results_and_is_planned_the_same_again():
     for seed in range(sampled(20, 200)):
-        program, copies = Program(5000 + seed, is_annotated=False), []
-        module = fitted(dialects.parse(program.text), "main")
+        program = Program(5000 + seed, is_annotated=False)
         with support.any_plan(seed):
-            share_of(
-                module, Request(program.ranks), lambda x: copies.append(annotated_copy(x.plan))
-            )  # noqa: B023
-        check(program, simulated(program, text := print_ir(copies[0])))
+            text = support.saved_plan(program.text, program.ranks)
+        check(program, simulated(program, text))
         reports = [
             support.report(text, program.ranks, tilewright.Cluster(flops=n)) for n in (1, 1e15)
         ]

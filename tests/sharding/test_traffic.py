@@ -24,8 +24,9 @@ def check(text, ranks, *arguments, tolerance=0):
     found = support.in_process(text, ranks)["f"](*arguments)
     expected = support.on_one_device(text)["f"](*arguments)
     if tolerance:
-        return support.assert_same(found, expected, tolerance)
-    assert found.tobytes() == expected.tobytes()
+        support.assert_same(found, expected, tolerance)
+    else:
+        assert found.tobytes() == expected.tobytes()
 
 
 def lookup(element):
@@ -34,7 +35,8 @@ def lookup(element):
     func.func @f(%table: {table}, %ids: tensor<4xi64>) -> {rows} {{
       {split("%table", table)}
       %e = tensor.empty() : {rows}
-      %r = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
+      %r = linalg.generic {{
+          indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
           iterator_types = ["parallel", "parallel"]}} ins(%ids : tensor<4xi64>) outs(%e : {rows}) {{
       ^bb0(%id: i64, %o: {element}):
         %row = arith.index_cast %id : i64 to index
@@ -94,7 +96,8 @@ T = "tensor<8x8xf32>"
         (f"%r = arith.subf %p, %q : {T}", 8),
         (f"%r = linalg.matmul ins(%a, %b_split : {T}, {T}) outs(%q : {T}) -> {T}", 8),
         (
-            f"%s = arith.addf %p, %q : {T}\n%r = tensor.extract_slice %s[3, 0] [2, 8] [1, 1] : {T} to tensor<2x8xf32>",
+            f"%s = arith.addf %p, %q : {T}\n"
+            f"%r = tensor.extract_slice %s[3, 0] [2, 8] [1, 1] : {T} to tensor<2x8xf32>",
             2,
         ),
         (f"%s = math.tanh %p : {T}\n%r = arith.addf %s, %q : {T}", 12),

@@ -157,6 +157,11 @@ class Backend(ABC):
     def load(self, module: Operation, compiler: Compiler) -> LoadedModule:
         """It may change `module`."""
 
+    def alone(self) -> Options:
+        """For a program without ranks that runs on this rank's device."""
+        threads = self.threads if self.makes_code else None
+        return Options(self.options.target, self.options.chip, threads)
+
     def generator(self) -> Generator:
         """A new one for each function. Import it here, so that a cache hit does not."""
         raise self._lacks("makes no code")

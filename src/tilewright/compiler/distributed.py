@@ -9,14 +9,14 @@ from dataclasses import asdict, dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from tilewright.backends.base import Backend
+from tilewright.backends.base import Backend, Options
 from tilewright.backends.function import Function, parameters
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.backends.loaded import LoadedModule
 from tilewright.backends.ranks import SplitFunction
 from tilewright.compiler import outlines
 from tilewright.compiler.passes import run_passes
-from tilewright.compiler.rank_calls import Agreement, RankFunction
+from tilewright.compiler.rank_calls import Agreement, RankFunction, on_ranks
 from tilewright.compiler.source import Source
 from tilewright.compiler.weights import Part
 from tilewright.dialects import func
@@ -87,9 +87,9 @@ class Ranks:
         outline: outlines.Outline,
         module: Callable[[], Operation],
         backend: Backend,
-        alone: Callable[[int | None], Mapping[str, Function]],
+        alone: Callable[[Options], Mapping[str, Function]],
     ):
-        """`alone` compiles it for one device with so many threads."""
+        """`alone` compiles it with other options."""
         self._source, self._outline, self._backend = source, outline, backend
         self._request, self._comm = backend.options.request, backend.options.comm
         self._rank = self._comm.rank if self._comm else 0
@@ -97,7 +97,7 @@ class Ranks:
         self._module = (
             module if backend.makes_code else cache(partial(outlines.whole_module, source))
         )
-        self._alone = cache(partial(alone, backend.threads if backend.makes_code else None))
+        self._alone = cache(lambda: alone(backend.alone()))
         self._outsides: dict[str, _Outside] = {}
         self._shares: dict[str, Share] = {}  # that were planned and are not yet compiled
         self.boxes: dict[str, list[range]] = {}
@@ -178,10 +178,8 @@ class Ranks:
         def bound(
             run: Executable, inputs: list[Parameter], results: list[Parameter]
         ) -> RankFunction:
-            guarded = turns.guarded(definition, run)
-            return RankFunction(
-                definition, guarded, inputs, results, self._source.quoted, agreement
-            )
+            guarded, kind = loaded.guarded(definition, run, turns), on_ranks(loaded.function_class)
+            return kind(definition, guarded, inputs, results, self._source.quoted, agreement)
 
         function = bound(whole, inputs, results)
         shards = ([each.local_parameter(self._rank) for each in side] for side in (taken, given))

@@ -166,9 +166,7 @@ class _Instance:
         if options.rank_count:
             from tilewright.compiler.distributed import Ranks
 
-            self._ranks = Ranks(
-                source, outline, self.module, backend, partial(_alone, source, options)
-            )
+            self._ranks = Ranks(source, outline, self.module, backend, partial(Program, source))
             extracted = self._ranks.program_of
         parts = self._ranks.parts if self._ranks and backend.makes_code else None
         self.weights = weights = _weights(source, outline, parameters, backend.binding_chip, parts)
@@ -244,11 +242,6 @@ def _extracted(module: Callable[[], Operation], name: str) -> Operation:
     from tilewright.passes.extract import extract_function
 
     return extract_function(module(), name)
-
-
-def _alone(source: Source, options: Options, threads: int | None) -> Program:
-    """The program as one rank runs it by itself."""
-    return Program(source, Options(options.target, options.chip, threads))
 
 
 def _weights(

@@ -93,3 +93,8 @@ class RankFunction(Function):
             return super()._run_into(arrays, out, times)
         assert agreement.alone is not None
         return agreement.alone()._run_into(arrays, out, times)
+
+
+def on_ranks(kind: type[Function]) -> type[RankFunction]:
+    """A backend's class of functions, which may take its own kinds of arrays, for ranks."""
+    return type(RankFunction.__name__, (RankFunction, kind), {})

@@ -244,7 +244,8 @@ def fused_products(p, x):
     shape = [*x.shape[:-1], n]
     first, second = (
         p.emit(
-            f"tensor.extract_slice {both.name}{[0] * (rank - 1) + [start]} {shape} {[1] * rank} : {both.type} to RESULT",
+            f"tensor.extract_slice {both.name}{[0] * (rank - 1) + [start]} {shape} "
+            f"{[1] * rank} : {both.type} to RESULT",
             shape,
             [False] * rank,
         )
@@ -270,7 +271,8 @@ def look_up(p, x):
     kinds, lines = ", ".join(['"parallel"'] * rank), "\n".join(body)
     return p.like(
         f"linalg.generic {{{maps(rank, [dim], range(rank))}, iterator_types = [{kinds}]}} "
-        f"ins({places} : {type}) outs({typed(output)}) {{\n^bb0(%a: i32, %o: f64):\n{lines}\n}} -> RESULT",
+        f"ins({places} : {type}) outs({typed(output)}) {{\n"
+        f"^bb0(%a: i32, %o: f64):\n{lines}\n}} -> RESULT",
         output,
     )
 
@@ -285,7 +287,8 @@ def scatter(p, x):
     result = r.choice(["%sum", "%sum", "%new"])
     return p.like(
         f"iree_linalg_ext.scatter dimension_map = {dims} unique_indices(false) "
-        f"ins({(updates := p.static(updates)).name}, {places} : {updates.type}, {type}) outs({typed(x)}) {{\n"
+        f"ins({(updates := p.static(updates)).name}, {places} : {updates.type}, {type}) "
+        f"outs({typed(x)}) {{\n"
         "^bb0(%new: f64, %old: f64):\n%sum = arith.addf %new, %old : f64\n"
         f"iree_linalg_ext.yield {result} : f64\n}} -> RESULT",
         x,

@@ -13,12 +13,14 @@ import tilewright
 from tilewright.backends.base import Options
 from tilewright.compiler.program import Program, public_functions
 from tilewright.compiler.reading import read
+from tilewright.report.sharding import sharding_report
 from tilewright.runtime.mpi import launcher, routines
 from tilewright.runtime.mpi.job import Job
-from tilewright.report.sharding import sharding_report
+from tilewright.sharding.annotate import annotated_copy
 from tilewright.sharding.cluster import Request
 from tilewright.sharding.search.planner import Priced
-from tilewright.sharding.shares import fitted
+from tilewright.sharding.shares import fitted, share_of
+from tilewright.text import print_ir
 
 ATTENTION = outside.ROOT / "examples/sharded_attention.mlir"
 V = "tensor<4xi32>"
@@ -45,6 +47,14 @@ def report(source, ranks, cluster=None, patterns=(), name=None):
     name = name or next(iter(public_functions(module)))
     request = Request(ranks, cluster or tilewright.Cluster(), patterns)
     return sharding_report(source, fitted(module, name), name, request)
+
+
+def saved_plan(text, ranks, cluster=None):
+    """Of @main, as annotated MLIR."""
+    copies, request = [], Request(ranks, cluster or tilewright.Cluster())
+    module = fitted(read(text).parse(), "main")
+    share_of(module, request, lambda planned: copies.append(annotated_copy(planned.plan)))
+    return print_ir(copies[-1])
 
 
 @contextmanager

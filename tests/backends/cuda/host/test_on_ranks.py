@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,8 +15,9 @@ import tilewright
 from tilewright.backends import backend_for
 from tilewright.backends.base import Options
 from tilewright.backends.function import profile
-from tilewright.errors import RunError
+from tilewright.errors import ArgumentError, RunError
 from tilewright.gpu import driver
+from tilewright.gpu.device import DeviceArray
 
 # Of the example's tokens, width, heads, head size and hidden size. Two ranks divide none of them.
 SMALL = {"128": "5", "256": "21", "8": "3", "32": "7", "1024": "19"}
@@ -104,6 +106,19 @@ def programs(comm):
         assert kind in [time.name for time in profile(program[name], [x]) if time.number is None]
     for calls in (1, 2):
         support.assert_same(program["weigh"](x), (x * w, np.float32(calls)))
+
+    device = program["turn"]._executable.device
+    whole, shard = (DeviceArray.from_numpy(device, array) for array in (x, x[rows]))
+    across = DeviceArray.from_numpy(device, x.T)
+    across = replace(across, shape=x.shape, strides=across.strides[::-1])
+    out = DeviceArray.empty(device, x.shape, x.dtype)
+    assert program["turn"](across, out=out) is out
+    support.assert_same(out.numpy(), 4 * x * x)
+    support.assert_same(program["turn"](shard, local=True).numpy(), (4 * x * x)[:, columns])
+    weighed, calls = program["weigh"](whole)
+    support.assert_same((weighed.numpy(), calls.numpy()), (x * w, np.float32(3)))
+    with pytest.raises(ArgumentError, match=f"rank {comm.rank}'s shard"):
+        program["turn"](whole, local=True)
 
     both = random.standard_normal((2, 4, 3), np.float32)
     mine = both[comm.rank].copy()
