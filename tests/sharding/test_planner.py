@@ -14,7 +14,7 @@ from support.sweeps import sampled
 from tilewright import Cluster
 from tilewright.errors import ArgumentError
 from tilewright.sharding.search.cheapest import Problem, cheapest, leanest
-from tilewright.sharding.search.planner import Priced
+from tilewright.sharding.search.planner import RENT, Priced
 
 SLOW = Cluster(flops=1e6, memory_bandwidth=1e7)  # so that even small ops are worth splitting
 
@@ -99,22 +99,23 @@ def chain(sizes, rows):
 
 
 @pytest.mark.parametrize("seed", range(sampled(2, 20)))
-def test_no_annotation_of_the_weights_gives_code_that_is_predicted_to_be_faster(seed):
+def test_no_annotation_of_the_weights_gives_code_that_is_predicted_to_cost_less(seed):
     """These times come from the collectives that are emitted, and not from the search's own."""
     random = np.random.default_rng(seed)
     text = chain(2 ** random.integers(5, 12, 4), 2 ** random.integers(0, 7))
-    seconds = [
-        support.report(text, 4, Cluster([4]), tuple((f"w{n}", axes) for n, axes in enumerate(way)))[
-            "predicted"
-        ]["seconds"]
-        for way in itertools.product([(), ((0,),), ((), (0,))], repeat=3)
-    ]
-    planned = support.report(text, 4, Cluster([4]))["predicted"]["seconds"]
-    assert min(seconds) * 0.999 <= planned <= min(seconds) * 1.02 < max(seconds)
+
+    def cost(way=()):
+        patterns = tuple((f"w{n}", axes) for n, axes in enumerate(way))
+        found = support.report(text, 4, Cluster([4]), patterns)["predicted"]
+        kept = found["weight_bytes"] / found["all_weight_bytes"]
+        return found["seconds"] + RENT * kept * found["one_rank_seconds"] / 4
+
+    costs = list(map(cost, itertools.product([(), ((0,),), ((), (0,))], repeat=3)))
+    assert cost() == pytest.approx(min(costs), rel=1e-3) and min(costs) < max(costs)
 
 
 def test_identical_layers_get_one_all_reduce_each_and_keep_their_state_split():
-    report = support.report(layered(40), 2, Cluster(flops=1e9))
+    report = support.report(layered(40), 2, Cluster(memory_bandwidth=1e9))
     predicted = report["predicted"]
     assert names(report) == ["all_reduce"] * 40
     assert 2 * predicted["weight_bytes"] == predicted["all_weight_bytes"]
@@ -188,7 +189,9 @@ def heads(groups, per_group, size=16):
 @pytest.mark.parametrize("has_grid", [False, True])
 def test_a_split_is_carried_through_a_reshape_into_heads(groups, per_group, ranks, has_grid):
     text, width = heads(groups, per_group), groups * per_group * 16
-    cluster = Cluster([ranks] if has_grid else None, flops=1e8, latency=15e-6)
+    cluster = Cluster(
+        [ranks] if has_grid else None, flops=1e8, latency=40e-6 / (ranks - 1).bit_length()
+    )
     report = support.report(text, ranks, cluster)
     assert names(report) == ["all_reduce"] and len(report["collectives"][0]["axes"]) == len(
         report["grid"]["shape"]

@@ -33,7 +33,7 @@ class Cluster:
     memory_bandwidth: float = 25e9
 
     latency: float | Sequence[float] = 20e-6
-    """Of one step of a collective, with the wait for the other ranks. Or one for each grid axis."""
+    """Of one step of a collective, with the fusion that it prevents. Or one for each grid axis."""
 
     bandwidth: float | Sequence[float] = 5e9
     """What a rank can receive in a second. Or one for each grid axis."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tilewright.build import bodies
+from tilewright.build.contractions import reuses_factors
 from tilewright.dialects import global_values
 from tilewright.dialects.common import constant_integer
 from tilewright.dialects.linalg_ext import attention, is_attention
@@ -76,6 +78,11 @@ def weights_among(
 
 def _communicates(op: Operation) -> bool:
     return "grid" in op.attributes and op.name != "shard.all_slice"
+
+
+def is_product(op: Operation) -> bool:
+    view = structured(op)
+    return view is not None and (is_attention(op) or reuses_factors(view))
 
 
 def is_constant(value: Value) -> bool:
@@ -204,6 +211,17 @@ class Estimates:
         parts = _parts(rule, [*rule.operands[:count], *rule.results], splits, wholes, grid)
         return work.seconds(parts, wholes)
 
+    def _whole_seconds(self, op: Operation) -> float:
+        wholes = list(map(self.shape, tensors([*op.operands, *op.results])))
+        return self.work(op).seconds(wholes, wholes)
+
+    @cached_property
+    def product_seconds(self) -> float:
+        """Of an average product or attention, on one rank."""
+        trips = {op: self.trips(op) for op in self.ops if is_product(op)}
+        total = sum(count * self._whole_seconds(op) for op, count in trips.items())
+        return total / (sum(trips.values()) or 1)
+
     def compute_seconds(self, plan: Plan) -> float:
         """Of the plan's functions."""
         nodes = {node.op: node for node in plan.nodes}
@@ -216,8 +234,7 @@ class Estimates:
                         nodes[each], work, plan.splits_of(nodes[each]), plan.grid
                     )
                 else:
-                    wholes = list(map(self.shape, tensors([*each.operands, *each.results])))
-                    seconds = work.seconds(wholes, wholes)
+                    seconds = self._whole_seconds(each)
                 total += seconds * self.trips(each)
         return total
 

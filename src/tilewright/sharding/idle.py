@@ -6,12 +6,10 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
-from tilewright.build.contractions import reuses_factors
-from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.shard.layout import Grid, Split
 from tilewright.dialects.shard.manual import MANUAL
-from tilewright.dialects.structured import structured
 from tilewright.errors import Note
+from tilewright.sharding.estimates import is_product
 from tilewright.sharding.graph import Node, ops_of
 from tilewright.sharding.plan import Plan
 
@@ -31,7 +29,9 @@ def idle_ranks(plan: Plan) -> Iterator[Note]:
             f"{count - count // (plan.grid.count(spare) or 1)} of {count} ranks only repeat work",
             function.location.place,
         )
-    idle = {node: _idle(plan, node) for node in plan.splits if node.op in ops and _is_heavy(node)}
+    idle = {
+        node: _idle(plan, node) for node in plan.splits if node.op in ops and is_product(node.op)
+    }
     if nodes := [node for node, ranks in idle.items() if ranks]:
         first, *others = nodes
         more = f", as do {len(others)} more such ops" if others else ""
@@ -40,11 +40,6 @@ def idle_ranks(plan: Plan) -> Iterator[Note]:
             "a loop that is split has fewer steps than ranks",
             first.op.location.place,
         )
-
-
-def _is_heavy(node: Node) -> bool:
-    view = structured(node.op)
-    return view is not None and (is_attention(node.op) or reuses_factors(view))
 
 
 def _idle(plan: Plan, node: Node) -> int:

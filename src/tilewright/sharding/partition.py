@@ -11,7 +11,14 @@ from tilewright.errors import Note, log_warnings
 from tilewright.ir import Block, Operation, symbols
 from tilewright.ir.types import FunctionType
 from tilewright.passes.cse import cse
-from tilewright.sharding import convert_manual, convert_scatter, convert_structured, convert_tensors  # noqa: F401
+from tilewright.sharding import (  # noqa: F401
+    convert_manual,
+    convert_reshapes,
+    convert_scatter,
+    convert_slices,
+    convert_structured,
+    convert_tensors,
+)
 from tilewright.sharding.converter import Converter
 from tilewright.sharding.drop import drop_shardings
 from tilewright.sharding.graph import CONTROL, Node, Use, programs

@@ -65,7 +65,7 @@ def plan_module(module: Operation, request: Request, limit: float | None) -> Pla
     base = propagate(functions, refine=True, variables=variables)
     base = base or Plan(grid, functions, [*nodes_of(functions), *variables])
     estimates = Estimates(functions, base.nodes, request.cluster)
-    plan, links, peak = base, Links.of(request.cluster, base.grid, base.grid), 0.0
+    plan, links, peak = base, Links.of(estimates, base.grid, base.grid), 0.0
     if may_search:
         for function in filter(symbols.is_public, functions):
             if function not in annotated:

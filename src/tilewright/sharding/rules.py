@@ -17,6 +17,7 @@ from tilewright.interpreter.combiners import Combiner
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.types import MemRefType, Shape, TensorType
 from tilewright.sharding.lookups import SCATTER, adds_updates, can_mask, lookups
+from tilewright.sharding.slices import kept_dims, whole_dims
 from tilewright.text.format import mixed
 
 Splits = tuple[Split, ...]
@@ -274,25 +275,6 @@ def _reshape(op: Operation) -> Rule:
 
 def _shifted(exact: Sequence[bool]) -> Dims:
     return tuple(Follows((loop,), exactly) for loop, exactly in enumerate(exact))
-
-
-def kept_dims(op: Operation, part: Value) -> list[int]:
-    """The dimensions of a slice that its rank-reduced type keeps."""
-    sizes = tuple(n if isinstance(n, int) else None for n in mixed(op, "sizes"))
-    return views.kept_axes(sizes, part.shaped.shape) or []
-
-
-def whole_dims(op: Operation, whole: Value) -> list[bool]:
-    """For each dimension, whether the slice is known to take all of it."""
-    slice = views.Slice.of(op)
-    return [
-        (constant_integer(offset), constant_integer(stride)) == (0, 1)
-        and isinstance(size, int)
-        and size == extent
-        for offset, size, stride, extent in zip(
-            slice.offsets, slice.sizes, slice.strides, whole.shaped.shape
-        )
-    ]
 
 
 @_on("tensor.extract_slice")

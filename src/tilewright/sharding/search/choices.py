@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.build import bodies
-from tilewright.build.contractions import reuses_factors
 from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.shard.layout import MAX_LISTED, WHOLE, Sharding, Split, split_at
 from tilewright.dialects.structured import structured
 from tilewright.ir import Operation, Value
-from tilewright.sharding.estimates import Estimates, Sizes, Work, element_bytes
+from tilewright.sharding.estimates import Estimates, Sizes, Work, element_bytes, is_product
 from tilewright.sharding.graph import Node
 from tilewright.sharding.grids import Refinement
 from tilewright.sharding.plan import Plan, is_for_users, plain_annotation
@@ -133,7 +132,7 @@ def traits_of(
         sums,
         tuple(n for n, value in enumerate(taken) if value in operands),
         taken.index(start) if start and accumulates else None,
-        view is not None and (is_attention(op) or reuses_factors(view)),
+        is_product(op),
         rows,
     )
 

@@ -34,9 +34,7 @@ class GridSearch:
         search, shapes = Search(base, estimates, free), _shapes(base, is_open)
         grids = [base.grid, *(Grid("", shape) for shape in islice(shapes, _MOST_GRIDS))]
         self._priced = [
-            Priced(
-                search, Refinement(base.grid, grid), Links.of(estimates.cluster, base.grid, grid)
-            )
+            Priced(search, Refinement(base.grid, grid), Links.of(estimates, base.grid, grid))
             for grid in grids
         ]
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from tilewright.dialects.shard.layout import Grid, Sharding
 from tilewright.ir.dtypes import Array
-from tilewright.sharding.estimates import Estimates
+from tilewright.sharding.estimates import Estimates, element_bytes
 from tilewright.sharding.graph import Use, uses_of
 from tilewright.sharding.grids import Refinement
 from tilewright.sharding.links import Links
@@ -29,7 +29,7 @@ from tilewright.sharding.search.memory import Timeline, stays_of
 from tilewright.sharding.search.moves import Form, Moves
 from tilewright.sharding.search.units import Kind, Unit, classes_of, units_of
 
-_RENT = 0.05  # keeping a weight or a global costs this share of the time to read it
+RENT = 0.1  # keeping all weights and globals on a rank costs this share of a call's ideal time
 _SPLIT = 1e-9  # seconds for splitting an op, so that none is split for no gain
 _PER_BYTE = 1e-6  # seconds, in the plan that moves the least: it outweighs all else
 _MOST_PEAKS = 30  # points of the program at which memory is held under the limit
@@ -73,6 +73,10 @@ class Search:
             if e.giver is unit
         )
         self.stays = stays_of(self.units, estimates)
+        kept = (stay.unit.values[stay.output] for stay in self.stays if stay.is_for_good)
+        size = sum((value.shaped.count or 0) * element_bytes(value) for value in kept)
+        ideal = estimates.compute_seconds(replace(base, splits={})) / (base.grid.count() or 1)
+        self.rent = RENT * ideal / (size or 1)  # seconds for a byte
 
 
 @dataclass(frozen=True)
@@ -145,9 +149,7 @@ class Priced:
             variables.append(v)
             sizes.append(known[v, stay.output])
             if stay.is_for_good:
-                self._costs[v][:, 0] += (
-                    sizes[-1] * _RENT / search.estimates.cluster.memory_bandwidth
-                )
+                self._costs[v][:, 0] += sizes[-1] * search.rent
         return Timeline(search.stays, variables, sizes)
 
     def problem(self, weights: tuple[float, float], keeps_division: bool = False) -> Problem:
