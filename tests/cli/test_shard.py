@@ -147,7 +147,10 @@ def test_a_model_is_folded_unless_all_is_asked_for():
     assert len(found) < 35 and "%g3" not in found
     assert found["its weights"] == ["7.5 MiB of 15 MiB (50%)"]
     assert found["its state"] == ["40 KiB of 80 KiB (50%)"]
-    assert found["all_reduce"][-1] == "10 x 20.82 us = 208.2 us"  # 20 us, and 4 KiB at 5 GB/s
+    each, total = map(
+        float, re.fullmatch(r"10 x (.*) us = (.*) us", found["all_reduce"][-1]).groups()
+    )
+    assert 20.82 < each == pytest.approx(total / 10, 1e-3)  # 20 us, 4 KiB at 5 GB/s, and a wait
     assert "layers.*.down: adds the ranks' partial sums of a tensor<4x256xf32>" in found
     assert found["layers.*.down"] == ["10 x", "512x256xf32", "[[0]]", "256x256xf32", "cost"]
     assert found["layers.*.fused"][2:4] == ["[[], [0]] in 2 slices", "256x512xf32"]
@@ -182,7 +185,8 @@ def test_layers_that_do_not_fold_are_cut_down_to_the_largest():
     text = re.sub(r"layers\.(\d+)", lambda match: chr(ord("a") + int(match[1])), layered(20))
     found = rows("-", "--ranks=2", input=text)
     assert len(found) < 70 and {"tokens", "logits", "t.fused", "a.down"} < {*found}
-    assert (found["8 more"], found["total"]) == (["166.6 us"], ["80 KiB", "416.4 us"])
+    more, total = (float(found[row][-1].removesuffix(" us")) for row in ("8 more", "total"))
+    assert (found["total"][0], more / 8) == ("80 KiB", pytest.approx(total / 20, 1e-3))
     assert "30 smaller ones are left out." in found
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import outside
 from support.commands import EXAMPLES
+from support.sharding import ranks
 
 import tilewright
 
@@ -171,6 +172,31 @@ def test_other_architectures(kind, more):
         assert np.linalg.norm(error) <= 1e-4 * np.linalg.norm(expected[stop - 1])
 
 
+ON_RANKS = """
+import sys, numpy as np, tilewright
+from mpi4py import MPI
+slow = tilewright.Cluster(flops=1e8, memory_bandwidth=1e7, latency=2e-4)
+step = tilewright.compile(sys.argv[1], comm=MPI.COMM_WORLD, cluster=slow)["main"]
+tokens = np.arange(2, 12)
+np.save(f"{sys.argv[1]}{MPI.COMM_WORLD.rank}", [step(tokens[:9], 0), step(tokens[9:], 9)])
+"""
+
+
+def test_a_model_with_three_key_heads_keeps_its_cache_split_on_two_ranks(tmp_path):
+    model = tiny(
+        "llama", **GROUPED | {"num_key_value_heads": 3, "num_attention_heads": 6, "hidden_size": 48}
+    )
+    tilewright.compile(decoder.exported(model, 32)).save(file := tmp_path / "model.mlir")
+    slow = tilewright.Cluster(flops=1e8, memory_bandwidth=1e7, latency=2e-4)
+    predicted = ranks.report(file, 2, slow)["predicted"]
+    assert 3 * predicted["state_bytes"] == 2 * predicted["all_state_bytes"]
+    done = ranks.mpiexec(2, "-c", ON_RANKS, file)
+    assert done.returncode == 0, done.stderr
+    expected = model(torch.arange(2, 12)[None]).logits[0, 8:].detach().numpy()
+    for rank in range(2):
+        np.testing.assert_allclose(np.load(f"{file}{rank}.npy"), expected, atol=1e-4)
+
+
 @networks.large
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
 def test_a_real_model_writes_what_eager_pytorch_writes(name, tmp_path, monkeypatch):
@@ -178,5 +204,9 @@ def test_a_real_model_writes_what_eager_pytorch_writes(name, tmp_path, monkeypat
     flags = ["--model", name, "--saved", tmp_path, "--tokens", 32]
     ours, theirs = run(*flags), run(*flags, "--eager")
     assert ours.stdout == theirs.stdout
+    assert (
+        ranks.mpiexec(2, EXAMPLES / "generate.py", *flags, "--mpi", timeout=300).stdout
+        == ours.stdout
+    )
     assert len(ours.stdout.split()) > 5
     assert "tokens per second" in ours.stderr

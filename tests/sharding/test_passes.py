@@ -8,7 +8,7 @@ from support import lit, outside, upstream
 
 from tilewright import dialects
 from tilewright.errors import Error
-from tilewright.sharding.plan import TRAVERSALS
+from tilewright.sharding.propagate import TRAVERSALS
 
 PROPAGATE = "--pass-pipeline=builtin.module(func.func(sharding-propagation))"
 PARTITION = "--pass-pipeline=builtin.module(func.func(sharding-propagation,shard-partition))"

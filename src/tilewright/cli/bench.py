@@ -46,7 +46,8 @@ def command(
     if comm := options.pop("comm", None):
         options["ranks"] = comm.size
     if as_json:
-        running.show_json({"function": entry.name, "inputs": types, **options, **timed.to_json()})
+        shown = {key: value for key, value in options.items() if key not in ("cluster", "patterns")}
+        running.show_json({"function": entry.name, "inputs": types, **shown, **timed.to_json()})
         return
     where = options["target"]
     if "ranks" in options:

@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.backends.function import Function, Quote
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation
-from tilewright.ir.dtypes import Array, byte_pieces
+from tilewright.ir.dtypes import Array
 from tilewright.runtime.arguments import Parameter
 from tilewright.runtime.communicator import Communicator
 from tilewright.runtime.executable import Executable, Profile
@@ -53,14 +53,17 @@ class Agreement:
         return False
 
 
-def _checksum(arrays: Sequence[Array], is_complete: bool) -> int:
-    """Of an array on a device, only the shape counts."""
+def _checksum(arrays: Sequence[Any], is_complete: bool) -> int:
+    """An array on a device is fetched only for a complete one."""
     total = zlib.crc32(repr([array.shape for array in arrays]).encode())
-    for array in (each for each in arrays if isinstance(each, np.ndarray)):
-        if not is_complete and array.size > _SAMPLE:
-            array = array.flat[:: array.size // _SAMPLE | 1]
-        for piece in byte_pieces(array):
-            total = zlib.crc32(piece, total)
+    for array in arrays:
+        if is_complete:
+            read = array if isinstance(array, np.ndarray) else array.numpy()
+        elif isinstance(array, np.ndarray):
+            read = array.flat[:: array.size // _SAMPLE | 1]
+        else:
+            continue
+        total = zlib.crc32(np.ascontiguousarray(read).reshape(-1).view(np.uint8).data, total)
     return total
 
 

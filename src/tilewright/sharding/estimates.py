@@ -32,6 +32,7 @@ SOURCES = ("arith.constant", CONSTANT)
 
 _WARM = 4  # times the memory's bandwidth, for what an earlier op has just made
 _MATHS = 8  # operations for an exponential or the like
+_FEWEST_PRODUCTS = 32
 
 Sizes = tuple[int, ...]
 
@@ -217,10 +218,10 @@ class Estimates:
 
     @cached_property
     def product_seconds(self) -> float:
-        """Of an average product or attention, on one rank."""
+        """Of an average product or attention, on one rank. A few long ones count as many parts."""
         trips = {op: self.trips(op) for op in self.ops if is_product(op)}
         total = sum(count * self._whole_seconds(op) for op, count in trips.items())
-        return total / (sum(trips.values()) or 1)
+        return total / max(sum(trips.values()), _FEWEST_PRODUCTS)
 
     def compute_seconds(self, plan: Plan) -> float:
         """Of the plan's functions."""

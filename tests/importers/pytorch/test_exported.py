@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support import outside
+from support import commands, outside
 
 import tilewright
 from tilewright.errors import RunError, UnsupportedError
@@ -174,3 +174,19 @@ def test_only_zeroed_state_that_pytorch_would_not_save_is_left_out_of_the_weight
     function = tilewright.compile(tmp_path / "model.mlir")["main"]
     for _ in range(2):
         assert_same(function(x), model(x))
+
+
+def test_a_model_without_weights_is_planned_and_runs_on_those_that_are_given(tmp_path):
+    model, x = (
+        nn.Sequential(nn.Linear(512, 512), nn.Tanh(), nn.Linear(512, 512)),
+        torch.randn(2, 512),
+    )
+    with torch.device("meta"):
+        hollow = nn.Sequential(nn.Linear(512, 512), nn.Tanh(), nn.Linear(512, 512))
+        torch.export.save(torch.export.export(hollow, (x.to("meta"),)), file := tmp_path / "m.pt2")
+    result = commands.tilewright("import", file, "-o", text := tmp_path / "m.mlir")
+    assert "has no weights" in result.stderr and {*tmp_path.iterdir()} == {file, text}
+    assert "2.004 MiB" in commands.tilewright("shard", text, "--ranks=2").stdout
+    with pytest.raises(tilewright.Error, match="has no value"):
+        tilewright.compile(text)
+    assert_same(tilewright.compile(file, parameters=model.state_dict())["main"](x), model(x))

@@ -108,7 +108,7 @@ def needs_mpi():
     outside.module("mpi4py")
 
 
-def mpiexec(ranks, *arguments, **options):
+def mpiexec(ranks, *arguments, timeout=90, **options):
     """Python with these arguments on each rank, with the tests' modules in reach."""
     needs_mpi()
     command, environment = launcher.mpiexec(ranks)
@@ -118,7 +118,7 @@ def mpiexec(ranks, *arguments, **options):
         | {"PYTHONPATH": os.pathsep.join(str(outside.ROOT / f) for f in ("tests", "src"))},
         capture_output=True,
         text=True,
-        timeout=90,
+        timeout=timeout,
         **options,
     )
 
