@@ -204,3 +204,30 @@ def mapped_ring_attention():
         return total / weight
 
     return mapped(f, mesh_of(ring=4), (P("ring"),) * 3, P("ring")), normal(*[(16, 8)] * 3)
+
+
+@program
+def strided_convolution_gradients():
+    def loss(filters, x):
+        for filter, stride in zip(filters, (1, 2)):
+            x = jnp.tanh(lax.conv(x, filter, (stride, stride), "SAME"))
+        return jnp.mean(x**2)
+
+    *filters, x = normal((4, 3, 3, 3), (4, 4, 3, 3), (8, 3, 16, 16))
+    return jit(jax.grad(loss), mesh_of(data=2), (P(), P("data")), P()), (filters, x)
+
+
+@program
+def likeliest_of_a_split_vocabulary():
+    taken = (P(None, "model"), P())
+    f = jit(lambda w, h: jnp.argmax(h @ w, -1), mesh_of(model=4), taken, P())
+    return f, normal((16, 1024), (2, 16))
+
+
+@program
+def sorted_and_summed_rows():
+    def f(x):
+        rows = lax.with_sharding_constraint(x, NamedSharding(mesh, P(P.UNCONSTRAINED, None)))
+        return jnp.cumsum(jnp.sort(rows), 1)
+
+    return jit(f, mesh := mesh_of(data=2), P("data"), P("data")), normal((6, 40))

@@ -239,6 +239,9 @@ def test_an_imported_model_has_labels_and_is_saved_with_its_weights(tmp_path):
     result = commands.tilewright("shard", path, "--ranks=2", "-o", plan)
     assert f"and its weights as {tmp_path / 'plan.safetensors'}\n" in result.stderr
     assert "--parameters" not in result.stderr and (tmp_path / "plan.safetensors").exists()
+    other = ("--parameters", "other.safetensors")
+    result = commands.tilewright("shard", path, "--ranks=2", "-o", tmp_path / "twin.mlir", *other)
+    assert result.stderr.split()[-2:] == [*other] and not (tmp_path / "twin.safetensors").exists()
 
 
 def test_without_ranks_it_says_how_to_get_a_plan():

@@ -22,19 +22,21 @@ def normal(*shape, dtype=np.float32):
     return RANDOM.standard_normal(shape).astype(dtype)
 
 
-def attention(element, annotated, axes, online=False):
+def attention(element, annotated, axes, online=False, natural=False):
     """With a mask that hides all of one row, and all of one rank's keys from another."""
     types = {"q": "2x3x4", "k": "2x5x4", "v": "2x5x6", "o": "2x3x6", "max": "2x3", "sum": "2x3"}
     types = {name: f"tensor<{shape}x{element}>" for name, shape in types.items()}
     indices = ["h, m, d", "h, n, d", "h, n, e", "", "m, n", "h, m, e", *["h, m"] * 2 * online]
     maps = ", ".join(f"affine_map<(h, m, d, n, e) -> ({each})>" for each in indices)
+    units = ", decomposition_config = {use_exp2 = false}" * natural
     outputs = ["o", "max", "sum"] if online else ["o"]
     results = ", ".join(types[name] for name in outputs)
     text = f"""func.func @f({", ".join(f"%{n}: {types[n]}" for n in ["q", "k", "v", *outputs])},
         %mask: tensor<3x5xi1>) -> ({results}) {{
       {split(f"%{annotated}", types[annotated], axes)}
       %scale = arith.constant 0.5 : {element}
-      %y:{len(outputs)} = iree_linalg_ext.{"online_" * online}attention {{indexing_maps = [{maps}]}}
+      %y:{len(outputs)} = iree_linalg_ext.{"online_" * online}attention
+          {{indexing_maps = [{maps}]{units}}}
           ins(%q, %k, %v, %scale, %mask : {types["q"]}, {types["k"]}, {types["v"]}, {element},
               tensor<3x5xi1>)
           outs({", ".join(f"%{name}" for name in outputs)} : {results}) {{
@@ -105,6 +107,8 @@ CASES = {
     "by key": attention("f32", "k", "[[], [0]]"),
     "by key in f16": attention("f16", "v", "[[], [0]]"),
     "by key, online": attention("f32", "k", "[[], [0]]", online=True),
+    "by key in natural units": attention("f32", "k", "[[], [0]]", natural=True),
+    "by key, online, in natural units": attention("f32", "k", "[[], [0]]", True, True),
     "while": (WHILE, [np.float32([1, 2, 3]), 10.0], 0),
     "recursion": (RECURSIVE, [normal(5), 3], 1e-6),
     "lookup": (LOOKUP, [normal(5), normal(8), np.array(2, np.float32)], 0),

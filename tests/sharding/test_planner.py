@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -134,10 +135,21 @@ def test_a_limit_on_memory_splits_what_would_not_be_split_for_speed():
     for limit in (30_000, 20_000, 10_000):
         report = support.report(text, 4, far(memory_per_rank=limit))
         assert names(report) and limit / 2.5 < report["predicted"]["peak_bytes"] <= limit
-    with pytest.raises(
-        ArgumentError, match=r"no plan fits in 4 KiB .* needs 8\.\d+ KiB, .* 4\.\d+ KiB more"
+
+
+def test_what_the_error_says_is_needed_is_enough():
+    for text in (
+        chain([64, 64, 64], 1),
+        layered(2),
+        *(Program(n, 4, False).text for n in range(8)),
     ):
-        support.report(text, 4, far(memory_per_rank=4096))
+        with pytest.raises(
+            ArgumentError, match=r"no plan fits in 1 B .* which is .* more"
+        ) as found:
+            support.report(text, 4, Cluster(memory_per_rank=1))
+        needs = int(re.search(r"needs (\d+) bytes", str(found.value))[1])
+        peak = support.report(text, 4, Cluster(memory_per_rank=needs))["predicted"]["peak_bytes"]
+        assert peak <= min(needs, support.report(text, 4)["predicted"]["peak_bytes"] * 1.5)
 
 
 def test_each_grid_axis_has_its_own_speed():

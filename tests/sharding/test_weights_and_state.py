@@ -1,5 +1,6 @@
 """Parameters and globals on ranks: what each reads and keeps, and calls with no annotations."""
 
+import contextlib
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -11,7 +12,7 @@ from support.layered import SHAPES, layered
 from support.sharding import ranks as support
 
 import tilewright
-from tilewright.errors import ArgumentError
+from tilewright.errors import ArgumentError, RunError
 from tilewright.runtime.parameters.offers import Offer
 from tilewright.runtime.parameters.weight_files import WeightFile
 
@@ -72,6 +73,20 @@ def test_functions_agree_on_how_their_global_is_split():
     check_shared_state(lambda text: support.in_process(text, 4, cluster=SLOW))
 
 
+def test_they_agree_under_any_limit_on_memory_too():
+    kept = set()
+    for limit in range(300, 900, 60):
+        cluster, sizes = tilewright.Cluster(memory_per_rank=limit, latency=1.0), []
+        for name in ("add", "rows"):
+            with contextlib.suppress(ArgumentError):
+                sizes.append(
+                    support.report(SHARED, 4, cluster, name=name)["predicted"]["state_bytes"]
+                )
+        assert sizes in ([], sizes[:1] * 2)
+        kept.update(sizes)
+    assert len(kept) > 1
+
+
 def test_a_pattern_binds_and_leaves_the_arguments_whole():
     report = support.report(layered(2), 2, SLOW, (("*.1.down", ((), (0,))), ("*.down", ())))
     found = {value["parameter"]: value["sharding"] for value in report["values"]}
@@ -115,6 +130,21 @@ PRODUCT = f"""func.func @f(%x: {V}) -> {V} {{
 }}"""
 
 
+LOOK_UP = f"""func.func @f(%table: {V}, %ids: tensor<12xi64>) -> tensor<12x6xf32> {{
+  %e = tensor.empty() : tensor<12x6xf32>
+  %r = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
+      iterator_types = ["parallel", "parallel"]}}
+      ins(%ids : tensor<12xi64>) outs(%e : tensor<12x6xf32>) {{
+  ^bb0(%id: i64, %o: f32):
+    %row = arith.index_cast %id : i64 to index
+    %column = linalg.index 1 : index
+    %v = tensor.extract %table[%row, %column] : {V}
+    linalg.yield %v : f32
+  }} -> tensor<12x6xf32>
+  return %r : tensor<12x6xf32>
+}}"""
+
+
 def on_mpi(comm):
     x, arrays = np.random.default_rng(1).standard_normal((4, 256), np.float32), weights(2)
     counts, read = [], WeightFile._read
@@ -140,6 +170,12 @@ def on_mpi(comm):
     own[4, 5] = comm.rank
     for local in (False, True):
         support.assert_same(f(own, local=local), np.exp(own), 1e-6)
+    ids, table = np.arange(12) % 5, np.ones((5, 6), np.float32)
+    look_up = tilewright.compile(LOOK_UP, comm=comm, cluster=SLOW)["f"]
+    assert support.report(LOOK_UP, comm.size, SLOW)["collectives"]
+    with pytest.raises(RunError, match="index 5 is out of bounds"):  # on every rank
+        look_up(table, ids + np.eye(12, dtype=int)[4])
+    support.assert_same(look_up(table, ids), table[ids])
     with pytest.raises(ArgumentError, match="different plans"):
         tilewright.compile(PRODUCT, comm=comm, cluster=SLOW if comm.rank else None)["f"](own)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, ClassVar, Protocol
@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # a command that only lists the targets loads none of these
     from tilewright.backends.generator import Generator
     from tilewright.backends.limits import Limits
     from tilewright.backends.loaded import LoadedModule
-    from tilewright.dialects.parameters import NamedParameter
+    from tilewright.dialects.parameters import Box, NamedParameter
     from tilewright.ir import Operation
     from tilewright.ir.dtypes import Array
     from tilewright.llvm.interface import Compiled, Interface
@@ -79,8 +79,8 @@ class Compiler:
     module: Callable[[], Operation]
     """The whole module, where `load` was given an outline. It may have to be parsed."""
 
-    boxes: Mapping[str, Sequence[range]] = field(default_factory=dict)
-    """What this rank holds of each global that is split, once a function that uses it is loaded."""
+    boxes: Mapping[str, Box | None] = field(default_factory=dict)
+    """What this rank holds of each global, once a function that uses it is loaded. None is all."""
 
 
 class Binder(Protocol):

@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.backends.base import Compiler
 from tilewright.dialects.global_access import variables
 from tilewright.dialects.global_values import GLOBALS, INITIALIZER
-from tilewright.dialects.parameters import STARTS_AS
+from tilewright.dialects.parameters import STARTS_AS, slices_of
 from tilewright.errors import Place, RunError
 from tilewright.ir import Operation, symbols
 from tilewright.ir.attributes import UNIT, array_of
@@ -52,10 +52,14 @@ class GlobalArrays(Generic[Held]):
         """One that is declared `uninitialized` starts as zeros."""
         if name not in self._arrays:
             definition = symbols.symbol_table(self._module)[name]
+            box = self._compiler.boxes.get(name) or ()
             if (value := definition.attributes.get("initial_value")) is None:
-                self._create(definition, self._compiler.parameter(definition.attributes[STARTS_AS]))
+                start = definition.attributes[STARTS_AS]
+                is_cut = box and start.offset is None
+                array = self._compiler.parameter(start.part(box) if is_cut else start)
+                self._create(definition, array if is_cut else array[slices_of(box)])
             else:
-                self._create(definition, None if value is UNIT else array_of(value))
+                self._create(definition, None if value is UNIT else array_of(value)[slices_of(box)])
         return self._arrays[name]
 
     def saved(self) -> dict[str, Array]:
@@ -72,8 +76,7 @@ class GlobalArrays(Generic[Held]):
     def _create(self, definition: Operation, value: Array | None) -> None:
         type = definition.attributes["type"]
         if box := self._compiler.boxes.get(definition.attributes["sym_name"]):
-            type = type.with_shape(list(map(len, box)))
-            value = None if value is None else value[tuple(slice(r.start, r.stop) for r in box)]
+            type = type.with_shape([length for _, length in box])
         size = type.count * byte_size(type.element)
         with _allocating(f"a {type}", size, definition.location.place):
             room = np.zeros(size + _LINE, np.uint8)

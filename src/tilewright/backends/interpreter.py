@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.backends.base import Backend, Compiler, Options
 from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.backends.loaded import Globals, LoadedModule
-from tilewright.dialects.parameters import STARTS_AS, NamedParameter
+from tilewright.dialects.parameters import STARTS_AS, NamedParameter, slices_of
 from tilewright.errors import Error, UnsupportedError
 from tilewright.interpreter import Interpreter
 from tilewright.interpreter.memory import MemRef
@@ -97,8 +97,7 @@ class _Interpreted(LoadedModule):
                 constant(0, TensorType(type.shape, type.element)) if value is UNIT else value
             )
             for rank, state in enumerate(self._ranks_globals):
-                box = tuple(slice(r.start, r.stop) for r in share.part_of(name, rank) or ())
-                state[name] = MemRef.over(whole[box].copy())
+                state[name] = MemRef.over(whole[slices_of(share.part_of(name, rank) or ())].copy())
         return Runner(partial(self._whole, split)), Runner(partial(self._local, split))
 
     def _whole(

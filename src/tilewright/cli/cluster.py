@@ -119,15 +119,18 @@ _OPTIONS = (
 def options(command: Callable[..., None], only_plans: bool = False) -> Callable[..., None]:
     """The command gets the `cluster` and the `patterns` of `Options`.
 
-    Unless it `only_plans`, a grid with no ranks would mean one device, and is refused.
+    Unless it `only_plans`, no ranks would mean one device, so what binds a plan is refused.
     """
 
     @functools.wraps(command)
     def run(**parameters: Any) -> None:
         given = {name: parameters.pop(name) for name in Cluster.__dataclass_fields__}
         cluster = Cluster(**{name: value for name, value in given.items() if value is not None})
-        if cluster.grid and not (only_plans or parameters["ranks"] or is_a_rank()):
-            raise click.UsageError(f"this --grid needs --ranks {math.prod(cluster.grid)}")
+        if not (only_plans or parameters["ranks"] or is_a_rank()):
+            if cluster.grid:
+                raise click.UsageError(f"this --grid needs --ranks {math.prod(cluster.grid)}")
+            if cluster.memory_per_rank or parameters["patterns"]:
+                raise click.UsageError("--memory-per-rank and --sharding need --ranks")
         command(cluster=cluster, **parameters)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), run)

@@ -42,7 +42,10 @@ def command(model: str, output: str, weights: Sequence[str] | None, format: str 
             and not format
         ):
             saving.save_text(module, output)
-            click.echo(f"{source.file} has no weights, so only {output} was written", err=True)
+            click.echo(
+                f"{source.file} lacks the values of its weights, so only {output} was written",
+                err=True,
+            )
             return
         conversion = saving.save(module, weights_of(source, module, weights), {}, output, format)
     if conversion:

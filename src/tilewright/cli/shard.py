@@ -100,13 +100,13 @@ def _require_savable(file: str, output: str, names: Sequence[str]) -> None:
 def _save(
     source: Source, plans: Sequence[Operation], output: str, grid: Any, weights: Sequence[str]
 ) -> str:
-    """A model's own weights are saved beside it, and others stay where they are. Says which."""
+    """A model's own weights are saved beside it, unless others are given. Says where they are."""
     if not plans:
         raise click.UsageError("the program has no grid, so a plan needs --ranks or --grid")
     plan, beside = plans[-1], weights_beside(output)
     said = f"saved the plan as {argument_text(output)}"
     words = ["tilewright", "run", output, "--ranks", str(grid["ranks"] or "N")]
-    if source.carried is None:
+    if weights or source.carried is None:
         saving.save_text(plan, output)
         if any(uses(plan)):
             said += ", without its weights"

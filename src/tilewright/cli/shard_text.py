@@ -120,7 +120,9 @@ def _collectives(report: Row, folds: Folded) -> str:
             )
         )
         where = f"{fold.name}: " if fold.name else ""
-        causes.append(f"  {where}{each['cause']}{', on each trip of a loop' * each['repeats']}")
+        causes.append(
+            f"  {where}{each['cause']}{', on each trip of a loop' if each['repeats'] else ''}"
+        )
     if rest:
         more = sum(len(fold.members) for fold in rest)
         rows.append((f"{more} more", "", "", "", "", seconds_text(sum(map(seconds, rest)))))

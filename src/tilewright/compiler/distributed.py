@@ -20,9 +20,9 @@ from tilewright.compiler.rank_calls import Agreement, RankFunction, on_ranks
 from tilewright.compiler.source import Source
 from tilewright.compiler.weights import Part
 from tilewright.dialects import func
-from tilewright.dialects.parameters import uses
+from tilewright.dialects.parameters import Box, NamedParameter, uses
 from tilewright.dialects.shard.layout import Grid, Sharding, Split
-from tilewright.errors import Error, Note, Place, UnsupportedError, log_warnings
+from tilewright.errors import Error, InternalError, Note, Place, UnsupportedError, log_warnings
 from tilewright.ir import Operation, symbols
 from tilewright.llvm.interface import Compiled, Interface, Named
 from tilewright.runtime.arguments import Parameter
@@ -42,7 +42,7 @@ class _Outside:
     grid: list[int]
     arguments: list[Any]  # for each, None or the fields of its splits
     results: list[Any]
-    boxes: dict[str, list[list[int]]]  # the start and the stop of each axis of a split global
+    boxes: dict[str, Any]  # for each global, its `Box` or None
     parts: list[Any]  # the name that the code has for each, and the fields of the `Part`
     warnings: list[Any]
     digest: int  # of the plan, which is the same on all ranks
@@ -54,13 +54,17 @@ class _Outside:
             [each and [asdict(split) for split in each.dims] for each in side]
             for side in (share.signature.arguments, share.signature.results)
         )
-        boxes = {name: share.part_of(name, rank) or [] for name in share.partitioned.variables}
+        names = (
+            op.attributes["sym_name"]
+            for op in share.module.children()
+            if op.name == "memref.global"
+        )
         return _Outside(
             list(share.grid.sizes),
             arguments,
             results,
-            {name: [[each.start, each.stop] for each in box] for name, box in boxes.items()},
-            [(Named.of(x).key, x.scope, x.key, x.box) for _, x in uses(share.module)],
+            {name: share.part_of(name, rank) for name in names},
+            [_part(x) for op, x in uses(share.module) if op.name != "memref.global"],
             [
                 (note.message, note.place and asdict(note.place))
                 for note in share.partitioned.warnings
@@ -69,6 +73,9 @@ class _Outside:
             share.needs_same_arguments,
         )
 
+    def held(self) -> dict[str, Box | None]:
+        return {name: box and tuple(map(tuple, box)) for name, box in self.boxes.items()}
+
     def layouts(self, side: Sequence[Any], parameters: Sequence[Parameter]) -> list[Layout]:
         def split(axes: list[int], offsets: list[int] | None, halo: tuple[int, int]) -> Split:
             return Split(tuple(axes), tuple(offsets) if offsets else None, (halo[0], halo[1]))
@@ -76,6 +83,10 @@ class _Outside:
         grid = Grid("", tuple(self.grid))
         shardings = (dims and Sharding(tuple(split(**each) for each in dims)) for dims in side)
         return [Layout.of(x, grid, each or None) for x, each in zip(parameters, shardings)]
+
+
+def _part(parameter: NamedParameter) -> tuple[Any, ...]:
+    return Named.of(parameter).key, parameter.scope, parameter.key, parameter.box
 
 
 class Ranks:
@@ -100,7 +111,7 @@ class Ranks:
         self._alone = cache(lambda: alone(backend.alone()))
         self._outsides: dict[str, _Outside] = {}
         self._shares: dict[str, Share] = {}  # that were planned and are not yet compiled
-        self.boxes: dict[str, list[range]] = {}
+        self.boxes: dict[str, Box | None] = {}
         self.keeps_values = bool(outline.accesses or outline.uses)
         if self._request.patterns:
             from tilewright.sharding.patterns import require_matches
@@ -108,18 +119,19 @@ class Ranks:
             require_matches(self._request.patterns, outline.module, [x for x, _ in outline.uses])
 
     def parts(self) -> dict[Name, Part]:
-        """What the functions read of the parameters. A global's first value is read whole."""
-        found: dict[Name, Part] = {}
-        store_globals_in_memrefs(self._outline.module)
-        for name, op in func.functions(self._outline.module).items():
+        """What this rank reads of the parameters. That takes a plan for every function."""
+        parts, boxes, module = list[Any](), dict[str, Box | None](), self._outline.module
+        store_globals_in_memrefs(module)
+        for name, op in func.functions(module).items():
             if symbols.is_public(op) and not func.is_declaration(op):
                 with suppress(Error):  # until the function is asked for
-                    parts = self._outside(name).parts
-                    found |= {(scope, own): Part(scope, *rest) for own, scope, *rest in parts}
-        for op, x in uses(self._outline.module):
+                    parts += self._outside(name).parts
+                    boxes |= self._outside(name).held()
+        for op, start in uses(module):
             if op.name == "memref.global":
-                found[x.scope, x.key] = Part(x.scope, x.key, None)
-        return found
+                box = boxes.get(op.attributes["sym_name"])
+                parts.append(_part(start.part(box) if box and start.offset is None else start))
+        return {(scope, own): Part(scope, *rest) for own, scope, *rest in parts}
 
     def program_of(self, name: str) -> Operation:
         """A new module with this rank's own code for a function."""
@@ -161,16 +173,17 @@ class Ranks:
         outside = _Outside.of(share, self._rank) if share else self._outside(name)
         if self._rank == 0:
             log_warnings(Note(text, at and Place(**at)) for text, at in outside.warnings)
-        for variable, box in outside.boxes.items():
-            own = [range(*ends) for ends in box]
-            assert self.boxes.setdefault(variable, own) == own
+        for variable, box in outside.held().items():
+            if self.boxes.setdefault(variable, box) != box:
+                raise InternalError(f"@{name} splits @{variable} otherwise than another function")
         taken, given = (
             outside.layouts(outside.arguments, inputs),
             outside.layouts(outside.results, results),
         )
         whole, local = loaded.on_ranks(SplitFunction(name, share, taken, given, self._comm))
         self._shares.pop(name, None)
-        alone = None if self.keeps_values else lambda: self._alone()[name]
+        is_bound = self._outline.uses or name in self._outline.accesses
+        alone = None if is_bound else lambda: self._alone()[name]
         agreement = Agreement(
             self._comm, definition, outside.digest, outside.needs_same_arguments, alone
         )
@@ -184,5 +197,4 @@ class Ranks:
         function = bound(whole, inputs, results)
         shards = ([each.local_parameter(self._rank) for each in side] for side in (taken, given))
         function._local = bound(local, *shards)
-        function._local.is_local = True
         return function

@@ -58,7 +58,8 @@ def compile(
     With `comm`, an mpi4py communicator, the program runs split among its ranks: as its annotations
     say, and otherwise as is predicted to be fastest on `cluster`. `shardings` maps patterns of
     parameters' names to their `split_axes`. Ranks on one machine share its cores. Every rank must
-    compile the program, and then make the same calls in the same order.
+    compile the program, and then make the same calls in the same order. A program with
+    parameters is planned at once, so that each rank reads only its own parts.
 
     `parameters` has the weights that the program names: a .safetensors file, a list of them (each
     may be "SCOPE=FILE"), or a mapping from names to arrays. By default it is the .safetensors file

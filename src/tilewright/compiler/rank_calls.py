@@ -17,8 +17,6 @@ from tilewright.runtime.arguments import Parameter
 from tilewright.runtime.communicator import Communicator
 from tilewright.runtime.executable import Executable, Profile
 
-_SAMPLE = 1024  # elements of a whole array that ranks compare
-
 
 @dataclass
 class Agreement:
@@ -28,11 +26,8 @@ class Agreement:
     needs_same_arguments: bool
     alone: Callable[[], Function] | None  # the function on one device, if it can be had
 
-    def holds(self, arrays: Sequence[Array], is_local: bool) -> bool:
-        """Whether the ranks can share this call. If not, each must run it `alone`.
-
-        Whole arrays are meant to be the same, so a sample does. A rank's own need not be.
-        """
+    def holds(self, arrays: Sequence[Array]) -> bool:
+        """Whether the ranks can share this call. If not, each must run it `alone`."""
         assert self.comm is not None
         name, place = self.definition.attributes["sym_name"], self.definition.location.place
         if self.plan is not None and not self.comm.agrees(self.plan):
@@ -42,7 +37,7 @@ class Agreement:
                 place,
             )
         self.plan = None
-        if not self.needs_same_arguments or self.comm.agrees(_checksum(arrays, is_local)):
+        if not self.needs_same_arguments or self.comm.agrees(_checksum(arrays)):
             return True
         if self.alone is None:
             raise ArgumentError(
@@ -53,24 +48,16 @@ class Agreement:
         return False
 
 
-def _checksum(arrays: Sequence[Any], is_complete: bool) -> int:
-    """An array on a device is fetched only for a complete one."""
+def _checksum(arrays: Sequence[Any]) -> int:
+    """Of every element, since sparse arrays may differ in one. Those on a device are fetched."""
     total = zlib.crc32(repr([array.shape for array in arrays]).encode())
-    for array in arrays:
-        if is_complete:
-            read = array if isinstance(array, np.ndarray) else array.numpy()
-        elif isinstance(array, np.ndarray):
-            read = array.flat[:: array.size // _SAMPLE | 1]
-        else:
-            continue
-        total = zlib.crc32(np.ascontiguousarray(read).reshape(-1).view(np.uint8).data, total)
+    for array in (each if isinstance(each, np.ndarray) else each.numpy() for each in arrays):
+        total = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, total)
     return total
 
 
 class RankFunction(Function):
     """All ranks call it together, in the same order as their other functions."""
-
-    is_local = False  # it takes and gives this rank's shards
 
     def __init__(
         self,
@@ -92,7 +79,7 @@ class RankFunction(Function):
 
     def _run_into(self, arrays: list[Array], out: Any, times: Profile) -> list[Any]:
         agreement = self._agreement
-        if agreement.comm is None or agreement.holds(arrays, self.is_local):
+        if agreement.comm is None or agreement.holds(arrays):
             return super()._run_into(arrays, out, times)
         assert agreement.alone is not None
         return agreement.alone()._run_into(arrays, out, times)

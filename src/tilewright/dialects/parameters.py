@@ -6,9 +6,10 @@ the second form, and never a value. So machine code serves any weights of the sa
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import EllipsisType
 
 from tilewright.ir import Operation
 from tilewright.ir.attributes import Attribute, DialectAttr, DictAttr, IntegerAttr, can_be_dense
@@ -27,6 +28,10 @@ STAMP = "tilewright.stamp"
 
 Box = tuple[tuple[int, int], ...]
 """A start and a length for each axis."""
+
+
+def slices_of(box: Box) -> tuple[slice | EllipsisType, ...]:
+    return (*(slice(start, start + length) for start, length in box), ...)
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,13 @@ class NamedParameter(Deferred):
     offset: int | None = None  # in bytes, if it is only a part of the array that has its name
     box: Box | None = None  # if it is only one rank's share of that array
 
-    def part(self, starts: Sequence[int], type: Type) -> NamedParameter:
-        """The box from `starts` on that has this type. Only the code of a rank names one."""
-        outer = [start for start, _ in self.box] if self.box else [0] * len(starts)
-        box = tuple((a + b, size or 0) for a, b, size in zip(outer, starts, shape_of(type)))
+    def part(self, box: Box) -> NamedParameter:
+        """Only the code of a rank names one."""
+        type = self.tensor.with_shape([length for _, length in box])
+        box = tuple(
+            (outer + start, n)
+            for (outer, _), (start, n) in zip(self.box or [(0, 0)] * len(box), box)
+        )
         body = f"{_full_name(self.scope, self.key)}, {{box = {list(map(list, box))}}}"
         return replace(self, body=body, type=type, box=box)
 

@@ -48,7 +48,7 @@ class TensorSharding:
 
     mesh: Mesh
     dims: tuple[tuple[Axis, ...], ...]
-    is_open: bool  # every dimension is left to the compiler
+    opens: tuple[bool, ...]  # for each dimension, whether it is left to the compiler
     unreduced: tuple[Axis, ...]
 
     @property
@@ -98,8 +98,8 @@ def _sharding(op: Operation, match: re.Match[str]) -> TensorSharding:
         mesh = _mesh(op, match["mesh"])
     texts = [each[0] for each in re.finditer(_SET, match["dims"])]
     dims = tuple(_axes(op, mesh, text) for text in texts)
-    is_open = all(text == "{?}" for text in texts)
-    sharding = TensorSharding(mesh, dims, is_open, _axes(op, mesh, match["unreduced"] or ""))
+    opens = tuple(text == "{?}" for text in texts)
+    sharding = TensorSharding(mesh, dims, opens, _axes(op, mesh, match["unreduced"] or ""))
     axes = sorted(sharding.axes, key=lambda axis: axis.before)
     for major, minor in pairwise(axes):
         if minor.before % (major.before * major.size):
@@ -138,7 +138,7 @@ def manual_shardings(op: Operation) -> tuple[list[TensorSharding], list[TensorSh
         if len(given := shardings(op, op.attributes[name])) != count:
             raise op.error(f"needs {count} {name}, but has {len(given)}")
         return [
-            TensorSharding(s.mesh, tuple(map(manual, s.dims)), False, manual(s.unreduced))
+            TensorSharding(s.mesh, tuple(map(manual, s.dims)), (False,), manual(s.unreduced))
             for s in given
         ]
 

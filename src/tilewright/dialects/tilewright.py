@@ -31,6 +31,10 @@ ORIGINS = "tilewright.origins"
 FAULTS = "tilewright.faults"
 """On a kernel that is compiled elsewhere: each fault's message, and the number of its origin."""
 
+ASSOCIATIVE = "tilewright.associative"
+"""On a generic with an input for each output: its body merges two partial results as well, and its
+outputs start as the identity of that."""
+
 FUSED = "tilewright.fused"
 """On an op that stands for others, and on a kernel."""
 

@@ -12,4 +12,4 @@ from tilewright.ir.dtypes import Array
 class Imported:
     module: Operation  # its function is @main, and its parameters are in the scope "model"
     parameters: dict[str, Array] | None
-    """They may share the memory of the model's own weights. None if it has only their shapes."""
+    """They may share the memory of the model's own weights. None if some have only shapes."""

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.build.emitter import Emitter
 from tilewright.dialects import parameters
 from tilewright.ir import Block, Builder, Operation, Region, Value
-from tilewright.ir.attributes import UNIT, Attribute, DictAttr, SymbolRef, constant
+from tilewright.ir.attributes import UNIT, Attribute, DenseElements, DictAttr, SymbolRef, constant
 from tilewright.ir.types import FunctionType, IntegerType, Type, bit_width
 
 _NAME = "iree.abi.name"
@@ -32,6 +32,10 @@ class Main:
     def zeroed_state(self, name: str, type: Type) -> Value:
         """Loads a mutable global that starts as zeros, and so needs no parameter."""
         return self._load(name, type, constant(0, type), is_mutable=True)
+
+    def inline_weight(self, name: str, value: DenseElements, is_mutable: bool) -> Value:
+        """Loads a global whose elements are in the MLIR."""
+        return self._load(name, value.type, value, is_mutable)
 
     def _load(self, name: str, type: Type, start: Attribute, is_mutable: bool) -> Value:
         if (symbol := _symbol(name)) not in self._defined:

@@ -47,7 +47,6 @@ class Communicator(ABC):
     size: int
     cores: int  # this rank's share of those of its machine
     local_rank: int  # its number among the ranks of its machine
-    local_size: int
 
     @abstractmethod
     def communicate(

@@ -24,18 +24,17 @@ def _scatter(c: Converter, op: Operation) -> None:
     updates, indices, *given, table = (c.operand(Use(op, n)) for n in range(len(op.operands)))
     axes = [axis for split in c.splits(op)[table.type.rank :] for axis in split.axes]
     for other in (indices, *given) if axes else ():
-        c.require_same_size(updates, other, range(found.batch_rank))
+        for dim in range(found.batch_rank):
+            c.require_equal(updates.sizes[dim], other.sizes[dim], dim)
     places, masks = indices.value, [mask.value for mask in given]
     if any(table.sharding.dims[dim].axes for dim in found.dimension_map):
         masks = [_is_mine(e, found, table, places, masks)]
         places = _from_own_start(e, found, table, places)
     kind = sum_of(table.type.element)
     start = start_of(e, table, axes, kind)
-    template = c.copy(op, [], [])
     attributes = {**op.attributes, "dimension_map": DenseArray(found.dimension_map)}
     operands: list[Value | list[Value]] = [updates.value, places, masks, start]
-    new = e.op(op.name, operands, [start.type], attributes, [template.regions[0].clone({})])
-    template.erase()
+    new = e.op(op.name, operands, [start.type], attributes, c.regions(op))
     c.define(op.result, new.result, table.sizes)
     c.merge(op.result, axes, kind)
 

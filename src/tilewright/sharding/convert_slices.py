@@ -14,7 +14,7 @@ from tilewright.sharding.converter import Converter, converts
 from tilewright.sharding.graph import Use
 from tilewright.sharding.local import Part, Span
 from tilewright.sharding.reshard import fetch
-from tilewright.sharding.slices import kept_dims, whole_dims
+from tilewright.sharding.slices import is_strided, kept_dims, whole_dims
 from tilewright.text.format import mixed
 
 
@@ -121,11 +121,11 @@ def _insert_slice(c: Converter, op: Operation) -> None:
     c.guard(op)
     e, source, dest = c.e, c.parts[op["source"]], c.operand(Use(op, 1))
     kept, rank = kept_dims(op, op["source"]), dest.type.rank
-    if _leaves_splits_alone(c, op):
-        spans, _ = _own_slice(c, op, dest)
+    if is_strided(op) or _leaves_splits_alone(c, op):
+        spans, strides = _own_slice(c, op, dest)
         type = tensor_type(dest.type.element, [spans[dim].length for dim in kept])
-        value = e.insert_into(cast(e, c.operand(Use(op, 0)).value, type), dest.value, spans)
-        c.define(op.result, value, dest.sizes)
+        own = cast(e, c.operand(Use(op, 0)).value, type)
+        c.define(op.result, e.insert_into(own, dest.value, spans, strides), dest.sizes)
         return
     splits, sizes = dict(zip(kept, source.sharding.dims)), dict(zip(kept, source.sizes))
     whole = Sharding.replicated(rank)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from tilewright.affine import AffineMap, Dim
 from tilewright.build import bodies
 from tilewright.build.emitter import Emitter
-from tilewright.build.generics import compute
+from tilewright.build.generics import compute, generic
 from tilewright.build.tensors import element_at
 from tilewright.build.values import Condition, Index, Val, dot, every, maximum, minimum
 from tilewright.dialects.linalg_ext import INDEX_OP, ONLINE_ATTENTION, attention, is_attention
-from tilewright.dialects.structured import VIEWS, Structured
+from tilewright.dialects.structured import PARALLEL, REDUCTION, VIEWS, Structured
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import F32, Type, bit_width
 from tilewright.passes.guards import out_of_bounds, within
@@ -21,7 +21,7 @@ from tilewright.sharding.converter import Converter, converts
 from tilewright.sharding.graph import Use
 from tilewright.sharding.local import LocalEmitter, Part, Span
 from tilewright.sharding.lookups import Lookup, lookups, sum_of
-from tilewright.sharding.reductions import NEUTRAL, combined, start_of
+from tilewright.sharding.reductions import NEUTRAL, combined, stacked, start_of
 from tilewright.sharding.rules import combiner, is_tensor
 
 
@@ -113,9 +113,32 @@ def _reduced(
     _shift_indices(new, spans)
     for lookup, table in tables.items():
         _look_up(twins[lookup.op], lookup, counters[lookup], table, boxes[lookup])
-    for old, result, output, merge in zip(op.results, new.results, outputs, merges):
+    for old, result, output in zip(op.results, new.results, outputs):
         c.define(old, result, output.sizes)
-        c.merge(old, *merge)
+    if all(kind for axes, kind in merges if axes):
+        for old, merge in zip(op.results, merges):
+            c.merge(old, *merge)
+    else:
+        _merge_together(c, view, outputs, merges[0][0])
+
+
+def _merge_together(
+    c: Converter, view: Structured, outputs: Sequence[Part], axes: Sequence[int]
+) -> None:
+    """The body of an associative op runs again, on each rank's results."""
+    e, op, rank = c.e, view.op, outputs[0].type.rank
+    with e.because("merges the ranks' results of a reduction that has several"):
+        stacks = [stacked(e, c.parts[result].value, axes) for result in op.results]
+    each, total = AffineMap.identity(rank + 1), AffineMap.of_dims(rank + 1, range(1, rank + 1))
+    body = c.regions(op)[0].blocks[0]
+    inputs, starts = [(x, each) for x in stacks], [(x.value, total) for x in outputs]
+    merged = generic(
+        e, inputs, starts, [REDUCTION, *[PARALLEL] * rank], lambda *x: e.inline(body, x)
+    )
+    for inner in reversed(list(body)):
+        inner.erase()
+    for old, result, output in zip(op.results, merged, outputs):
+        c.define(old, result, output.sizes)
 
 
 def _look_up(
@@ -226,9 +249,11 @@ def _attention(
         mine, theirs = maps[role].positions or (), maps[other].positions or ()
         return AffineMap.of_dims(len(mine), map(mine.index, theirs))
 
+    exponential = "math.exp" if found.is_natural else "math.exp2"
+
     def weight(own: Val, peak: Val) -> Val:
         """A rank whose keys are all masked counts for nothing, even if every rank's are."""
-        return e.select(own.eq(-math.inf), 0.0, e.apply("math.exp2", own.to(wide) - peak.to(wide)))
+        return e.select(own.eq(-math.inf), 0.0, e.apply(exponential, own.to(wide) - peak.to(wide)))
 
     peak = combined(e, own_peak, axes, "maximumf")
     weights = _mapped(e, [own_peak, peak], wide, weight)

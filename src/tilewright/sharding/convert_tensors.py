@@ -8,6 +8,7 @@ from dataclasses import replace
 from tilewright.build.generics import compute
 from tilewright.build.indices import counter
 from tilewright.build.values import Index, Val, equal
+from tilewright.dialects.linalg_ext.operands import outs_of
 from tilewright.dialects.shard.layout import Sharding
 from tilewright.ir import Block, Operation, Trait, Value
 from tilewright.ir.attributes import DenseElements, element_attribute
@@ -17,7 +18,7 @@ from tilewright.sharding.annotate import spelt
 from tilewright.sharding.converter import Converter, converts
 from tilewright.sharding.local import Span
 from tilewright.sharding.plan import plain_annotation
-from tilewright.sharding.rules import is_tensor, tensors
+from tilewright.sharding.rules import ALONG_ROWS, is_tensor, tensors
 
 
 @converts("shard.shard", always=True)
@@ -128,3 +129,15 @@ def _elementwise(c: Converter, op: Operation) -> None:
     results = operands if op.name == "tensor.cast" else c.copy(op, operands, types).results
     for old, new in zip(op.results, results):
         c.define(old, new, c.parts[inputs[0]].sizes)
+
+
+@converts(*ALONG_ROWS)
+def _along_rows(c: Converter, op: Operation) -> None:
+    node, first = c.nodes[op], c.parts[op.operands[0]]
+    for dims, use in zip(node.rule.operands, node.uses):
+        for size, dim in zip(c.parts[use.value].sizes, dims):
+            for loop in dim.loops:
+                c.require_equal(first.sizes[loop], size, loop)
+    new = c.copy(op, c.local_operands(op), list(map(c.type, op.results)))
+    for old, result, output in zip(op.results, new.results, outs_of(op)):
+        c.define(old, result, c.parts[output].sizes)

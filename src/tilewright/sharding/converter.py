@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -222,23 +222,27 @@ class Converter:
 
     def require_same_sizes(self, values: Sequence[Value], but: int | None = None) -> None:
         for value in values[1:]:
-            dims = (dim for dim in range(value.shaped.rank) if dim != but)
-            self.require_same_size(self.parts[values[0]], self.parts[value], dims)
+            for dim, (a, b) in enumerate(zip(self.parts[values[0]].sizes, self.parts[value].sizes)):
+                if dim != but:
+                    self.require_equal(a, b, dim)
 
-    def require_same_size(self, first: Part, second: Part, dims: Iterable[int]) -> None:
-        for dim in dims:
-            a, b = first.sizes[dim], second.sizes[dim]
-            self.e.require(
-                equal(a, b), f"operands have sizes {{}} and {{}} in dimension {dim}", a, b
-            )
+    def require_equal(self, a: Index, b: Index, dim: int) -> None:
+        self.e.require(equal(a, b), f"operands have sizes {{}} and {{}} in dimension {dim}", a, b)
 
     # Ops
 
     def copy(
         self, op: Operation, operands: Sequence[Value], types: Sequence[Type], name: str = ""
     ) -> Operation:
-        """The op on other operands. Tensors that its body reads from outside are whole, except
-        in look-ups that the plan splits, which are left for the caller to mend."""
+        """The op on other operands."""
+        regions = self.regions(op)
+        return self.e.insert(
+            Operation(name or op.name, operands, types, op.attributes, regions, (), op.location)
+        )
+
+    def regions(self, op: Operation) -> list[Region]:
+        """Copies. Tensors that they read from outside are whole, except in look-ups that the plan
+        splits, which are left for the caller to mend."""
         mapping: dict[Any, Any] = {}
         inner = [each for each in op.descendants() if not self.looks_up_a_part(each)]
         for value in tensors(op.captures()):
@@ -246,10 +250,7 @@ class Converter:
                 continue
             whole = Sharding.replicated(value.shaped.rank)
             mapping[value] = self.resharded(self.parts[value], whole, op).value
-        regions = [region.clone(mapping) for region in op.regions]
-        return self.e.insert(
-            Operation(name or op.name, operands, types, op.attributes, regions, (), op.location)
-        )
+        return [region.clone(mapping) for region in op.regions]
 
     def looks_up_a_part(self, op: Operation) -> bool:
         return op.name == "tensor.extract" and bool(self.plan.sharding_for(Use(op, 0)).axes)

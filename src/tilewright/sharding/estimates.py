@@ -21,7 +21,7 @@ from tilewright.ir.dtypes import byte_size
 from tilewright.sharding.cluster import Cluster
 from tilewright.sharding.graph import CONTROL, Node, ops_of
 from tilewright.sharding.lookups import SCATTER
-from tilewright.sharding.plan import Plan, is_blank
+from tilewright.sharding.plan import Plan, is_blank, plain_annotation
 from tilewright.sharding.rules import Dims, Rule, Splits, is_tensor, tensors
 
 VIEWS = (
@@ -215,6 +215,18 @@ class Estimates:
     def _whole_seconds(self, op: Operation) -> float:
         wholes = list(map(self.shape, tensors([*op.operands, *op.results])))
         return self.work(op).seconds(wholes, wholes)
+
+    @cached_property
+    def open_weights(self) -> set[Value]:
+        """Those that no annotation leads to. A rank reads what it needs of them, so none moves."""
+        found = set[Value]()
+        for value in self.weights:
+            assert value.op is not None
+            taken = (x for x in (*value.op.operands, *value.op.captures()) if x in self.weights)
+            is_annotated = value.op.name == "shard.shard" or plain_annotation(value)
+            if not is_annotated and found.issuperset(taken):
+                found.add(value)
+        return found
 
     @cached_property
     def product_seconds(self) -> float:

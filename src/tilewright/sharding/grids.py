@@ -68,7 +68,7 @@ def _fitted_shape(grid: Operation, ranks: int) -> tuple[int, ...]:
         raise ArgumentError(
             f"grid @{name} of shape {shard.shape_text(shape)} needs {needs} ranks, but the job has "
             f"{ranks}; start {needs} (as with --ranks {known}), or change the grid: "
-            "a size of ? takes as many ranks as there are",
+            "in a `shard.grid`, a size of ? takes as many ranks as there are",
             grid.location.place,
         )
     rest, sizes = ranks // known, []

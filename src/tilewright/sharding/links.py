@@ -10,7 +10,7 @@ from tilewright.dialects.shard.layout import Grid
 from tilewright.sharding.estimates import Estimates
 from tilewright.sharding.grids import Refinement
 
-_IRREGULAR = 3  # times the latency, where ranks must first tell each other what they have
+_IRREGULAR = 2  # times the latency, where ranks must first tell each other what they have
 _WAIT = 0.2  # for the slowest rank, as a share of a rank's time for an average product
 
 

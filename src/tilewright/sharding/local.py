@@ -164,8 +164,14 @@ class LocalEmitter(Emitter):
         op = self.op("tensor.extract_slice", [source, *groups], [type], attributes)
         return self.noted(op.result, lengths)
 
-    def insert_into(self, source: Value, dest: Value, spans: Sequence[Span]) -> Value:
-        groups, attributes = self._slice(spans, None)
+    def insert_into(
+        self,
+        source: Value,
+        dest: Value,
+        spans: Sequence[Span],
+        strides: Sequence[Index] | None = None,
+    ) -> Value:
+        groups, attributes = self._slice(spans, strides)
         return self.op(
             "tensor.insert_slice", [source, dest, *groups], [dest.type], attributes
         ).result

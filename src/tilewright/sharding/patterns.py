@@ -37,14 +37,21 @@ def name_of(op: Operation) -> str | None:
     return op.attributes["global"].name if op.name in global_values.LOADS else None
 
 
+def _axes_for(name: str, patterns: Sequence[tuple[str, Axes]]) -> Axes | None:
+    return next((axes for pattern, axes in patterns if fnmatchcase(name, pattern)), None)
+
+
 def annotate_parameters(
     functions: Sequence[Operation], patterns: Sequence[tuple[str, Axes]], grid: Grid
 ) -> None:
     """The program's own annotations come first."""
+    for op in functions[0].parent.children() if functions[0].parent else ():
+        name = op.attributes["sym_name"] if op.name == "memref.global" else None
+        if name and any(_axes_for(name, patterns) or ()):
+            message = f"cannot split {name!r}, which the program uses as a memref"
+            raise ArgumentError(message, op.location.place)
     for op in [op for function in functions for op in ops_of(function)]:
-        name = name_of(op)
-        fitting = (axes for pattern, axes in patterns if name and fnmatchcase(name, pattern))
-        lists = next(fitting, None)
+        lists = _axes_for(name, patterns) if (name := name_of(op)) else None
         if lists is not None and is_tensor(op.result) and not plain_annotation(op.result):
             users, sharding = list(op.result.users), _sharding(op, lists, grid)
             annotated = annotation(Builder.after(op), grid, op.result, sharding, for_users=False)

@@ -27,11 +27,17 @@ def combined(e: LocalEmitter, value: Value, axes: Sequence[int], combiner: str) 
     return e.collective("all_reduce", value, axes, lengths, reduction=reduction_attribute(kind))
 
 
+def stacked(e: LocalEmitter, value: Value, axes: Sequence[int]) -> Value:
+    """The tensors of the ranks along `axes`, along a new first dimension."""
+    lengths, rank = e.lengths_of(value), value.shaped.rank
+    mine = e.with_unit_dims(value, range(1, rank + 1), rank + 1)
+    return e.collective("all_gather", mine, axes, [e.count(axes), *lengths], gather_axis=0)
+
+
 def gathered_and_folded(e: LocalEmitter, value: Value, axes: Sequence[int], combiner: str) -> Value:
     """The same, for a combiner that no reduction of the dialect or of MPI stands for."""
     lengths, rank, count = e.lengths_of(value), value.shaped.rank, e.count(axes)
-    mine = e.with_unit_dims(value, range(1, rank + 1), rank + 1)
-    stack = e.collective("all_gather", mine, axes, [count, *lengths], gather_axis=0)
+    stack = stacked(e, value, axes)
     spans = [Span(0, length) for length in lengths]
     first = e.extract(stack, [Span(0, 1), *spans], kept=range(1, rank + 1))
     if isinstance(count, int) and count == 1:

@@ -9,16 +9,19 @@ from dataclasses import dataclass, replace
 from tilewright.affine import Dim, Expr
 from tilewright.dialects import views
 from tilewright.dialects.common import constant_integer
-from tilewright.dialects.linalg_ext import attention, is_attention
+from tilewright.dialects.linalg_ext import attention, is_attention, rows
 from tilewright.dialects.linalg_ext.indexed import Indexed
 from tilewright.dialects.shard.layout import MAX_LISTED, WHOLE, Grid, Sharding, Split, split_at
 from tilewright.dialects.structured import Structured, structured
+from tilewright.dialects.tilewright import ASSOCIATIVE
 from tilewright.interpreter.combiners import Combiner
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.types import MemRefType, Shape, TensorType
 from tilewright.sharding.lookups import SCATTER, adds_updates, can_mask, lookups
-from tilewright.sharding.slices import kept_dims, whole_dims
+from tilewright.sharding.slices import is_strided, kept_dims, whole_dims
 from tilewright.text.format import mixed
+
+ALONG_ROWS = (*rows.SCANS, *rows.SORTS, *rows.TOPKS, rows.ARG_COMPARE)
 
 Splits = tuple[Split, ...]
 """How each loop of one op is divided."""
@@ -30,7 +33,11 @@ class Follows:
 
     loops: tuple[int, ...] = ()
     exactly: bool = True  # else its elements are shifted or spread, so some may have to move
-    stride: int = 1  # elements for each step of the loop
+
+    # If not exactly: step i of the loop needs `reach` elements from `offset + stride * i` on.
+    stride: int = 1
+    offset: int | None = None  # None if it is dynamic, or if the reach is
+    reach: int = 1
 
 
 Dims = tuple[Follows, ...]
@@ -164,8 +171,16 @@ def _on(*names: str) -> Callable[[Ruling], Ruling]:
     return add
 
 
+def _is_associative(view: Structured) -> bool:
+    """Unless an output has been widened since it was marked so."""
+    count = len(view.inputs)
+    return ASSOCIATIVE in view.op.attributes and view.elements[:count] == view.elements[count:]
+
+
 def combiner(view: Structured, output: int) -> str | None:
     """The arith op that merges the parts of an output, where their order is free."""
+    if _is_associative(view):  # its outputs are merged together
+        return None
     accumulator = view.body.arguments[len(view.inputs) + output]
     found = Combiner.of(view.body, accumulator, view.body.terminator.operands[output])
     return found.kind.replace("sub", "add") if found else None
@@ -175,7 +190,7 @@ def _structured(view: Structured) -> Rule:
     fixed, reduced, loops = set[int](), set[int](), set(range(view.num_loops))
     for output, map in enumerate(view.output_maps):
         missing = loops - map.dims
-        merges = is_attention(view.op) or combiner(view, output)
+        merges = is_attention(view.op) or combiner(view, output) or _is_associative(view)
         (reduced if merges else fixed).update(missing)
     if is_attention(view.op):
         found = attention(view.op)
@@ -190,8 +205,12 @@ def _structured(view: Structured) -> Rule:
             return Follows()
         # A window, as of a convolution, moves with the loop that walks the output.
         moving = sorted(index.dims, key=lambda loop: (loop in reduced | fixed, loop))
-        stride = linear.coefficients[moving[0]] if moving else 1
-        return Follows(tuple(moving[:1]), exactly=False, stride=stride)
+        if not moving:
+            return Follows(exactly=False)
+        taps = [(linear.coefficients[loop], view.bounds()[loop]) for loop in moving[1:]]
+        reach = 1 + sum(step * ((count or 1) - 1) for step, count in taps)
+        offset = None if any(count is None for _, count in taps) else linear.offset
+        return Follows((moving[0],), False, linear.coefficients[moving[0]], offset, reach)
 
     operands = []
     for position, (value, map) in enumerate(zip(view.operands, view.maps)):
@@ -273,8 +292,21 @@ def _reshape(op: Operation) -> Rule:
     return replace(rule, operands=(merged,)) if expands else replace(rule, results=(merged,))
 
 
-def _shifted(exact: Sequence[bool]) -> Dims:
-    return tuple(Follows((loop,), exactly) for loop, exactly in enumerate(exact))
+def _shifted(
+    exact: Sequence[bool], offsets: Sequence[Value | int | None], strides: Sequence[Value | int]
+) -> Dims:
+    """The loops walk a slice at these offsets and strides."""
+    known = (None if offset is None else constant_integer(offset) for offset in offsets)
+    return tuple(
+        Follows((loop,)) if exactly else Follows((loop,), False, constant_integer(step) or 1, start)
+        for loop, (exactly, start, step) in enumerate(zip(exact, known, strides))
+    )
+
+
+def _placed(exact: Sequence[bool], starts: Sequence[Value | int | None]) -> Dims:
+    """The loops walk a tensor in which the operand lies from `starts` on."""
+    known = (None if start is None else constant_integer(start) for start in starts)
+    return _shifted(exact, [n and -n for n in known], [1] * len(exact))
 
 
 @_on("tensor.extract_slice")
@@ -283,29 +315,55 @@ def _extract_slice(op: Operation) -> Rule:
     backwards = (d for d, step in enumerate(slice.strides) if (constant_integer(step) or 0) < 1)
     return Rule(
         tuple(map(constant_integer, slice.sizes)),
-        (_shifted(whole_dims(op, op["source"])),),
+        (_shifted(whole_dims(op, op["source"]), slice.offsets, slice.strides),),
         (tuple(Follows((dim,)) for dim in kept_dims(op, op.result)),),
         frozenset(backwards),
     )
 
 
 @_on("tensor.insert_slice")
-def _insert_slice(op: Operation) -> Rule | None:
-    if any(constant_integer(stride) != 1 for stride in mixed(op, "strides")):
-        return None
-    rule, dims = alike(op.result.shaped.shape, 1), _shifted(whole_dims(op, op["dest"]))
-    source = tuple(dims[dim] for dim in kept_dims(op, op["source"]))
-    return replace(rule, operands=(source, *rule.operands))
+def _insert_slice(op: Operation) -> Rule:
+    """One with strides is split only along the dimensions that it takes whole."""
+    rule, whole, kept = (
+        alike(op.result.shaped.shape, 1),
+        whole_dims(op, op["dest"]),
+        kept_dims(op, op["source"]),
+    )
+    dims = _placed(whole, mixed(op, "offsets"))
+    if is_strided(op):
+        fixed = frozenset(
+            dim for dim, is_whole in enumerate(whole) if not is_whole or dim not in kept
+        )
+        rule = replace(rule, fixed=fixed)
+        dims = tuple(Follows() if dim in fixed else each for dim, each in enumerate(dims))
+    return replace(rule, operands=(tuple(dims[dim] for dim in kept), *rule.operands))
 
 
 @_on("tensor.pad")
 def _pad(op: Operation) -> Rule:
     exact = [pair == (0, 0) for pair in zip(mixed(op, "low"), mixed(op, "high"))]
-    return replace(alike(op.result.shaped.shape, 1), operands=(_shifted(exact),))
+    return replace(alike(op.result.shaped.shape, 1), operands=(_placed(exact, mixed(op, "low")),))
 
 
 @_on("tensor.concat")
 def _concat(op: Operation) -> Rule:
-    result = op.result.shaped
-    dims = _shifted([dim != op.attributes["dim"].value for dim in range(result.rank)])
-    return replace(alike(result.shape, 1), operands=(dims,) * len(op.operands))
+    result, axis = op.result.shaped, op.attributes["dim"].value
+    exact, operands = [dim != axis for dim in range(result.rank)], []
+    start: int | None = 0
+    for size in (value.shaped.shape[axis] for value in op.operands):
+        operands.append(_placed(exact, [start] * result.rank))
+        start = None if start is None or size is None else start + size
+    return replace(alike(result.shape, 1), operands=tuple(operands))
+
+
+@_on(*ALONG_ROWS)
+def _along_rows(op: Operation) -> Rule:
+    """Each row is scanned, sorted or searched by itself. Some tensors lack the rows' dimension."""
+    shape, along = op.operands[0].shaped.shape, rows.dimension_of(op)
+
+    def dims(value: Value) -> Dims:
+        own = (n for n in range(len(shape)) if n != along or value.shaped.rank == len(shape))
+        return tuple(Follows(() if loop == along else (loop,)) for loop in own)
+
+    operands, results = (tuple(map(dims, tensors(each))) for each in (op.operands, op.results))
+    return Rule(shape, operands, results, frozenset([along]))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.dialects import func
+from tilewright.dialects.parameters import Box
 from tilewright.dialects.shard.layout import Grid
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation, symbols, verify
@@ -20,11 +22,11 @@ from tilewright.sharding import costs
 from tilewright.sharding.cluster import Request
 from tilewright.sharding.idle import idle_ranks
 from tilewright.sharding.partition import Partitioned, Signature, partition
+from tilewright.sharding.plan import Plan
 from tilewright.sharding.planning import Planned, plan_module
-from tilewright.sharding.search.grid_search import NothingFits
 from tilewright.sharding.variables import partners
 
-_ATTEMPTS = 4  # to find a plan whose code, with its copies, also fits in memory
+_ATTEMPTS = 4  # to find a fast plan whose code fits in memory, before the leanest is taken
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,11 @@ class Share:
     def function(self) -> Operation:
         return next(iter(func.functions(self.module).values()))
 
-    def part_of(self, name: str, rank: int) -> list[range] | None:
+    def part_of(self, name: str, rank: int) -> Box | None:
         """The elements of a global that a rank holds, unless it holds all."""
-        found = self.partitioned.variables.get(name)
-        return found[0].box(found[1], self.grid, rank) if found else None
+        if (found := self.partitioned.variables.get(name)) is None:
+            return None
+        return tuple((each.start, len(each)) for each in found[0].box(found[1], self.grid, rank))
 
 
 def extracted(module: Operation, name: str) -> Operation:
@@ -66,32 +69,25 @@ def share_of(
     module: Operation, request: Request, inspect: Callable[[Planned], None] = lambda planned: None
 ) -> Share:
     """Partitions a module that `fitted` gave. `inspect` sees each plan before that."""
-    limit = allowed = request.cluster.memory_per_rank
-    spare, needs = module.clone({}) if limit else module, list[float]()
-    for _ in range(_ATTEMPTS):
-        try:
-            planned = plan_module(module, request, allowed)
-        except NothingFits as fault:
-            needs = needs or [fault.least]
-            break
-        if planned is None:
+    limit, guess = request.cluster.memory_per_rank, request.cluster.dynamic_size
+    spare = module.clone({}) if limit else module
+    allowed: float | None = None
+    for attempt in itertools.count(1):
+        if (planned := plan_module(module, request, allowed)) is None:
             return _undivided(module)
         inspect(planned)
-        share = _partitioned(module, planned)
-        if limit is None or allowed is None:
+        share, needs = _partitioned(module, planned, guess if limit else None)
+        if limit is None or needs <= limit:
             return share
-        e = share.partitioned.emitters[share.function]
-        needs.append(costs.held(e, share.function, request.cluster.dynamic_size).peak)
-        if needs[-1] <= limit:
-            return share
-        if not planned.is_searched:
+        if not planned.is_searched or (allowed is not None and planned.peak > allowed):
             break
-        allowed = min(allowed, planned.peak) - (needs[-1] - limit)
+        # The search's estimate of a peak may be off, so scale it by what was counted.
+        allowed = planned.peak * limit / needs if attempt < _ATTEMPTS else 1
         _restore(module, spare)
     assert limit is not None
     raise ArgumentError(
         f"no plan fits in {bytes_text(limit)} on each rank: the leanest that was found needs "
-        f"{bytes_text(min(needs))}, which is {bytes_text(min(needs) - limit)} more",
+        f"{needs} bytes, which is {bytes_text(needs - limit)} more",
         next(iter(func.functions(spare).values())).location.place,
     )
 
@@ -102,29 +98,39 @@ def _undivided(module: Operation) -> Share:
     return Share(module, Grid("", ()), whole, Partitioned())
 
 
-def _partitioned(module: Operation, planned: Planned) -> Share:
-    plan, (entry, *others) = planned.plan, planned.plan.functions
-    for partner in filter(symbols.is_public, others):
+def _partitioned(module: Operation, planned: Planned, guess: int | None) -> tuple[Share, int]:
+    """With a `guess` for dynamic sizes, also the most memory that any public function needs.
+
+    All count, so that those which share globals end on one plan, whichever was asked for.
+    """
+    plan, entry = planned.plan, planned.plan.functions[0]
+    idle = list(idle_ranks(plan)) if planned.is_searched else []
+    is_split = any(split.axes for splits in plan.splits.values() for split in splits)
+    decisions = (
+        plan.grid.shape,
+        [*plan.splits.values(), *plan.held.values(), *plan.carried.values()],
+    )
+    digest = zlib.crc32(repr(decisions).encode())
+    if not guess:
+        _drop_partners(module, plan)
+    done = partition(plan)
+    public = filter(symbols.is_public, plan.functions)
+    needs = max(costs.held(done.emitters[f], f, guess).peak for f in public) if guess else 0
+    _drop_partners(module, plan)
+    done.emitters = {function: done.emitters[function] for function in plan.functions}
+    done.warnings += idle
+    verify(module)
+    is_unasked = is_split and not planned.is_annotated
+    return Share(module, plan.grid, done.signatures[entry], done, digest, is_unasked), needs
+
+
+def _drop_partners(module: Operation, plan: Plan) -> None:
+    for partner in filter(symbols.is_public, plan.functions[1:]):
         partner.erase()
     for op in unused_symbols(module):
         if op.name != "shard.grid":
             op.erase()
     plan.functions = [function for function in plan.functions if function.block]
-    idle = list(idle_ranks(plan)) if planned.is_searched else []
-    is_split = any(split.axes for splits in plan.splits.values() for split in splits)
-    decisions = (
-        plan.grid.shape,
-        [*plan.splits.values()],
-        [*plan.held.values(), *plan.carried.values()],
-    )
-    digest = zlib.crc32(repr(decisions).encode())
-    partitioned = partition(plan)
-    partitioned.warnings += idle
-    verify(module)
-    signature = partitioned.signatures[entry]
-    return Share(
-        module, plan.grid, signature, partitioned, digest, is_split and not planned.is_annotated
-    )
 
 
 def _restore(module: Operation, spare: Operation) -> None:

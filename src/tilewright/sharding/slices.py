@@ -16,6 +16,10 @@ def kept_dims(op: Operation, part: Value) -> list[int]:
     return views.kept_axes(sizes, part.shaped.shape) or []
 
 
+def is_strided(op: Operation) -> bool:
+    return any(constant_integer(stride) != 1 for stride in mixed(op, "strides"))
+
+
 def whole_dims(op: Operation, whole: Value) -> list[bool]:
     """For each dimension, whether the slice is known to take all of it."""
     slice = views.Slice.of(op)

@@ -15,7 +15,7 @@ from tilewright.build.tensors import cast
 from tilewright.dialects import views
 from tilewright.dialects.common import constant_integer
 from tilewright.dialects.linalg_ext.indexed import Indexed
-from tilewright.dialects.parameters import CONSTANT, NamedParameter, deferred_by
+from tilewright.dialects.parameters import CONSTANT, Box, NamedParameter, deferred_by
 from tilewright.dialects.shard.collectives import COMMUNICATE
 from tilewright.errors import VerifyError
 from tilewright.ir import Builder, Operation, Trait, Value
@@ -40,7 +40,7 @@ def specialise(share: Share, rank: int) -> None:
     for definition, accesses in accesses_of(module, share.partitioned.variables).items():
         if box := share.part_of(definition.attributes["sym_name"], rank):
             definition.attributes["type"] = definition.attributes["type"].with_shape(
-                list(map(len, box))
+                [n for _, n in box]
             )
         make_variable(definition, accesses)
         definition.erase()
@@ -56,6 +56,11 @@ def specialise(share: Share, rank: int) -> None:
     pending = [op for op in module.walk() if op.name == CONSTANT]
     while pending:
         pending += _cut_parameter(pending.pop())
+
+
+def _box_of(cut: views.Slice) -> Box:
+    numbers = ([constant_integer(n) or 0 for n in each] for each in (cut.offsets, cut.sizes))
+    return tuple(zip(*numbers))
 
 
 def _cut_parameter(op: Operation) -> list[Operation]:
@@ -75,7 +80,7 @@ def _cut_parameter(op: Operation) -> list[Operation]:
         return []
     parts = []
     for user, cut in zip(users, cuts):
-        part = parameter.part([constant_integer(n) or 0 for n in cut.offsets], user.result.type)
+        part = parameter.part(_box_of(cut))
         parts.append(Builder.before(op).op(CONSTANT, [], [part.type], {"value": part}))
         user.replace_with(parts[-1].results)
     op.erase()

@@ -185,8 +185,23 @@ def test_a_model_without_weights_is_planned_and_runs_on_those_that_are_given(tmp
         hollow = nn.Sequential(nn.Linear(512, 512), nn.Tanh(), nn.Linear(512, 512))
         torch.export.save(torch.export.export(hollow, (x.to("meta"),)), file := tmp_path / "m.pt2")
     result = commands.tilewright("import", file, "-o", text := tmp_path / "m.mlir")
-    assert "has no weights" in result.stderr and {*tmp_path.iterdir()} == {file, text}
+    assert "lacks the values" in result.stderr and {*tmp_path.iterdir()} == {file, text}
     assert "2.004 MiB" in commands.tilewright("shard", text, "--ranks=2").stdout
     with pytest.raises(tilewright.Error, match="has no value"):
         tilewright.compile(text)
     assert_same(tilewright.compile(file, parameters=model.state_dict())["main"](x), model(x))
+
+
+def test_a_model_without_weights_keeps_the_buffers_that_no_checkpoint_has():
+    def build():
+        return Module(
+            lambda self, x: self.layer(x) + self.shift.to(x.device), layer=nn.Linear(3, 3)
+        )
+
+    with torch.device("meta"):
+        hollow = build()
+    model, x = build(), torch.randn(2, 3)
+    for each in (model, hollow):
+        each.register_buffer("shift", torch.arange(3.0), persistent=False)
+    exported = torch.export.export(hollow, (x.to("meta"),))
+    assert_same(tilewright.compile(exported, parameters=model.state_dict())["main"](x), model(x))

@@ -296,6 +296,25 @@ def scatter(p, x):
 
 
 @step(1)
+def along_rows(p, x):
+    x, dim = p.static(x), p.random.randrange(len(x.shape))
+    head = "{\n^bb0(%a: f64, %b: f64):\n%r = arith."
+    if p.random.random() < 0.5:
+        sort = f"iree_linalg_ext.sort dimension({dim}) outs({typed(x)})"
+        return p.like(
+            f"{sort} {head}cmpf olt, %a, %b : f64\niree_linalg_ext.yield %r : i1\n}} -> RESULT", x
+        )
+    rest = p.static(p.input([n for d, n in enumerate(x.shape) if d != dim]))
+    output, name = p.like("tensor.empty() : RESULT", x), p.name()
+    p.lines.append(
+        f"{name}:2 = iree_linalg_ext.scan dimension({dim}) inclusive(true) ins({typed(x)}) "
+        f"outs({typed(output, rest)}) {head}addf %a, %b : f64\n"
+        f"iree_linalg_ext.yield %r : f64\n}} -> {x.type}, {rest.type}"
+    )
+    return Tensor(f"{name}#0", x.shape, x.open)
+
+
+@step(1)
 def accumulate_in_a_global(p, x):
     x, name = p.static(x), p.name().replace("%", "@")
     p.helpers.append(f"util.global private mutable {name} = {p.named(x.shape)}")
@@ -335,6 +354,7 @@ def attend(p, x):
     output, scale = p.input([*x.shape[:-1], width]), p.name()
     p.lines.append(f"{scale} = arith.constant 0.7 : f64")
     indices = maps(rank + 2, [*batch, m, k], [*batch, n, k], [*batch, n, v], [], [*batch, m, v])
+    indices += p.random.choice(["", ", decomposition_config = {use_exp2 = false}"])
     operands = typed(x, key, value).replace(" :", f", {scale} :") + ", f64"
     return p.like(
         f"iree_linalg_ext.attention {{{indices}}} ins({operands}) outs({typed(output)}) {{\n"

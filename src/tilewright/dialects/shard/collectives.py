@@ -114,6 +114,8 @@ def _verify_sizes(op: Operation) -> None:
         message += f"expected {'dynamic' if inferred is None else inferred}, but got {size}"
         if inferred is None and count and (whole := source.shape[dim]) is not None:
             message += f"; {whole} is not divisible by the group's size, {count}"
+        if inferred is None:
+            message += "; write ? there, and add a tensor.cast"
         raise op.error(message)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -14,14 +15,14 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from tilewright.build.values import equal
 from tilewright.errors import UnsupportedError
 from tilewright.importers.imported import Imported
-from tilewright.importers.pytorch import graphs, numbers
+from tilewright.importers.pytorch import archives, graphs, numbers
 from tilewright.importers.pytorch.arrays import array_of
 from tilewright.importers.pytorch.assumptions import Assumptions
 from tilewright.importers.pytorch.function import TracedMain
 from tilewright.importers.pytorch.graphs import DType
 from tilewright.importers.pytorch.whole import whole_ops
 from tilewright.ir import Value
-from tilewright.ir.attributes import UNIT
+from tilewright.ir.attributes import UNIT, DenseElements
 from tilewright.ir.dtypes import Array, is_zeroed
 from tilewright.ir.types import MemRefType
 
@@ -31,6 +32,10 @@ _CHANGES_STATE = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 def import_program(program: Any) -> Imported:
     """Arguments and results are the flattened ones, less those that were fixed by the export."""
+    if any(each.is_meta for each in program.state_dict.values()):  # reading puts it on the CPU
+        torch.export.save(program, stream := io.BytesIO())
+        stream.seek(0)
+        program = archives.load(stream, "the model")
     is_on_cpu = torch.get_default_device().type == "cpu"  # a device's context slows every call
     with torch.autocast("cpu", enabled=False), nullcontext() if is_on_cpu else torch.device("cpu"):
         return _Importer(_functional(program)).run()
@@ -62,13 +67,18 @@ def _has_values(tensor: graphs.Tensor) -> bool:
     return not tensor.is_meta and (not tensor.numel() or tensor.untyped_storage().nbytes() > 0)
 
 
+def _has_all_values(program: Any) -> bool:
+    held = (*program.constants.values(), *program.state_dict.values())
+    return all(_has_values(each) for each in held if isinstance(each, torch.Tensor))
+
+
 class _Importer:
     def __init__(self, program: Any):
         self._program, self._signature = program, program.graph_signature
         self._main = TracedMain(program.graph_module)
         self._e, self._tracer = self._main.e, self._main.tracer
         self._assumed = Assumptions(self._tracer)
-        self._values: dict[str, Array] | None = {}
+        self._values: dict[str, Array] | None = {} if _has_all_values(program) else None
         self._globals: dict[str, str] = {}  # by the name of each weight, of which some are tied
         self._memrefs: dict[str, Value] = {}
         self._changed = {s.target for s in self._signature.output_specs if s.target}
@@ -109,12 +119,18 @@ class _Importer:
                 array = array_of(held[name]) if _has_values(held[name]) else None
                 type = numbers.tensor_type(graphs.value(first))
             is_saved = any(alias in self._program.state_dict for alias, _ in uses)
-            if is_changed and not is_saved and array is not None and is_zeroed(array):  # a KV cache
+            if (
+                array is not None and not is_saved and is_changed and is_zeroed(array)
+            ):  # as a KV cache is
                 value = self._main.zeroed_state(name, type)
+            elif (
+                array is not None and not is_saved and self._values is None
+            ):  # no checkpoint has it
+                value = self._main.inline_weight(
+                    name, DenseElements(type, array.copy()), is_changed
+                )
             else:
-                if array is None or self._values is None:
-                    self._values = None
-                else:
+                if array is not None and self._values is not None:
                     self._values[name] = array
                 value = self._main.parameter(name, type, is_changed)
             for alias, node in uses:

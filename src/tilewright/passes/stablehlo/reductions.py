@@ -12,7 +12,9 @@ from tilewright.build.tensors import sizes_of
 from tilewright.build.values import Index, Val
 from tilewright.dialects.stablehlo.attributes import integers, others
 from tilewright.dialects.structured import PARALLEL, REDUCTION
+from tilewright.dialects.tilewright import ASSOCIATIVE
 from tilewright.ir import Operation, Value
+from tilewright.ir.attributes import UNIT
 from tilewright.passes.stablehlo.listed import scalar
 from tilewright.passes.stablehlo.lowering import Lowering, Scalars, lowers
 from tilewright.passes.stablehlo.shapes import widened
@@ -56,4 +58,7 @@ def _reduce(e: Lowering, op: Operation, *operands: Value) -> Sequence[Value]:
     (inputs, starts), axes = inputs_and_starts(e, op, operands), integers(op, "dimensions")
     sizes, rank = sizes_of(e, inputs[0]), inputs[0].shaped.rank
     result = [sizes[axis] for axis in others(rank, axes)], kept(rank, axes)
-    return fold(e, [(x, loops(rank)) for x in inputs], starts, result, e.scalars(op.body))
+    found = fold(e, [(x, loops(rank)) for x in inputs], starts, result, e.scalars(op.body))
+    if e.devices and len(found) > 1 and (nest := found[0].op) and nest is found[1].op:
+        nest.attributes[ASSOCIATIVE] = UNIT  # as for an argmax, whose body is no one arith op
+    return found

@@ -36,19 +36,25 @@ def annotation(
     devices: Devices, op: Operation, sharding: TensorSharding, x: Value
 ) -> ranks.SplitAxes | None:
     """None where the sharding leaves the choice to us, or cannot be said on the grid."""
-    if not isinstance(x.type, TensorType) or sharding.mesh.size == 1 or sharding.is_open:
+    if not isinstance(x.type, TensorType) or sharding.mesh.size == 1 or all(sharding.opens):
         return None
     return _split_axes(devices, op, sharding, x) if devices.has(sharding.axes) else None
 
 
 @lowers("sdy.sharding_constraint sdy.reshard sdy.data_flow_edge sdy.propagation_barrier")
 def _constraint(e: Lowering, op: Operation, *tensors: Value) -> Sequence[Value]:
-    """An unreduced tensor stands for its sum, and an annotation would have that taken here."""
+    """An unreduced tensor stands for its sum, and an annotation would have that taken here. It
+    would also gather a dimension that is open."""
     if not e.devices or e.devices.is_manual or "sharding" not in op.attributes or len(tensors) != 1:
         return tensors
     (sharding,), (x,) = shardings(op, op.attributes["sharding"]), tensors
     axes = annotation(e.devices, op, sharding, op.operands[0])
-    if axes is None or sharding.unreduced or (is_listed(x) and not any(axes)):
+    if (
+        axes is None
+        or sharding.unreduced
+        or any(sharding.opens)
+        or (is_listed(x) and not any(axes))
+    ):
         return tensors
     taken = ranks.annotated(e, e.devices.grid, x, axes, for_users=True)
     return [ranks.annotated(e, e.devices.grid, taken, axes, for_users=False)]

@@ -24,7 +24,7 @@ class MpiCommunicator(Communicator):
         """`comm` is an mpi4py communicator, all of whose ranks must do this together."""
         self._job = job = Job.of(comm)
         self.rank, self.size, self.cores = job.rank, job.size, job.cores
-        self.local_rank, self.local_size = job.local_rank, job.local_size
+        self.local_rank = job.local_rank
 
     def communicate(
         self,

@@ -62,7 +62,6 @@ class Job:
         self.scratch = np.empty(max(SCRATCH_BYTES, 16 * self.size), np.uint8)  # of one collective
         neighbours = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
         self.local_rank: int = neighbours.rank
-        self.local_size: int = neighbours.size
         self.cores, self.is_crowded = self._share_of_cores(neighbours)
         neighbours.Free()
         if self.size > 1:

@@ -13,11 +13,12 @@ from tilewright.dialects.shard.layout import MAX_LISTED, WHOLE, Sharding, Split,
 from tilewright.dialects.structured import structured
 from tilewright.ir import Operation, Value
 from tilewright.sharding.estimates import Estimates, Sizes, Work, element_bytes, is_product
+from tilewright.sharding.faults import checked_loops
 from tilewright.sharding.graph import Node
 from tilewright.sharding.grids import Refinement
 from tilewright.sharding.plan import Plan, is_for_users, plain_annotation
 from tilewright.sharding.rules import Dims, Rule, Splits, combiner, is_tensor, tensors
-from tilewright.sharding.search.moves import Cost, Form, Moves, Tensor
+from tilewright.sharding.search.moves import Cost, Form, Moves, Tensor, foreign_share
 
 _MOST = 300  # ways for one op. With more, only those near the annotations' own are tried.
 _SUMS = [f"arith.{name}" for name in ("addf", "subf", "negf", "addi", "subi")]
@@ -53,6 +54,8 @@ class Traits:
     linear: tuple[int, ...]  # the operands that may all stay unsummed together
     accumulated: int | None  # the operand that a split sum may start from, unsummed
     is_product: bool
+    may_fail: bool  # on some values. All ranks must then meet the error, and so have some steps.
+    checked: frozenset[int]  # the loops along which such values lie
     rows: (
         tuple[int, ...] | None
     )  # of a softmax, the loops for which ranks merge a maximum and a sum
@@ -133,6 +136,8 @@ def traits_of(
         tuple(n for n, value in enumerate(taken) if value in operands),
         taken.index(start) if start and accumulates else None,
         is_product(op),
+        (checked := checked_loops(node)) is not None,
+        checked or frozenset(),
         rows,
     )
 
@@ -181,7 +186,8 @@ class Choices:
 
     def _splits(self, traits: Traits, usual: Splits) -> Iterator[Splits]:
         rule = traits.rule
-        loops = [n for n, size in enumerate(traits.bounds) if size > 1 and n not in rule.fixed]
+        held = rule.fixed | {loop for loop in traits.checked if not usual[loop].axes}
+        loops = [n for n, size in enumerate(traits.bounds) if size > 1 and n not in held]
         places: Iterable[Sequence[int | None]]
         if (len(loops) + 1) ** len(self._axes) <= _MOST:
             places = itertools.product([None, *loops], repeat=len(self._axes))
@@ -201,7 +207,7 @@ class Choices:
         size, count, found = traits.rule.sizes[loop], self._grid.count(axes) or 1, list[Split]()
         if not axes:
             return [WHOLE]
-        if 2 * traits.bounds[loop] <= count:
+        if 2 * traits.bounds[loop] <= count or (traits.may_fail and (size or 0) < count):
             return []
         for order in dict.fromkeys([tuple(axes), tuple(reversed(axes))]):
             found.append(Split(order))
@@ -253,10 +259,12 @@ class Choices:
             or traits.name in _FETCH
             or (traits.name, position) == ("tensor.insert_slice", 0)
         )
-        for n, (dim, split, size) in enumerate(zip(dims, sharding.dims, tensor.guess)):
+        for n, (dim, split) in enumerate(zip(dims, sharding.dims)):
             if not dim.exactly and dim.loops and (always or split.axes):
-                spare = abs(size - dim.stride * traits.bounds[dim.loops[0]])
-                shifted.append((n, min(max(spare, 1) / (split.longest(size, self._grid) or 1), 1)))
+                loop = dim.loops[0]
+                sides = (split, tensor.shape[n]), (splits[loop], rule.sizes[loop])
+                if share := foreign_share(dim, *sides, self._grid):
+                    shifted.append((n, share))
             elif len(dim.loops) > 1 and self._astray(rule, (dim,), splits):
                 shifted.append((n, 1))
         if not shifted and (is_slice or not always):

@@ -21,11 +21,6 @@ _BETTER = 0.99  # of the time, for a finer grid to be preferred
 _NOISE_SECONDS, _NOISE_SHARE = 1e-4, 0.05  # a gain within either is no reason to move more bytes
 
 
-class NothingFits(Exception):
-    def __init__(self, least: float):
-        self.least = least  # bytes on a rank
-
-
 class GridSearch:
     """`base` is what propagation gives. Its grid is kept, cut finer, or if it `is_open` any."""
 
@@ -39,10 +34,14 @@ class GridSearch:
         ]
 
     def best(self, limit: float | None, is_annotated: bool) -> Solution:
-        """Annotations promise some traffic, so more must be paid for by a clear gain in time."""
+        """Annotations promise some traffic, so more must be paid for by a clear gain in time.
+
+        If nothing is expected to fit, it is the fastest of the leanest plans.
+        """
         fastest = _fastest(priced.fastest(limit) for priced in self._priced)
         if fastest is None:
-            raise NothingFits(min(priced.leanest().peak for priced in self._priced))
+            lean = min((priced.leanest() for priced in self._priced), key=lambda each: each.peak)
+            return lean.priced.fastest(lean.peak * (1 + 1e-6)) or lean
         if not is_annotated or not fastest.received:
             return fastest
         found = [each for priced in self._priced if (each := priced.quietest(limit))]

@@ -9,14 +9,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
-from tilewright.dialects.shard.layout import Sharding
+from tilewright.dialects.shard.layout import MAX_LISTED, Grid, Sharding, Split
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import Shape
 from tilewright.sharding.estimates import Sizes
 from tilewright.sharding.links import Links
+from tilewright.sharding.rules import Follows
 from tilewright.sharding.steps import steps_between
 
 Cost = tuple[float, float]
@@ -117,3 +119,27 @@ class Moves:
                 share += shifted.get(dim, 1) if have.axes == want.axes else 1
         received = self.size(tensor, taken.sharding) * min(share, taken.fetched or 1)
         return self.exchange(axes, received)
+
+
+def foreign_share(
+    dim: Follows, held: tuple[Split, int | None], walked: tuple[Split, int | None], grid: Grid
+) -> float:
+    """Of a rank's part of a shifted dimension, the most that any needs from others.
+
+    `held` is the split and the size of the dimension, and `walked` those of its loop.
+    """
+    (own, size), (split, steps) = held, walked
+    if not own.axes or size is None or steps is None or dim.offset is None:
+        return 1
+    count = grid.count(own.axes) or 1
+    if count > MAX_LISTED:
+        return min(max(abs(size - dim.stride * steps), 1) * count / (size or 1), 1)
+    lacking = 0
+    for (first, last), (start, stop) in zip(
+        pairwise(own.edges(size, grid)), pairwise(split.edges(steps, grid))
+    ):
+        low = max(dim.offset + dim.stride * start, 0)
+        high = min(dim.offset + dim.stride * (stop - 1) + dim.reach, size)
+        if start < stop:
+            lacking = max(lacking, high - low - max(min(high, last) - max(low, first), 0))
+    return min(lacking / (own.longest(size, grid) or 1), 1)

@@ -67,13 +67,14 @@ class Search:
                 e.input,
                 tensor_of(e.value, estimates),
                 e.trips,
+                e.value in estimates.open_weights,
             )
             for unit in self.units
             for e in unit.edges
             if e.giver is unit
         )
         self.stays = stays_of(self.units, estimates)
-        kept = (stay.unit.values[stay.output] for stay in self.stays if stay.is_for_good)
+        kept = (stay.value for stay in self.stays if stay.is_for_good)
         size = sum((value.shaped.count or 0) * element_bytes(value) for value in kept)
         ideal = estimates.compute_seconds(replace(base, splits={})) / (base.grid.count() or 1)
         self.rent = RENT * ideal / (size or 1)  # seconds for a byte
@@ -107,10 +108,11 @@ class Priced:
             for v, own in enumerate(self.choices)
         ]
         self._pairs: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(1))
-        for (giver, output, taker, input, tensor, trips), count in search.edges.items():
+        for (giver, output, taker, input, tensor, trips, must_stay), count in search.edges.items():
             held = [choice.gives[output] for choice in self.choices[giver]]
             taken = [choice.takes[input] for choice in self.choices[taker]]
             table = count * trips * moves.table(tensor, held, taken)
+            table = np.where(table[..., :1] > 0, np.inf, table) if must_stay else table
             self._pairs[giver, taker] = self._pairs[giver, taker] + table
         self._timeline = self._add_memory()
 
@@ -137,17 +139,17 @@ class Priced:
 
     def _add_memory(self) -> Timeline:
         search, variables, sizes = self._search, [], []
-        known: dict[tuple[int, int], Array] = {}
+        known: dict[Hashable, Array] = {}
         for stay in search.stays:
             v = search.variables[stay.unit]
-            if (v, stay.output) not in known:
-                tensor = tensor_of(stay.unit.values[stay.output], search.estimates)
-                shardings = (choice.gives[stay.output].sharding for choice in self.choices[v])
-                known[v, stay.output] = np.array(
-                    [self._moves.size(tensor, s) for s in shardings], float
+            if (key := (v, stay.position, stay.is_taken)) not in known:
+                tensor = tensor_of(stay.value, search.estimates)
+                forms = (
+                    (c.takes if stay.is_taken else c.gives)[stay.position] for c in self.choices[v]
                 )
+                known[key] = np.array([self._moves.size(tensor, x.sharding) for x in forms], float)
             variables.append(v)
-            sizes.append(known[v, stay.output])
+            sizes.append(known[key])
             if stay.is_for_good:
                 self._costs[v][:, 0] += sizes[-1] * search.rent
         return Timeline(search.stays, variables, sizes)
