@@ -1,9 +1,9 @@
 """Five plans of SmolLM2 on two ranks: the time that is predicted for each, and the time it takes.
 
-    python benchmarks/sharded_plans.py [--tokens 16] [--rounds 5]
+    python benchmarks/sharded_plans.py [--tokens 16] [--rounds 20]
 
 Each plan is saved as annotated MLIR. That file is then priced with the default rates, and run on a
-prompt. The plans take turns, each in fresh processes.
+prompt. The plans take turns of a few calls.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from statistics import median
 from comparison.worker import relative_error
 from end_to_end.networks import TOLERANCE
 from on_ranks.programs import plan_of, program_of
-from on_ranks.turn import turn
+from on_ranks.turn import turns
 
 BY_OUTPUT, BY_INPUT = "[[0]]", "[[], [0]]"
 PLANS = {
@@ -29,24 +29,28 @@ PLANS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--tokens", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()
     program, size = program_of("smollm2"), f"--dynamic-size={options.tokens}"
-    job = {"parameters": program.with_suffix(".safetensors"), "prompt": options.tokens}
-    expected = turn(None, 1, program=program, **job)["results"]
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{n}.mlir") for n in range(len(PLANS))]
         for file, flags in zip(files, PLANS.values()):
             plan_of(program, "--ranks=2", size, f"--output={file}", *flags)
         predictions = [plan_of(file, size)["predicted"] for file in files]
-        rounds = [[turn(2, 1, program=x, **job) for x in files] for _ in range(options.rounds + 1)]
+        weights = program.with_suffix(".safetensors")
+        entries = [{"program": file, "parameters": weights} for file in files]
+        entries.append({"program": program, "threads": 1})
+        *found, alone = turns(2, options.rounds, entries, prompt=options.tokens)["turns"]
     print("| Plan | Collectives | Predicted | Measured |\n| --- | --- | --- | --- |")
-    for name, predicted, turns in zip(PLANS, predictions, zip(*rounds)):
-        if not max(relative_error(each["results"], expected) for each in turns) < TOLERANCE:
+    for name, predicted, own in zip(PLANS, predictions, found):
+        if (
+            not max(relative_error(each["results"], alone[0]["results"]) for each in own)
+            < TOLERANCE
+        ):
             raise SystemExit(f"the result of {name!r} is wrong")
-        seconds = median(each["seconds"]["prompt"] for each in turns[1:])
+        seconds = median(each["seconds"]["prompt"] for each in own[1:])
         figures = (f"{x * 1e3:.1f} ms" for x in (predicted["seconds"], seconds))
-        print("", name, predicted["collectives"], *figures, "", sep=" | ")
+        print(f"| {name} | {predicted['collectives']} | {' | '.join(figures)} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One turn, in fresh processes: the median time of each kind of call, and what the calls gave."""
+"""Runs programs in a fresh job, where they take short turns, so that all meet the same machine."""
 
 import json
 import pickle
@@ -16,14 +16,18 @@ import numpy as np
 import tilewright
 from tilewright.runtime.mpi.launcher import mpiexec
 
-PROMPT, TOKENS, CALLS = 128, 48, 7
+PROMPT, TOKENS = 128, 12
 
 
-def turn(ranks: int | None, threads: int, **job: Any) -> dict[str, Any]:
-    """`job` has the `program`, and perhaps `parameters`, `inputs` and the `prompt`'s size."""
-    launcher, environment = mpiexec(ranks) if ranks else ([], None)
+def turns(ranks: int, rounds: int, entries: list[dict[str, Any]], **work: Any) -> dict[str, Any]:
+    """Each entry has a `program`, and perhaps `parameters`. One with `threads` runs on rank 0
+    alone, and the others on all ranks with one thread each. `work` has `inputs` or a `prompt`.
+
+    Gives the most memory that a rank held, and each entry's turns. The first round only warms up.
+    """
+    launcher, environment = mpiexec(ranks)
     with TemporaryDirectory() as folder:
-        given = json.dumps({"is_rank": bool(ranks), "threads": threads, **job}, default=str)
+        given = json.dumps({"rounds": rounds, "entries": entries, **work}, default=str)
         command = [*launcher, sys.executable, __file__, given, answer := Path(folder, "answer")]
         subprocess.run(command, env=environment, check=True)
         return pickle.loads(answer.read_bytes())
@@ -35,39 +39,44 @@ def _timed(call: Any, *arguments: Any) -> tuple[float, np.ndarray]:
     return time.perf_counter() - start, result
 
 
-def _generate(step: Any, length: int) -> dict[str, Any]:
+def _turn(call: Any, arrays: list[np.ndarray] | None, length: int) -> dict[str, Any]:
+    """The first call is not timed, since the ranks wake at different times."""
+    if arrays is not None:
+        seconds, results = [_timed(call, *arrays) for _ in range(2)][-1]
+        return {"seconds": {"batch": seconds}, "results": results}
     prompt = np.random.default_rng(0).integers(1000, 20000, length)
-    prompts = [_timed(step, prompt, 0) for _ in range(CALLS)]
-    steps = [prompts[-1]]
+    steps = [_timed(call, prompt, 0) for _ in range(2)][1:]
     for position in range(length, length + TOKENS):
-        steps.append(_timed(step, steps[-1][1].argmax(keepdims=True), position))
-    seconds = {"prompt": median(x for x, _ in prompts), "token": median(x for x, _ in steps[1:])}
+        steps.append(_timed(call, steps[-1][1].argmax(keepdims=True), position))
+    seconds = {"prompt": steps[0][0], "token": median(each for each, _ in steps[1:])}
     return {"seconds": seconds, "results": np.stack([logits for _, logits in steps])}
 
 
-def _work(
-    program: str,
-    is_rank: bool,
-    threads: int,
-    parameters: str | None = None,
-    inputs: str | None = None,
-    prompt: int = PROMPT,
-) -> dict[str, Any] | None:
-    comm = None
-    if is_rank:
-        from mpi4py import MPI
+def _meet(comm: Any) -> None:
+    """Asleep, since a rank that spins would take a core from the one that works."""
+    arrival = comm.Ibarrier()
+    while not arrival.Test():
+        time.sleep(0.01)
 
-        comm = MPI.COMM_WORLD
-    call = tilewright.compile(program, threads=threads, comm=comm, parameters=parameters)["main"]
-    if inputs:
-        arrays = list(np.load(inputs).values())
-        calls = [_timed(call, *arrays) for _ in range(CALLS)]
-        found = {"seconds": {"batch": median(x for x, _ in calls)}, "results": calls[-1][1]}
-    else:
-        found = _generate(call, prompt)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    found["resident"] = max(comm.allgather(resident)) if comm else resident
-    return None if comm and comm.rank else found
+
+def _work(
+    rounds: int, entries: list[dict[str, Any]], inputs: str | None = None, prompt: int = PROMPT
+) -> dict[str, Any] | None:
+    from mpi4py import MPI
+
+    comm, calls = MPI.COMM_WORLD, []
+    for entry in entries:
+        options = {"threads": 1, "comm": None if "threads" in entry else comm} | entry
+        is_mine = options["comm"] or comm.rank == 0
+        calls.append(is_mine and tilewright.compile(options.pop("program"), **options)["main"])
+    arrays, found = list(np.load(inputs).values()) if inputs else None, [[] for _ in calls]
+    for _ in range(rounds + 1):
+        for call, own in zip(calls, found):
+            _meet(comm)
+            own.append(call and _turn(call, arrays, prompt))
+    _meet(comm)
+    resident = max(comm.allgather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
+    return None if comm.rank else {"resident": resident, "turns": found}
 
 
 if __name__ == "__main__" and (answer := _work(**json.loads(sys.argv[1]))):

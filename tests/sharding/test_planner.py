@@ -108,8 +108,8 @@ def test_no_annotation_of_the_weights_gives_code_that_is_predicted_to_cost_less(
     def cost(way=()):
         patterns = tuple((f"w{n}", axes) for n, axes in enumerate(way))
         found = support.report(text, 4, Cluster([4]), patterns)["predicted"]
-        kept = found["weight_bytes"] / found["all_weight_bytes"]
-        return found["seconds"] + RENT * kept * found["one_rank_seconds"] / 4
+        rent = RENT * found["one_rank_seconds"] / 4 / found["all_weight_bytes"]
+        return found["seconds"] + found["weight_bytes"] * min(rent, 1 / Cluster().memory_bandwidth)
 
     costs = list(map(cost, itertools.product([(), ((0,),), ((), (0,))], repeat=3)))
     assert cost() == pytest.approx(min(costs), rel=1e-3) and min(costs) < max(costs)

@@ -77,7 +77,8 @@ class Search:
         kept = (stay.value for stay in self.stays if stay.is_for_good)
         size = sum((value.shaped.count or 0) * element_bytes(value) for value in kept)
         ideal = estimates.compute_seconds(replace(base, splits={})) / (base.grid.count() or 1)
-        self.rent = RENT * ideal / (size or 1)  # seconds for a byte
+        # Seconds for a byte. Weights that are small beside the work are not worth a slower plan.
+        self.rent = min(RENT * ideal / (size or 1), 1 / estimates.cluster.memory_bandwidth)
 
 
 @dataclass(frozen=True)
