@@ -28,9 +28,12 @@ def compilations(tmp_path, monkeypatch):
     tilewright.compile(TEXT)["f"]  # loads the runtime, whose own entry is not under test
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
     seen, real = [], pipeline.compile_function
-    monkeypatch.setattr(
-        pipeline, "compile_function", lambda *given: seen.append(given[1]) or real(*given)
-    )
+
+    def watched(module, generator):
+        seen.append(module.body.first.attributes["sym_name"])
+        return real(module, generator)
+
+    monkeypatch.setattr(pipeline, "compile_function", watched)
     return seen
 
 

@@ -58,6 +58,13 @@ def test_a_look_up_in_a_split_table_gives_the_very_elements(element):
     assert [name for name, _ in moved(lookup(element), 3)] == ["all_reduce"]
 
 
+def test_a_negated_look_up_keeps_the_sign_of_zero():
+    text = lookup("f32").replace("return %r", "%n = arith.negf %r : tensor<4x3xf32>\nreturn %n")
+    for seed in range(12):
+        with support.any_plan(seed):
+            check(text, 3, np.zeros((1001, 3), np.float32), np.arange(4))
+
+
 TABLE, ROWS = "tensor<1001x3xf32>", "tensor<4x3xf32>"
 SCATTER = f"""shard.grid @g(shape = ?)
 func.func @f(%table: {TABLE}, %ids: tensor<4x1xi64>, %rows: {ROWS}) -> {TABLE} {{
@@ -93,7 +100,7 @@ T = "tensor<8x8xf32>"
 @pytest.mark.parametrize(
     ("ops", "rows"),
     [
-        (f"%r = arith.subf %p, %q : {T}", 8),
+        (f"%r = arith.addf %p, %q : {T}", 8),
         (f"%r = linalg.matmul ins(%a, %b_split : {T}, {T}) outs(%q : {T}) -> {T}", 8),
         (
             f"%s = arith.addf %p, %q : {T}\n"

@@ -7,12 +7,13 @@ the planner never brings that about by itself.
 from __future__ import annotations
 
 from tilewright.build import bodies
+from tilewright.dialects import func
 from tilewright.dialects.common import constant_attribute, constant_integer
 from tilewright.dialects.linalg_ext import is_attention
 from tilewright.dialects.structured import structured
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import array_of
-from tilewright.sharding.graph import Node
+from tilewright.sharding.graph import CONTROL, Node
 from tilewright.sharding.lookups import SCATTER
 from tilewright.sharding.rules import is_tensor
 
@@ -27,10 +28,8 @@ def checked_loops(node: Node) -> frozenset[int] | None:
     if op.name == SCATTER:
         return node.rule.reduced
     if view is None or is_attention(op):
-        ops = op.walk() if node.uses and node.uses[0].op is op and op.name[:4] != "scf." else ()
-        return (
-            every if any(_checked(each) for each in ops if each.name != "tensor.extract") else None
-        )
+        own = () if op.name in (*CONTROL, *func.FUNCTIONS) else op.walk()
+        return every if any(_checked(x) for x in own if x.name != "tensor.extract") else None
     loops, may_fail = set[int](), False
     for inner in op.descendants():
         for value in _checked(inner):

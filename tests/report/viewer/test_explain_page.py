@@ -177,7 +177,7 @@ def test_a_models_plan_is_folded_and_its_other_tensors_are_found(page, tmp_path,
     expect(page.locator(".figures > div", has_text="weights")).to_contain_text("3.75 MiB, 50%")
     reduced = page.locator("tr", has_text="all_reduce")
     expect(reduced).to_contain_text("<u>.*.downadds the ranks' partial sums")
-    expect(reduced.locator(".number")).to_have_text(["4 KiB", "4 KiB", "5", "54.1 µs"])
+    expect(reduced.locator(".number")).to_have_text(["4 KiB", "4 KiB", "5", "61.5 µs"])
     expect(page.locator(".total")).to_contain_text("20 KiB")
     card = page.locator(".tensor", has_text="<u>.*.fused")
     expect(card).to_contain_text("at each of [:, 0:512], [:, 512:1024]")

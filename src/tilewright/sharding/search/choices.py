@@ -7,22 +7,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.build import bodies
-from tilewright.dialects.linalg_ext import attention, is_attention
 from tilewright.dialects.shard.layout import MAX_LISTED, WHOLE, Sharding, Split, split_at
-from tilewright.dialects.structured import structured
-from tilewright.ir import Operation, Value
-from tilewright.sharding.estimates import Estimates, Sizes, Work, element_bytes, is_product
-from tilewright.sharding.faults import checked_loops
-from tilewright.sharding.graph import Node
 from tilewright.sharding.grids import Refinement
-from tilewright.sharding.plan import Plan, is_for_users, plain_annotation
-from tilewright.sharding.rules import Dims, Rule, Splits, combiner, is_tensor, tensors
+from tilewright.sharding.rules import Dims, Rule, Splits
 from tilewright.sharding.search.moves import Cost, Form, Moves, Tensor, foreign_share
+from tilewright.sharding.search.traits import Traits
 
 _MOST = 300  # ways for one op. With more, only those near the annotations' own are tried.
-_SUMS = [f"arith.{name}" for name in ("addf", "subf", "negf", "addi", "subi")]
-_MOVES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.extract_slice", "tensor.cast")
 _FETCH = ("tensor.pad", "tensor.concat")
 
 
@@ -36,113 +27,7 @@ class Choice:
     repeats_work: bool = False  # of a product that the annotations divide further
 
 
-@dataclass(frozen=True)
-class Traits:
-    """All that a node's choices depend on, besides the grid. Nodes of like layers have the same."""
-
-    name: str
-    rule: Rule
-    tensors: tuple[Tensor, ...]  # those that it takes, and then those that it gives
-    direct: int  # how many of those are operands, and not tables that its body reads
-    bounds: Sizes
-    grains: tuple[tuple[int, ...], ...]
-    work: Work
-    trips: int
-    usual: Splits  # as propagation from the annotations has it
-    bound: tuple[Sharding | None, ...]  # by an annotation, for each tensor
-    sums: tuple[bool, ...]  # for each result, whether a split reduction leaves terms to add
-    linear: tuple[int, ...]  # the operands that may all stay unsummed together
-    accumulated: int | None  # the operand that a split sum may start from, unsummed
-    is_product: bool
-    may_fail: bool  # on some values. All ranks must then meet the error, and so have some steps.
-    checked: frozenset[int]  # the loops along which such values lie
-    rows: (
-        tuple[int, ...] | None
-    )  # of a softmax, the loops for which ranks merge a maximum and a sum
-
-
-def tensor_of(value: Value, estimates: Estimates) -> Tensor:
-    return Tensor(value.shaped.shape, estimates.shape(value), element_bytes(value))
-
-
-def _linear_operands(op: Operation) -> list[Value]:
-    """Those in which the op is linear, if it is in all that it reads."""
-    if op.name in (*_MOVES, "shard.shard"):
-        return tensors(op.operands[:1])
-    if op.name in _SUMS:
-        return list(op.operands)
-    view = structured(op)
-    if view is None or is_attention(op) or not bodies.is_elementwise(view) or op.captures():
-        return []
-    is_sum = all(inner.name in _SUMS for inner in view.body.without_terminator())
-    is_plain = all(map(is_tensor, view.inputs)) and view.outputs[0] not in view.inputs
-    has_one_type = {*view.elements} == {view.elements[0]}
-    return list(view.inputs) if is_sum and is_plain and has_one_type else []
-
-
-def _sums(node: Node) -> tuple[bool, ...]:
-    view = structured(node.op)
-    if view is None or is_attention(node.op):
-        return (node.op.name != "linalg.softmax" and view is None,) * len(node.values)
-    kinds = (combiner(view, n) for n in range(len(node.values)))
-    return tuple(bool(node.rule.searched) or kind in ("addf", "addi") for kind in kinds)
-
-
-def unsummed_values(plan: Plan, estimates: Estimates) -> set[Value]:
-    """The tensors of which ranks could hold terms."""
-    found, nodes = set[Value](), {node.op: node for node in plan.nodes}
-    for op in estimates.ops:
-        if op in nodes and nodes[op].rule.reduced - nodes[op].rule.fixed:
-            found.update(value for value, sums in zip(nodes[op].values, _sums(nodes[op])) if sums)
-        elif (op in nodes or op.name == "shard.shard") and (operands := _linear_operands(op)):
-            found.update(op.results if found.issuperset(operands) else ())
-    return found
-
-
-def traits_of(
-    node: Node,
-    plan: Plan,
-    estimates: Estimates,
-    grains: tuple[tuple[int, ...], ...],
-    unsummed: set[Value],
-) -> Traits:
-    op, view, taken = node.op, structured(node.op), [use.value for use in node.uses]
-    annotations = [
-        *(v.op if is_for_users(v.made_by("shard.shard")) else None for v in taken),
-        *map(plain_annotation, node.values),
-    ]
-    operands, sums = _linear_operands(op) if unsummed.issuperset(node.values) else [], _sums(node)
-    start = view.outputs[0] if view and sums == (True,) and not node.rule.searched else None
-    accumulates = start in unsummed and taken.count(start) == 1
-    rows = None
-    if is_attention(op):
-        rows = attention(op).batch + attention(op).queries
-    elif op.name == "linalg.softmax":
-        rows = tuple(
-            n for n in range(len(node.rule.sizes)) if n != op.attributes["dimension"].value
-        )
-    return Traits(
-        op.name,
-        node.rule,
-        tuple(tensor_of(value, estimates) for value in (*taken, *node.values)),
-        sum(use.op.name != "tensor.extract" for use in node.uses),
-        estimates.bounds[node],
-        grains,
-        estimates.work(op),
-        estimates.trips(op),
-        plan.splits_of(node),
-        tuple(plan.sharding(each.result).bare if each else None for each in annotations),
-        sums,
-        tuple(n for n, value in enumerate(taken) if value in operands),
-        taken.index(start) if start and accumulates else None,
-        is_product(op),
-        (checked := checked_loops(node)) is not None,
-        checked or frozenset(),
-        rows,
-    )
-
-
-def subsets(axes: Sequence[int]) -> Iterator[tuple[int, ...]]:
+def _subsets(axes: Sequence[int]) -> Iterator[tuple[int, ...]]:
     """But for the empty one."""
     return (each for n in range(len(axes)) for each in itertools.combinations(axes, n + 1))
 
@@ -159,7 +44,7 @@ class Choices:
         sharding = self._refinement.sharding(sharding, tensor.shape)
         form = Form(sharding, fetched=1 / (math.prod(tensor.guess) or 1) if is_element else 0)
         free = [axis for axis in self._axes if axis not in sharding.axes] if may_carry else []
-        forms = [form, *(Form(sharding, axes) for axes in subsets(free))]
+        forms = [form, *(Form(sharding, axes) for axes in _subsets(free))]
         return [Choice((each,), (each,), carried=each.unsummed) for each in forms]
 
     def of_node(self, traits: Traits) -> list[Choice]:
@@ -283,7 +168,7 @@ class Choices:
         if traits.accumulated is not None and (axes := choice.gives[0].unsummed):
             yield replace(choice, takes=taking([traits.accumulated], axes))
         free = [axis for axis in self._axes if axis not in _axes_of(choice.splits)]
-        for axes in subsets(free if traits.linear else []):
+        for axes in _subsets(free if traits.linear else []):
             gives = (replace(choice.gives[0], unsummed=axes),)
             yield replace(choice, takes=taking(traits.linear, axes), gives=gives, carried=axes)
 

@@ -17,16 +17,11 @@ from tilewright.sharding.grids import Refinement
 from tilewright.sharding.links import Links
 from tilewright.sharding.plan import SHAPE_ONLY, Fact, Plan, is_blank
 from tilewright.sharding.search.cheapest import Problem, Row, cheapest, leanest
-from tilewright.sharding.search.choices import (
-    Choice,
-    Choices,
-    tensor_of,
-    traits_of,
-    unsummed_values,
-)
+from tilewright.sharding.search.choices import Choice, Choices
 from tilewright.sharding.search.grains import grains_of
 from tilewright.sharding.search.memory import Timeline, stays_of
 from tilewright.sharding.search.moves import Form, Moves
+from tilewright.sharding.search.traits import tensor_of, traits_of, unsummed_values
 from tilewright.sharding.search.units import Kind, Unit, classes_of, units_of
 
 RENT = 0.1  # keeping all weights and globals on a rank costs this share of a call's ideal time
