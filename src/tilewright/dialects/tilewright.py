@@ -161,6 +161,15 @@ define(
     traits=Trait.PURE,
 )
 
+# On a GPU's host: the tensor map that these words describe. A kernel gets it by value.
+define(
+    "tilewright.tensor_map",
+    "$description attr-dict `:` type($description) `to` type($result)",
+    operands="description:vector",
+    results="result",
+    traits=Trait.PURE,
+)
+
 # The same memory, from an element on.
 define(
     "tilewright.advance",

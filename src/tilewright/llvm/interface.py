@@ -130,6 +130,7 @@ class Launch:
     widths: tuple[int, ...]  # of the parameters, in bytes
     reports: bool  # whether the kernel also takes the address at which to record a fault
     place: Place | None
+    maps: tuple[int, ...] = ()  # the parameters for which the table describes a tensor map
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def emulator(chip: str) -> Device:
 
 def chip_for(device: Device, wanted: str | None) -> str:
     """By default the latest that we know and the device runs, with wgmma where it has that."""
-    found = int(device.chip.removeprefix("sm_").rstrip("af"))
+    found = _generation(device)
     if wanted is None:
         number = max((n for n in map(chips.generation, chips.FIRST_PTX) if n <= found), default=50)
         return "sm_90a" if found == 90 else f"sm_{number}"
@@ -50,6 +50,15 @@ def chip_for(device: Device, wanted: str | None) -> str:
     if number > found or (wanted.endswith("a") and number != found):
         raise ArgumentError(f"code for {wanted} cannot run on this GPU, which is an {device.chip}")
     return wanted
+
+
+def _is_native(chip: str, device: Device) -> bool:
+    """Whether the device runs a cubin for this chip. It makes its own code from an older's PTX."""
+    return chips.generation(chip) // 10 == _generation(device) // 10
+
+
+def _generation(device: Device) -> int:
+    return int(device.chip.removeprefix("sm_").rstrip("af"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +89,7 @@ class CudaBackend(Backend):
             chips.generation(options.chip)  # which refuses an unknown one
         self.chip_name = self._chip(runs)
         self._cached: Cached | None = None  # code that is only read is made afresh
-        self._assembles = runs and self._takes_cubins
+        self._assembles = runs and self._takes_cubins and _is_native(self.chip_name, self._device())
         self.key = repr((runnable_chip(None), self.chip_name, self._assembles))
 
     def _chip(self, runs: bool) -> str:

@@ -15,6 +15,9 @@ from tilewright.ir.attributes import UNIT, Attribute, DenseArray, IntegerAttr
 from tilewright.ir.spelling import quoted
 from tilewright.ir.types import Type
 
+GRID_CONSTANT = "tilewright.grid_constant"
+"""As `nvvm.grid_constant`, which upstream allows only on an `llvm.func`."""
+
 _ON_POINTERS = ("noalias", "readonly", "writeonly", "readnone", "nonnull", "nofree")
 _ON_VALUES = ("noundef", "signext", "zeroext", "inreg")
 _NVVM = ("maxntid", "reqntid", "minctasm", "maxnreg", "cluster_dim")
@@ -47,8 +50,8 @@ def parameter_text(function: Operation, position: int, type: str) -> str:
             words.append(f"{name}({value.value})")
         elif name in ("byval", "byref", "sret") and isinstance(value, Type) and lt.is_value(value):
             words.append(f"{name}({lt.spelled(value)})")
-        elif key == "nvvm.grid_constant":
-            words.append(quoted(key))
+        elif key in ("nvvm.grid_constant", GRID_CONSTANT):
+            words.append(quoted("nvvm.grid_constant"))
     return "".join(f" {word}" for word in words)
 
 

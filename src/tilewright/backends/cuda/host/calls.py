@@ -166,6 +166,8 @@ class Call:
             parameters.append(self._record.to_bytes(8, "little"))
             self._may_have_failed = bool(self._record)
         try:
+            for position in site.maps:
+                parameters[position] = self.device.tensor_map(parameters[position])
             kernel = self.kernels[number]
             self.device.launch(kernel, sizes[:3], sizes[3:6], sizes[6], parameters, self.stream)
         except DeviceError as error:

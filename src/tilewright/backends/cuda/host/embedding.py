@@ -79,9 +79,11 @@ class Embedder:
 
     def _object(self, module: Operation, faults: list[Fault]) -> g.Object:
         targets, count = [self._target(module)], len(faults)
+        # A cubin alone has no PTX for the driver to fall back on, so it must be for this chip.
+        format = "fatbin" if tools.find_nvfatbin() or targets[0].chip != self.chip else "bin"
         if self.assembles:
             try:
-                return objects_of(module, targets, Request("fatbin"), faults)[0]
+                return objects_of(module, targets, Request(format), faults)[0]
             except tools.MissingToolError:  # the driver compiles PTX itself
                 del faults[count:]
         return objects_of(module, targets, Request("assembly"), faults)[0]

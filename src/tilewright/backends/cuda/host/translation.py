@@ -18,6 +18,7 @@ from tilewright.llvm import translation as llvm
 from tilewright.llvm.interface import Fault, Interface, Launch
 from tilewright.llvm.writer import Translation, Typed, Writer, llvm_type, translation_of
 
+TENSOR_MAP = "tilewright.tensor_map"
 _OVERRIDES: dict[str, Translation] = {}
 # These take a buffer, and the code for them leaves its elements alone.
 _HANDLED = ("memref.dealloc", COMMUNICATE, *func.CALLS)
@@ -72,6 +73,8 @@ def _check(w: Writer, op: Operation) -> None:
 
 def _parameters(w: Writer, op: Operation, value: Value) -> list[tuple[Typed, int]]:
     """What a kernel gets for one argument, each part with its size in bytes."""
+    if map := value.made_by(TENSOR_MAP):
+        value = map.operands[0]
     if not isinstance(value.type, MemRefType):
         if isinstance(value.type, VectorType) and bit_width(value.type) % 8:
             raise op.error(f"cannot pass a {value.type} to a kernel", UnsupportedError)
@@ -90,7 +93,11 @@ def _launch(w: Writer, op: Operation) -> None:
     sizes = [w[value] for word in ("blocks", "threads") for value in host.sizes(op, word)]
     sizes += [w[value] for value in op.group(host.SHARED)] or [Typed("i64", "0")]
     parts = [(s if s.type == "i64" else Typed("i64", w.let(f"sext {s} to i64")), 8) for s in sizes]
-    parts += [part for value in op.group("kernelOperands") for part in _parameters(w, op, value)]
+    maps = []
+    for value in op.group("kernelOperands"):
+        if value.made_by(TENSOR_MAP):
+            maps.append(len(parts) - len(sizes))
+        parts += _parameters(w, op, value)
     table, position = w.on_stack(f"[{sum(size for _, size in parts)} x i8]"), 0
     for part, size in parts:
         w.do(
@@ -101,7 +108,7 @@ def _launch(w: Writer, op: Operation) -> None:
     reports = embedding.REPORTS in op.attributes
     site = f"i64 {len(interface.launches)}"
     interface.launches.append(
-        Launch(interface.images.index(image), name, widths, reports, op.location.place)
+        Launch(interface.images.index(image), name, widths, reports, op.location.place, tuple(maps))
     )
     w.propagate(w.call("i32", "tw_launch", site, f"ptr {table}"))
 
@@ -112,6 +119,7 @@ _OVERRIDES.update(
         **dict.fromkeys(("memref.store", "vector.store"), _store),
         "memref.alloca": lambda w, op: translation_of(op, "memref.alloc")(w, op),
         "tilewright.prefetch": lambda w, op: None,
+        TENSOR_MAP: lambda w, op: None,  # the launch makes it
         "gpu.launch_func": _launch,
     }
 )
