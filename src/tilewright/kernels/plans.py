@@ -93,18 +93,27 @@ class Plan(ABC):
 class Candidate:
     plan: Plan
     steps: Sequence[Step]
+    is_proven: bool = True
+    """False where its way of working has never run on hardware. It then wins only if chosen."""
 
 
 @dataclass(frozen=True)
 class Ranked:
     plan: Plan
     cost: Estimate
+    is_proven: bool = True
 
 
 def rank(candidates: Iterable[Candidate], rates: Mapping[str, float]) -> tuple[Ranked, ...]:
-    """The winner comes first. Of candidates that cost about the same, the first offered wins."""
-    costed = [Ranked(each.plan, throughput.estimate(each.steps, rates)) for each in candidates]
-    return tuple(costed[position] for position in throughput.ranked([c.cost for c in costed]))
+    """The winner comes first, and unproven plans last.
+
+    Of candidates that cost about the same, the first offered wins.
+    """
+    costed = [Ranked(c.plan, throughput.estimate(c.steps, rates), c.is_proven) for c in candidates]
+    proven = [each for each in costed if each.is_proven]
+    unproven = [each for each in costed if not each.is_proven]
+    order = throughput.ranked([each.cost for each in proven])
+    return (*(proven[n] for n in order), *sorted(unproven, key=lambda each: each.cost.cycles))
 
 
 def assumed(size: object) -> int:

@@ -11,6 +11,7 @@ from tilewright.kernels.plans import Ranked, Variant
 from tilewright.schedule.throughput import MARGIN, Part
 
 CHOSEN, REJECTED, UNTRIED, AT_RUN_TIME = "chosen", "rejected", "not tried", "at run time"
+UNPROVEN = "unproven"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ def _ranking(ranking: Sequence[Ranked]) -> Choice:
         cycles, best = each.cost.cycles, winner.cost.cycles
         if each is winner:
             verdict, why = CHOSEN, ""
+        elif not each.is_proven:
+            verdict, why = UNPROVEN, "has never run on hardware, so only tuning can choose it"
         else:
             verdict, why = REJECTED, "costs more" if cycles > best else "a tie, and offered later"
         ratio = cycles / best if best else None

@@ -43,7 +43,12 @@ function ranking({ options }) {
       "summary",
       {},
       element("span", { class: "verdict" }, at ? at + 1 : SIGNS.chosen),
-      element("span", { class: "option" }, contrasted(label, winner.label)),
+      element(
+        "span",
+        { class: "option" },
+        contrasted(label, winner.label),
+        verdict === "unproven" && element("small", { class: "muted" }, ` (${why})`),
+      ),
       element("span", { class: "number" }, amount(cost)),
       element("span", { class: "number", title: why }, ratio !== null && times(ratio)),
       element(
