@@ -1,5 +1,6 @@
 """Programs that print their results, run by mlir-runner and by both of our targets."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -16,17 +17,21 @@ _LOWERING = """func.func(lower-vector-mask) one-shot-bufferize{bufferize-functio
 
 
 def on_mlir_runner(text):
+    return without_addresses(run_mlir_runner(text).stdout)
+
+
+def run_mlir_runner(text):
     passes = ",".join(_LOWERING.split())
     lowered = upstream.mlir_opt(text, f"--pass-pipeline=builtin.module({passes})")
     command = upstream.mlir_runner("-O0")
     done = subprocess.run(command, input=lowered, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr[:3000]
-    return done.stdout
+    return done
 
 
 def on_target(text, target, capsys, **options):
     tilewright.compile(text, target=target, **options)["main"]()
-    return capsys.readouterr().out
+    return without_addresses(capsys.readouterr().out)
 
 
 def assert_prints_as_mlir_runner(text, capsys):
@@ -34,6 +39,10 @@ def assert_prints_as_mlir_runner(text, capsys):
     assert expected
     assert on_target(text, "interpreter", capsys).splitlines() == expected
     assert on_target(text, "cpu", capsys, threads=2).splitlines() == expected
+
+
+def without_addresses(text):
+    return re.sub(r"base@ = 0x[0-9a-f]+ ", "", text)
 
 
 def shaped(kind, shape, element):

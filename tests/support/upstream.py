@@ -50,10 +50,12 @@ def mlir_runner(*flags):
     """The command that runs `@main`. Only LLVM's -dev package has its library's plain name."""
     runner = outside.tool("mlir-runner-22")
     folder = Path(runner).resolve().parent.parent / "lib"
-    library = min(folder.glob("libmlir_c_runner_utils.*"), default=None)
-    if library is None:
-        outside.missing(f"libmlir_c_runner_utils is not installed in {folder}")
-    return [runner, *flags, "-e", "main", "--entry-point-result=void", f"--shared-libs={library}"]
+    command = [runner, *flags, "-e", "main", "--entry-point-result=void"]
+    for name in ("libmlir_c_runner_utils", "libmlir_runner_utils"):
+        if (library := min(folder.glob(f"{name}.*"), default=None)) is None:
+            outside.missing(f"{name} is not installed in {folder}")
+        command.append(f"--shared-libs={library}")
+    return command
 
 
 def parse(text):

@@ -15,6 +15,7 @@ from tilewright.errors import ArgumentError, Error, Place
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
 from tilewright.text.blobs import Blobs, LiteralTooLargeError, shortened
+from tilewright.text.scripts import drop_scripts
 
 Places = list[tuple[str, int, int] | None]
 
@@ -105,8 +106,10 @@ class TextSource(Source):
         self.text, self.file, self.blobs = text, file, blobs or {}
 
     def parse(self) -> Operation:
-        """The verified module. One that holds nothing but another module stands for that one."""
+        """The verified module, without transform scripts. One that holds nothing but another
+        module stands for that one."""
         module = dialects.parse(self.text, self.file, blobs=self.blobs)
+        drop_scripts(module)
         while (only := module.body.first) and only is module.body.last and only.name == module.name:
             module = only
         return module

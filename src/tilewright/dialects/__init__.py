@@ -27,6 +27,7 @@ from tilewright.dialects import (  # noqa: F401
     math,
     memref,
     parameters,
+    runner,
     scf,
     shard,
     tensor,

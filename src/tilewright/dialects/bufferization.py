@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilewright.dialects import common
 from tilewright.dialects.common import signature
 from tilewright.ir import Operation, Trait
-from tilewright.ir.types import I1, MemRefType, ShapedType, TensorType, Type
+from tilewright.ir.types import I1, MemRefType, ShapedType, TensorType, Type, UnrankedType
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import RENAMED, OpState, Parser
@@ -27,6 +27,8 @@ def lent_buffer(op: Operation) -> Operation | None:
 
 
 def _tensor_like(type: Type) -> Type:
+    if isinstance(type, UnrankedType):
+        return UnrankedType("tensor", type.element)
     return TensorType(type.shape, type.element) if isinstance(type, ShapedType) else type
 
 
@@ -77,8 +79,8 @@ def _verify_dealloc(op: Operation) -> None:
 define(
     "bufferization.to_tensor",
     f"$buffer {_PROMISES} attr-dict `:` custom(types)",
-    operands="buffer:memref",
-    results="result:tensor",
+    operands="buffer:anymemref",
+    results="result:anytensor",
     attributes=_PROMISED,
     traits=Trait.READS,
     custom={"types": _conversion("buffer")},
@@ -87,8 +89,8 @@ define(
 define(
     "bufferization.to_buffer",
     "$tensor (`read_only` $read_only^)? attr-dict `:` custom(types)",
-    operands="tensor:tensor",
-    results="result:memref",
+    operands="tensor:anytensor",
+    results="result:anymemref",
     attributes={"read_only": fields.UNIT},
     traits=Trait.ALLOCATES,
     custom={"types": _conversion("tensor")},
@@ -116,13 +118,15 @@ define(
 define(
     "bufferization.clone",
     "$input attr-dict `:` type($input) `to` type($output)",
-    operands="input:memref",
-    results="output:memref",
+    operands="input:anymemref",
+    results="output:anymemref",
     traits=Trait.ALLOCATES,
     verify=lambda op: common.require_cast_compatible(op, op["input"].type, op.result.type),
 )
 define(
-    "bufferization.dealloc_tensor", "$tensor attr-dict `:` type($tensor)", operands="tensor:tensor"
+    "bufferization.dealloc_tensor",
+    "$tensor attr-dict `:` type($tensor)",
+    operands="tensor:anytensor",
 )
 define(
     "bufferization.dealloc",

@@ -26,7 +26,13 @@ from tilewright.kernels.planning import KERNEL, PLAN
 from tilewright.text import print_ir
 
 _NAME_DIGITS = 32
-_OF_THE_PROGRAM = ("check.", "tilewright.print", "tilewright.communicate", "memref.get_global")
+_OF_THE_PROGRAM = (
+    "check.",
+    "tilewright.print",
+    "tilewright.library_call",
+    "tilewright.communicate",
+    "memref.get_global",
+)
 
 
 def outline_kernels(module: Operation, suits: Callable[[Group], bool]) -> None:

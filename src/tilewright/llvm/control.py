@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilewright.dialects import func
+from tilewright.dialects import func, runner
 from tilewright.dialects.tilewright import FAULTS, ORIGINS, model_lines
 from tilewright.ir import Operation, Value
 from tilewright.ir.definition import REGISTRY
@@ -262,12 +262,18 @@ def _require(w: Writer, op: Operation) -> None:
     w.require(w.values[condition], op, op.attributes["message"], [w.number(v) for v in shown])
 
 
-@translates("tilewright.print", *(name for name in REGISTRY if name.startswith("check.")))
+@translates("tilewright.print", runner.CALL, *(n for n in REGISTRY if n.startswith("check.")))
 def _check(w: Writer, op: Operation) -> None:
-    table = w.on_stack(f"[{sum(1 + 2 * len(shape_of(v.type)) for v in op.operands)} x i64]")
+    """The judge writes each result, a scalar, to a place on the stack."""
+    values = (*op.operands, *op.results)
+    table = w.on_stack(f"[{sum(1 + 2 * len(shape_of(v.type)) for v in values)} x i64]")
+    for result in op.results:
+        w[result] = "zeroinitializer"
     operands: list[Described] = []
-    for value in op.operands:
+    for value in values:
         operands.append(memory.describe(w, value, table, sum(d.slots for d in operands)))
     checks = w.module.interface.checks
     checks.append(CheckSite(Check.of(op), tuple(operands)))
     w.propagate(w.let(f"call i32 {w.read('ptr', Slot.JUDGE)}(i64 {len(checks) - 1}, ptr {table})"))
+    for slot, result in enumerate(op.results, sum(d.slots for d in operands) - len(op.results)):
+        w[result] = memory.load(w, w.let(f"load ptr, ptr {w.slot(slot, table)}"), result.type)

@@ -10,7 +10,7 @@ from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation
 from tilewright.ir import types as t
 
-_MAX_RANK = 32
+MAX_RANK = 32
 # No guard could make these safe.
 _UNCHECKED = [f"tilewright.{name}" for name in ("dot", "lookup", "retype", "advance", "memory_at")]
 _LAUNCHES = ("gpu.launch_func", "gpu.binary")  # all that the cuda targets have left by now
@@ -57,8 +57,8 @@ def _fault(type: t.Type) -> str | None:
         return f"vectors can have at most {MAX_LANES} elements"
     if isinstance(type, t.MemRefType) and type.strided is None:
         return "the layout must be strided"
-    if len(shape := t.shape_of(type)) > _MAX_RANK:
-        return f"the rank can be at most {_MAX_RANK}"
+    if len(shape := t.shape_of(type)) > MAX_RANK:
+        return f"the rank can be at most {MAX_RANK}"
     if math.prod(size or 1 for size in shape) >= 2**58:
         return "it has too many elements"
     return None

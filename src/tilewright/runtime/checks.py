@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.dialects import runner
 from tilewright.dialects.check import ULPS, WRITTEN, tolerances
 from tilewright.errors import Note, Place
 from tilewright.ir import Operation
 from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.dtypes import Array, as_bits
 from tilewright.ir.types import INDEX
+from tilewright.runtime.library import call_library
 from tilewright.runtime.printing import write_value
 
 
@@ -27,19 +29,30 @@ class Check:
     text: str | None = None  # for a `vector.print`, which reaches the caller the same way
     is_unsigned: bool = False
     ulps: int | None = None
+    results: int | None = None  # for a call of the function `name` of mlir-runner's libraries
 
     @staticmethod
     def of(op: Operation) -> Check:
         if op.name == "tilewright.print":
             is_index = any(value.shaped.element == INDEX for value in op.operands)
             return Check(op.name, op.location.place, 0.0, 0.0, op.attributes["text"], is_index)
+        if op.name == runner.CALL:
+            return Check(op.attributes["function"], op.location.place, results=len(op.results))
         name = op.attributes.get(WRITTEN, op.name)
         if isinstance(ulps := op.attributes.get(ULPS), IntegerAttr):
             return Check(name, op.location.place, ulps=ulps.value)
         return Check(name, op.location.place, *(tolerances(op) if "almost" in op.name else ()))
 
     def failure(self, operands: Sequence[Array]) -> Note | None:
-        """`operands` are the actual value and, for a comparison, the expected one."""
+        """`operands` are the actual value and, for a comparison, the expected one.
+
+        Those of a call end with an array to fill for each of its results.
+        """
+        if self.results is not None:
+            count = len(operands) - self.results
+            for place, result in zip(operands[count:], call_library(self.name, operands[:count])):
+                place[...] = result
+            return None
         if self.text is not None:
             write_value([x.view(np.uint64) if self.is_unsigned else x for x in operands], self.text)
             return None

@@ -1,7 +1,8 @@
-"""What `vector.print` writes. Every target hands its values to this one printer."""
+"""What a program prints. Every target hands its values to this one printer."""
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 
@@ -10,14 +11,30 @@ import numpy as np
 from tilewright.ir.dtypes import Array
 
 
+def write(text: str) -> None:
+    """Bytes that are no UTF-8 are surrogates in `text`, and go out as they are."""
+    try:
+        sys.stdout.write(text)
+    except UnicodeEncodeError:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode("utf-8", "surrogateescape"))
+
+
 def write_value(arrays: Sequence[Array], text: str) -> None:
-    """Write the value, if there is one, as MLIR's runtime library does; then `text`."""
-    sys.stdout.write("".join(map(_text, arrays)) + text)
+    """Write the value, if there is one, as `vector.print` does; then `text`."""
+    write("".join(map(_text, arrays)) + text)
 
 
 def _text(array: Array) -> str:
     if array.ndim:
         return f"( {', '.join(_text(np.asarray(row)) for row in array)} )"
-    if array.dtype.kind == "c":
-        return f"({array.real:g},{array.imag:g})"
-    return f"{float(array):g}" if "float" in array.dtype.name else str(int(array))
+    return number_text(array)
+
+
+def number_text(number: Array) -> str:
+    """As C's `%g` or `%d`, and a complex number as C++ prints it."""
+    if number.dtype.kind == "c":
+        return f"({number_text(number.real)},{number_text(number.imag)})"
+    if "float" not in number.dtype.name:
+        return str(int(number))
+    return "-nan" if math.isnan(x := float(number)) and math.copysign(1, x) < 0 else f"{x:g}"

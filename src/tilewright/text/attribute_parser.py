@@ -104,15 +104,18 @@ class AttributeParser(Lexer):
         if "." not in self.token and not has_body:
             return None
         start, name = self.start, self.advance()[1:]
-        if not self.any_dialect and (dialect := name.partition(".")[0]) not in DIALECTS:
+        dialect = name.partition(".")[0]
+        if not self.any_dialect and dialect not in DIALECTS and dialect != "transform":
             raise self.error(
                 f"dialect '{dialect}' is not registered; "
                 "pass --allow-unregistered-dialect to keep its types and attributes as text"
                 + lowering_advice(name),
                 start,
             )
-        if not has_body:
-            return name, None
+        return name, self.without_aliases(self.bracketed_text(), start) if has_body else None
+
+    def without_aliases(self, text: str, start: int) -> str:
+        """Text from `start` that is kept unread, with its aliases written out."""
 
         def expand(match: re.Match[str]) -> str:
             if match[0] not in self.aliases:
@@ -123,7 +126,7 @@ class AttributeParser(Lexer):
                 self._alias_texts[alias] = Speller().attribute(value)
             return self._alias_texts[alias]
 
-        return name, _ALIAS_USE.sub(expand, self.bracketed_text())
+        return _ALIAS_USE.sub(expand, text)
 
     def remembered(self, what: str, pattern: re.Pattern[str], read: Callable[[], T]) -> T:
         """Reads an immutable `what`, unless `pattern` finds the very text of an earlier one.

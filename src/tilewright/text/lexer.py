@@ -162,7 +162,7 @@ class Lexer:
 
     def string(self) -> str:
         start = self.start
-        return self._unquote(self._in_full(self.take("string", "string")), start)
+        return self._unquote(self.in_full(self.take("string", "string")), start)
 
     def symbol(self) -> str:
         start = self.start
@@ -173,7 +173,7 @@ class Lexer:
         """A bare word or a string."""
         return self.string() if self.kind == "string" else self.take("word", "a name")
 
-    def _in_full(self, text: str) -> str:
+    def in_full(self, text: str) -> str:
         return "".join(restored(text, self.blobs)) if self.blobs else text
 
     def _unquote(self, token: str, start: int) -> str:
@@ -206,5 +206,5 @@ class Lexer:
                     raise self.error(f"unbalanced '{mark}'", match.start())
                 if not closers:
                     self.seek(match.start() + 1)
-                    return self._in_full(self.text[start + 1 : match.start()])
+                    return self.in_full(self.text[start + 1 : match.start()])
         raise self.error("unbalanced '<'", start)

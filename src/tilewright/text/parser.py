@@ -18,6 +18,7 @@ from tilewright.text import dense
 from tilewright.text.attribute_parser import AttributeParser
 from tilewright.text.locations import LocationParser
 from tilewright.text.lowering_advice import lowering_advice
+from tilewright.text.scripts import read_script
 
 RENAMED: dict[str, str] = {}
 """Older names of ops, and what they are called now."""
@@ -85,7 +86,7 @@ class Parser(AttributeParser):
             elif self.accept("{-#"):
                 self._metadata()
             else:
-                body.insert(self.operation())
+                body.insert(read_script(self) or self.operation())
         self._check_all_defined()
         self._check_blocks_defined()
         self.locations.resolve()
@@ -361,14 +362,14 @@ class Parser(AttributeParser):
         if arguments and self.kind == "block":
             raise self.error("invalid block name in region with named arguments")
         if arguments or (self.token != "}" and self.kind != "block"):
-            self._fill(region.append(Block()), arguments)
+            self._fill(region.append(Block()), arguments, holder)
         while self.kind == "block":
             start, block = self.start, self.successor()
             if block.region is not None:
                 raise self.error("redefinition of block", start)
             declared = self.enclosed("()", self.argument) if self.token == "(" else []
             self.expect(":")
-            self._fill(region.append(block), declared)
+            self._fill(region.append(block), declared, holder)
         self.expect("}")
         self._check_blocks_defined()
         if isolated:
@@ -379,11 +380,12 @@ class Parser(AttributeParser):
         self.depth -= 1
         return region
 
-    def _fill(self, block: Block, arguments: Sequence[Argument]) -> None:
+    def _fill(self, block: Block, arguments: Sequence[Argument], holder: str) -> None:
         for use, type, location in arguments:
             self._define(use.name, [block.add_argument(type, location)], use.start)
         while self.token != "}" and self.kind not in ("block", "end"):
-            block.insert(self.operation())
+            script = read_script(self) if holder == "builtin.module" else None
+            block.insert(script or self.operation())
 
     def _check_blocks_defined(self) -> None:
         for block, start in self._blocks.values():

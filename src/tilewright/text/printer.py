@@ -12,6 +12,7 @@ from tilewright.ir.location import DebugInfo
 from tilewright.ir.spelling import Speller, name_text, quoted
 from tilewright.text.names import Names
 from tilewright.text.parser import DEFAULT_DIALECTS
+from tilewright.text.scripts import SCRIPT, script_text
 
 ONLY_GENERIC: set[str] = set()
 """The ops that MLIR has no custom form for."""
@@ -132,6 +133,8 @@ class Printer(Speller):
         return f"{' attributes' if keyword else ''} {self.entries(entries)}" if entries else ""
 
     def operation(self, op: Operation) -> str:
+        if op.name == SCRIPT:
+            return script_text(op, self.indent)
         head = f"{self.names.results[op]} = " if op.results else ""
         if self.generic or op.definition is None or op.name in ONLY_GENERIC:
             text = self._generic_form(op)

@@ -49,7 +49,8 @@ class Judge:
                 self._communicate(~number, table)
             else:
                 site = self._checks[number]
-                if failure := site.check.failure(list(borrowed(site.operands, table, 0))):
+                arrays = borrowed(site.operands, table, 0, read_only=not site.check.results)
+                if failure := site.check.failure(list(arrays)):
                     self.failures.append(failure)
         except BaseException as error:
             self.raised.append(error)

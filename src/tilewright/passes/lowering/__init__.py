@@ -6,14 +6,14 @@ Each pass looks through the program once, and loads its rewrites only if they ha
 from __future__ import annotations
 
 from tilewright.ir import Operation
-from tilewright.ir.types import VectorType
+from tilewright.ir.types import UnrankedType, VectorType
 
 _LOOPS = {
     *(f"scf.{name}" for name in ("forall", "parallel", "index_switch", "execute_region")),
     *(f"affine.{name}" for name in ("for", "parallel", "if", "load", "store", "prefetch")),
     *("affine.vector_load", "affine.vector_store"),
 }
-_DIALECTS = ("index.", "ub.", "memref.", "bufferization.")
+_DIALECTS = ("index.", "ub.", "memref.", "bufferization.", "func.call", "util.call")
 
 
 def has_stablehlo(module: Operation) -> bool:
@@ -51,12 +51,20 @@ def lift_branches(module: Operation) -> None:
 def lower_dialects(module: Operation, threaded: bool = False) -> None:
     """Rewrite other loops as `scf.for`, vectors as rank 1, and the rarer memref and index ops.
 
+    Unranked arrays get their ranks first.
+
     With `threaded`, parallel loops are shared among the cpu target's threads.
     """
     ops = list(module.walk())
+    if any(isinstance(value.type, UnrankedType) for op in ops for value in op.results):
+        from tilewright.passes.lowering.unranked import infer_ranks
+
+        infer_ranks(module)
+        ops = list(module.walk())
     names = {op.name for op in ops}
     if names & _LOOPS or any(name.startswith(_DIALECTS) for name in names):
         from tilewright.passes.lowering import (
+            library,  # noqa: F401
             loops,  # noqa: F401
             memrefs,  # noqa: F401
             parallel,

@@ -18,7 +18,7 @@ from tilewright.dialects.memref.atomics import atomic_op
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT
-from tilewright.ir.types import I1, INDEX, MemRefType, Shape, ShapedType, StridedLayout, Type
+from tilewright.ir.types import I1, INDEX, MemRefType, Shape, StridedLayout, Type
 from tilewright.passes.lowering.table import on, on_device, splice
 
 
@@ -91,30 +91,10 @@ def _prefetch(e: Emitter, op: Operation) -> Sequence[Value]:
     return e.op("tilewright.prefetch", op.operands).results
 
 
-def _ranked(value: Value) -> Value | None:
-    while not isinstance(value.type, ShapedType):
-        if (maker := value.made_by("memref.cast")) is None:
-            return None
-        value = maker["source"]
-    return value
-
-
 @on("memref.rank")
 def _rank(e: Emitter, op: Operation) -> Sequence[Value] | None:
-    source = _ranked(op["memref"])
-    return [e.constant(source.shaped.rank)] if source else None
-
-
-@on("memref.cast")
-def _through_unranked(e: Emitter, op: Operation) -> Sequence[Value] | None:
-    source, type = _ranked(op["source"]), op.result.type
-    if source is None or source is op["source"] or not isinstance(type, MemRefType):
-        return None
-    if type.rank != source.shaped.rank:
-        return None
-    open = StridedLayout((None,) * type.rank, None)  # the two types may disagree
-    loose = e.value("memref.cast", [source], replace(type, shape=(None,) * type.rank, layout=open))
-    return [e.value("memref.cast", [loose], type)]
+    type = op["memref"].type
+    return [e.constant(type.rank)] if isinstance(type, MemRefType) else None
 
 
 @on("memref.transpose")
@@ -128,8 +108,8 @@ def _transpose(e: Emitter, op: Operation) -> Sequence[Value]:
 
 @on("memref.reshape")
 def _reshape(e: Emitter, op: Operation) -> Sequence[Value] | None:
-    source, type = _ranked(op["source"]), op.result.type
-    if source is None or not isinstance(type, MemRefType):
+    source, type = op["source"], op.result.type
+    if not isinstance(source.type, MemRefType) or not isinstance(type, MemRefType):
         return None
     given = [e.load(e.val(op["shape"]), axis).to(INDEX) for axis in range(type.rank)]
     sizes = _known(type.shape, given)

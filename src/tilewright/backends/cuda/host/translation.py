@@ -28,7 +28,7 @@ def translate(module: Operation, attributes: str, faults: list[Fault]) -> tuple[
     """`faults` are those of the module's kernels."""
     overrides = dict(_OVERRIDES)
     for op in host_ops(module):
-        if op.name.startswith(("check.", "tilewright.print")):
+        if op.name.startswith(("check.", "tilewright.print", "tilewright.library_call")):
             overrides[op.name] = _check
         elif _touches_memory(op):
             raise op.error("on a buffer is not supported by the cuda targets", UnsupportedError)
@@ -66,7 +66,7 @@ def _store(w: Writer, op: Operation) -> None:
 def _check(w: Writer, op: Operation) -> None:
     translation_of(op)(w, op)
     checks = w.module.interface.checks
-    kinds = (not isinstance(value.type, MemRefType) for value in op.operands)
+    kinds = (not isinstance(value.type, MemRefType) for value in (*op.operands, *op.results))
     operands = (replace(each, on_stack=kind) for each, kind in zip(checks[-1].operands, kinds))
     checks[-1] = replace(checks[-1], operands=tuple(operands))
 

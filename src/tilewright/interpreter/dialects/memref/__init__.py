@@ -20,13 +20,15 @@ from tilewright.interpreter.memory import Buffer, MemRef
 from tilewright.ir import Operation
 from tilewright.ir.attributes import UNIT
 from tilewright.ir.dtypes import Array
-from tilewright.ir.types import MemRefType
+from tilewright.ir.types import MemRefType, element_of
 
 
 def new_memref(op: Operation, shape: tuple[int, ...]) -> MemRef:
     """Fresh memory for the op's result. What its layout leaves open is row-major."""
-    assert isinstance(op.result.type, MemRefType)
-    return _laid_out(op, op.result.type, shape)
+    type = op.result.type
+    if not isinstance(type, MemRefType):
+        type = MemRefType(shape, element_of(type))
+    return _laid_out(op, type, shape)
 
 
 def new_global(definition: Operation) -> MemRef:
