@@ -73,3 +73,8 @@ def test_unbalanced_brackets_are_an_error(script, column):
     with pytest.raises(tilewright.Error, match=r"unbalanced '.' in a transform script") as raised:
         tilewright.compile(f"{PAYLOAD}transform.sequence {script}")
     assert (raised.value.place.line, raised.value.place.column) == (5, column)
+
+
+def test_a_misspelt_op_is_not_taken_for_part_of_a_script():
+    with pytest.raises(tilewright.Error, match="op 'func' is unknown"):
+        tilewright.compile(OLDER + PAYLOAD.replace("func.func", "func"))

@@ -20,7 +20,7 @@ _RESULTS = r"%[\w$.\-]++[\w$.\-%:,\s]*+=\s*+"
 _SCRIPT = re.compile(rf'(?:{_RESULTS})?"?transform\.')
 # What may follow an op in a module: an op, an alias, the metadata, or the end.
 _NEXT = re.compile(
-    rf'(?:{_RESULTS})?(?:[A-Za-z_]\w*+\.|module\b|"[^"\n]*+"\s*+\()|[#!][\w$\-]++\s*+=|\{{-#|\}}|\Z'
+    rf'{_RESULTS}|[A-Za-z_]\w*+\.|module\b|"[^"\n]*+"\s*+\(|[#!][\w$\-]++\s*+=|\{{-#|\}}|\Z'
 )
 _PARTNERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -31,7 +31,7 @@ def read_script(p: AttributeParser) -> Operation | None:
         return None
     first, location = p.start, Location(p.place())
     kept, pieces, opened = first, list[str](), list[int]()
-    while p.start < name.end() or opened or not _NEXT.match(p.text, p.start):
+    while p.start < name.end() or opened or not _has_ended(p):
         if p.token == "loc" and p.text.startswith("(", p.end):
             pieces.append(p.text[kept : p.previous_end])
             p.advance()
@@ -45,6 +45,14 @@ def read_script(p: AttributeParser) -> Operation | None:
     head, newline, rest = text.partition("\n")
     body = DialectAttr("transform", head + newline + textwrap.dedent(rest))
     return Operation(SCRIPT, attributes={"text": body}, location=location)
+
+
+def _has_ended(p: AttributeParser) -> bool:
+    """A word after a region starts an op, even a misspelt one, which must not go unnoticed."""
+    is_other_word = p.kind == "word" and p.token not in ("attributes", "loc")
+    return (is_other_word and p.text[p.previous_end - 1] == "}") or bool(
+        _NEXT.match(p.text, p.start)
+    )
 
 
 def _step(p: AttributeParser, opened: list[int]) -> None:
