@@ -33,6 +33,11 @@ def test_prints_the_results(target):
     assert (result.exit_code, result.output) == (0, "2x2xf32=[6 6][15 15]\n")
 
 
+def test_main_is_chosen_among_several_functions():
+    text = PROGRAM.replace("@divide", "@main")
+    assert run("-", "--input=6", "--input=2", input=text).output == "i32=3\nf32=nan\n"
+
+
 def test_standard_input_and_several_results():
     assert divide(-7, 2).output == "i32=-3\nf32=nan\n"
     assert divide(-7, 2, "--output=", "--output=-").output == "f32=nan\n"

@@ -52,7 +52,11 @@ _SHARED_OPTIONS = (
     click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
 )
 function_option = click.option(
-    "--function", "name", type=TEXT, metavar="NAME", help="[default: the only public function]"
+    "--function",
+    "name",
+    type=TEXT,
+    metavar="NAME",
+    help="[default: main, or the only public function]",
 )
 
 
@@ -158,6 +162,8 @@ def _chosen(names: Collection[str], file: str, name: str | None) -> str:
         return name
     if not names:
         raise ArgumentError(f"{file} has no public function")
+    if "main" in names:
+        return "main"
     if len(names) > 1:
         raise ArgumentError(
             f"{file} has {len(names)} public functions; "
