@@ -2,6 +2,7 @@ import compileall
 import gc
 import itertools
 import os
+import sys
 import zlib
 from pathlib import Path
 
@@ -62,6 +63,30 @@ def verify_some_passes(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(passes, "verify", verify_sometimes)
         yield
+
+
+@pytest.fixture
+def fake():
+    """The stand-in for the CUDA driver."""
+    from support.gpu import fake_driver, libraries
+
+    yield fake_driver.installed or pytest.skip("needs the stand-in for the driver")
+    libraries.settle()
+
+
+@pytest.fixture
+def library(fake, monkeypatch):
+    """Puts a model of an array library, on that stand-in, in the place of the named one."""
+    from support.gpu.libraries import Library
+
+    from tilewright.gpu.driver import open_device
+
+    def install(name):
+        made = Library(open_device(), name)
+        monkeypatch.setitem(sys.modules, name, made.module)
+        return made
+
+    return install
 
 
 def pytest_runtest_setup(item):

@@ -137,6 +137,9 @@ class HostMemory:
     def order(self, later, earlier):
         pass
 
+    def is_capturing(self, stream):
+        return False
+
     def read(self, target, address, stream):
         ctypes.memmove(target.ctypes.data, address, target.nbytes)
 

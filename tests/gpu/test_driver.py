@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import outside
 from support.gpu import fake_driver
 
-from tilewright.gpu.device import DeviceError
+from tilewright.gpu.device import DeviceArray, DeviceError
+from tilewright.gpu.device_dlpack import borrow
 from tilewright.gpu.driver import open_device
 from tilewright.gpu.driver_calls import Driver
 
@@ -53,10 +55,6 @@ def test_the_gpu_s_tests_pass_on_a_stand_in_for_the_driver():
 class TestOnTheStandIn:
     """What a real driver cannot be made to show."""
 
-    @pytest.fixture
-    def fake(self):
-        return fake_driver.installed or pytest.skip("needs the stand-in for the driver")
-
     def test_a_refusal_has_the_call_the_code_and_the_compiler_s_log(self, fake):
         with pytest.raises(DeviceError, match=r"(?s)cuModuleLoadDataEx .*INVALID_PTX.*nonsense"):
             open_device().load(".target sm_80\n.entry k() { nonsense; }")
@@ -71,19 +69,38 @@ class TestOnTheStandIn:
         with pytest.raises(DeviceError, match=r"ILLEGAL_ADDRESS.*cuda-emulator"):
             device.synchronize()
 
-    def test_freed_memory_is_reused_but_only_after_its_work(self, fake):
-        device, before = open_device(), fake.calls["cuMemAlloc"]
-        streams, pending = [device.create_stream(), device.create_stream()], {}
-        for turn in range(60):
-            address, stream = device.allocate(2**20 - turn), streams[turn % 2]
-            assert not pending.pop(address, None)
-            fake.later(stream, pending.setdefault(address, ["at work"]).clear)
-            device.free(address)
-        assert fake.calls["cuMemAlloc"] - before < 10
+    @pytest.mark.parametrize("is_shared", [False, True])
+    def test_freed_memory_is_reused_but_only_after_its_work(self, fake, is_shared):
+        """Each array is filled with its number and copied, by another stream if it is shared."""
+        device, random = open_device(), np.random.default_rng(0)
+        streams, copies, waits = [device.create_stream() for _ in range(3)], [], fake.waits
+        for number in range(200):
+            home, away = map(streams.__getitem__, random.integers(0, 3, 2))
+            array = DeviceArray.empty(device, [2 ** int(random.integers(14, 17))], np.int32, home)
+            device.fill(array.address, np.int32(number).tobytes(), 1, home)
+            array = borrow(device, array, away) if is_shared else array
+            copies.append(DeviceArray.empty(device, [1], np.int32, array.stream))
+            device.copy(copies[-1].address, array.address, 4, array.stream)
+            fake.advance(random.choice(streams), random.integers(0, 8))
+        assert fake.waits == waits
+        assert [copy.numpy().item() for copy in copies] == list(range(200))
+        device.synchronize()
+        assert sum(fake.allocations.values()) < 3 * fake_driver.MEMORY // 64
+
+    def test_a_stream_with_the_handle_of_a_busy_one_gets_none_of_its_memory_early(self, fake):
+        device, zero = open_device(), np.zeros(1, np.int32)
+        stream, copy = device.create_stream(), DeviceArray.from_numpy(device, zero).shared()
+        first = DeviceArray.from_numpy(device, zero + 1, stream)
+        device.copy(copy.address, first.address, 4, stream)
+        del first
+        fake.replace_stream(stream)
+        DeviceArray.from_numpy(device, zero + 2, stream)
+        device.synchronize()
+        assert copy.numpy() == 1
 
     def test_kept_memory_is_given_up_before_running_out(self, fake):
-        device = open_device()
-        device.free(device.allocate(fake_driver.MEMORY * 5 // 8))
-        device.free(device.allocate(fake_driver.MEMORY * 4 // 8))
+        allocate = open_device().allocator(0).allocate
+        allocate(fake_driver.MEMORY * 5 // 8)
+        allocate(fake_driver.MEMORY * 4 // 8)
         with pytest.raises(DeviceError, match="OUT_OF_MEMORY"):
-            device.allocate(2 * fake_driver.MEMORY)
+            allocate(2 * fake_driver.MEMORY)

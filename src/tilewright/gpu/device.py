@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import prod
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
 
 from tilewright.errors import RunError
+from tilewright.gpu.entry_points import EntryPoints
 from tilewright.ir.dtypes import Array
 from tilewright.runtime import dlpack
 
@@ -22,7 +23,7 @@ DEFAULT_STREAM = 0
 _REMEMBERED = 1024  # shapes and launches, since a program's calls repeat them
 _LARGEST_GRID, _LARGEST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 DLPACK_CPU = 1
-LEGACY_STREAM, _NO_WAIT = 1, -1
+LEGACY_STREAM, NO_WAIT = 1, -1
 _FOREIGN_CODES = {name: code for (code, _), name in dlpack.FOREIGN.items()}
 
 
@@ -41,6 +42,37 @@ class Module(Protocol):
     """A loaded object. It stays loaded while it or one of its kernels is referred to."""
 
     def kernel(self, name: str) -> Kernel: ...
+
+
+class Allocation:
+    """Device memory that is freed when nothing refers to it, which may be before its work ends.
+
+    Later work on its own stream may then have it at once, unless it has been shared.
+    """
+
+    is_replayed = False  # whether a CUDA graph uses it, on whichever stream that is run
+
+    def __init__(self, address: int, release: Callable[[int], None], retire: Callable[[int], None]):
+        """`retire` is for memory that has been shared."""
+        self.address, self._release, self._retire = address, release, retire
+
+    def share(self) -> None:
+        """From now on, work on any stream may use it."""
+        self._release = self._retire
+
+    def __del__(self) -> None:
+        self._release(self.address)
+
+
+class Allocator(Protocol):
+    """Memory for the work on one stream."""
+
+    @property
+    def graph(self) -> list[object] | None:
+        """While the stream is being captured: what is kept for as long as the graph lives."""
+
+    def allocate(self, size: int) -> Allocation:
+        """It is aligned to 256 bytes, and its content is undefined."""
 
 
 class Device(Protocol):
@@ -64,11 +96,16 @@ class Device(Protocol):
     def dlpack_device(self) -> tuple[int, int]:
         """DLPack's type and number for this device's memory."""
 
-    def allocate(self, size: int) -> int:
-        """The address of `size` bytes, aligned to 256. Their content is undefined."""
+    @property
+    def entry_points(self) -> EntryPoints: ...
 
-    def free(self, address: int) -> None:
-        """Release an allocation once all work that was already queued has finished."""
+    def handle(self, kernel: Kernel, widths: Sequence[int]) -> int:
+        """For those to launch it by, with parameters of so many bytes. It must be kept alive."""
+
+    def refusal(self, entry_point: str, status: int) -> DeviceError:
+        """What it means that one of them gave this status."""
+
+    def allocator(self, stream: int) -> Allocator: ...
 
     def write(self, address: int, source: Array, stream: int = DEFAULT_STREAM) -> None:
         """Copy a contiguous array to the device. `source` may change as soon as this returns."""
@@ -95,6 +132,11 @@ class Device(Protocol):
     ) -> None:
         """Queue a kernel with `shared` bytes of dynamic shared memory. Sizes are x, y, z."""
 
+    def check_launch(
+        self, kernel: Kernel, grid: Sequence[int], block: Sequence[int], shared: int
+    ) -> object:
+        """Raises what `launch` would for these sizes."""
+
     def tensor_map(self, description: bytes) -> bytes:
         """The parameter that stands for a `tensor_maps.TensorMap`."""
 
@@ -102,14 +144,23 @@ class Device(Protocol):
 
     def destroy_stream(self, stream: int) -> None: ...
 
+    def mark(self, stream: int, is_timed: bool = False) -> Any:
+        """Stands for the end of what is on the stream now."""
+
+    def wait(self, stream: int, mark: Any) -> None:
+        """Make what is queued on the stream from now on wait for that."""
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Of two timed marks, by the device's clock. It waits for them."""
+
     def order(self, later: int, earlier: int) -> None:
         """Make what is queued on `later` from now on wait for what is on `earlier` now."""
 
     def is_capturing(self, stream: int) -> bool:
         """Whether what is queued there goes into a CUDA graph, and is not run."""
 
-    def hold(self, arrays: Sequence[DeviceArray], stream: int) -> None:
-        """Keep borrowed arrays alive until what is on `stream` now has finished, and no longer."""
+    def hold(self, arrays: object, size: int, stream: int) -> None:
+        """Keep borrowed arrays of `size` bytes until what is on `stream` now has finished."""
 
     def synchronize(self, stream: int | None = None) -> None:
         """Wait for one stream, or for all."""
@@ -142,9 +193,13 @@ def parameter_bytes(
     values = [
         p if type(p) is bytes else _scalar_bytes(name, n, p) for n, p in enumerate(parameters)
     ]
-    if sizes is not None and (given := list(map(len, values))) != list(sizes):
-        raise DeviceError(f"{name} takes parameters of {list(sizes)} bytes, but got {given}")
+    check_widths(name, list(map(len, values)), sizes)
     return values
+
+
+def check_widths(name: str, given: Sequence[int], sizes: Sequence[int] | None) -> None:
+    if sizes is not None and list(given) != list(sizes):
+        raise DeviceError(f"{name} takes parameters of {list(sizes)} bytes, but got {list(given)}")
 
 
 def _scalar_bytes(name: str, index: int, value: Parameter) -> bytes:
@@ -166,12 +221,9 @@ def check_pattern(address: int, pattern: bytes) -> None:
         raise DeviceError("a fill needs a pattern of 1, 2, 4 or 8 bytes, and an address so aligned")
 
 
-class Allocation:
-    """Device memory that is freed when nothing refers to it."""
-
-    def __init__(self, device: Device, size: int):
-        self.address = device.allocate(size)
-        weakref.finalize(self, device.free, self.address).atexit = False
+def host_bytes(address: int, size: int) -> Array:
+    layout = {"version": 3, "data": (address, False), "typestr": "u1", "shape": (size,)}
+    return np.asarray(SimpleNamespace(__array_interface__=layout))
 
 
 @lru_cache(_REMEMBERED)
@@ -179,7 +231,7 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # and never changed, but a frozen one takes as long to make as a whole call
 class DeviceArray:
     """An array in a device's memory. Other libraries take it by DLPack, with no copy."""
 
@@ -197,7 +249,7 @@ class DeviceArray:
         cls, device: Device, shape: Sequence[int], dtype: Any, stream: int = DEFAULT_STREAM
     ) -> DeviceArray:
         shape, dtype = tuple(shape), np.dtype(dtype)
-        memory = Allocation(device, prod(shape) * dtype.itemsize)
+        memory = device.allocator(stream).allocate(prod(shape) * dtype.itemsize)
         return cls(device, memory.address, shape, dtype, row_major(shape), memory, stream)
 
     @classmethod
@@ -219,6 +271,19 @@ class DeviceArray:
         steps = zip(self.shape, self.strides, dense)
         return 0 in self.shape or all(size == 1 or has == wants for size, has, wants in steps)
 
+    def shared(self) -> DeviceArray:
+        """Itself, after which streams other than its own may use it."""
+        if isinstance(self.owner, Allocation):
+            self.owner.share()
+        return self
+
+    def for_graph(self) -> Allocation | None:
+        """Its memory, if that is ours, which a CUDA graph will use from now on."""
+        if not isinstance(memory := self.shared().owner, Allocation):
+            return None
+        memory.is_replayed = True
+        return memory
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.dlpack_device
 
@@ -227,6 +292,12 @@ class DeviceArray:
 
     def numpy(self) -> Array:
         """A contiguous copy on the host, once the work on this array's stream has finished."""
+        if self.device.is_capturing(self.stream):
+            raise DeviceError(
+                "an array cannot be copied to the host while a CUDA graph is captured"
+            )
+        if getattr(self.owner, "is_replayed", False):
+            self.device.synchronize()
         if self.contiguous:
             result = np.empty(self.shape, self.dtype)
             self.device.read(result, self.address, self.stream)
@@ -254,6 +325,14 @@ class DeviceArray:
         return self.address + low, span, elements
 
 
+def overlap(a: object, b: object) -> bool:
+    """Of row-major arrays, which may be on the host."""
+    if not isinstance(a, DeviceArray) or not isinstance(b, DeviceArray):
+        return False
+    first, second = (a, b) if a.address <= b.address else (b, a)
+    return second.address < first.address + first.nbytes and second.nbytes > 0
+
+
 class _Carrier(np.ndarray[Any, Any]):
     """A host array of the right shape over one element. It keeps a device array alive."""
 
@@ -279,15 +358,15 @@ def _export(
     moves = wanted != device.dlpack_device
     if moves and (wanted[0] != DLPACK_CPU or copy is False):
         raise BufferError(f"it is on DLPack device {device.dlpack_device}, not on {wanted}")
-    if stream is not None and (stream == 0 or stream < _NO_WAIT):
+    if stream is not None and (stream == 0 or stream < NO_WAIT):
         raise ValueError(f"{stream} is not a stream in DLPack; the default stream is 1")
     if moves:
         carrier: Any = array.numpy().view(plain)
     else:
         array = _copied(array) if copy else array
         carrier = _Carrier(array.shape, plain, bytearray(plain.itemsize), 0, [0] * len(array.shape))
-        carrier.carried, carrier.flags.writeable = array, array.writable
-        if stream != _NO_WAIT:
+        carrier.carried, carrier.flags.writeable = array.shared(), array.writable
+        if stream != NO_WAIT:
             device.order(stream or LEGACY_STREAM, array.stream)
     capsule = carrier.__dlpack__(**({"max_version": max_version} if max_version else {}))
     tensor = dlpack.tensor_in(capsule)

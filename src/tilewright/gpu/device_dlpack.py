@@ -12,6 +12,7 @@ from tilewright.gpu.device import (
     DEFAULT_STREAM,
     DLPACK_CPU,
     LEGACY_STREAM,
+    NO_WAIT,
     Device,
     DeviceArray,
     row_major,
@@ -31,18 +32,25 @@ def on_device(value: Any) -> bool:
     return int(value.__dlpack_device__()[0]) in (CUDA, _EMULATED, _MANAGED)
 
 
-def borrow(device: Device, value: Any, stream: int = DEFAULT_STREAM) -> DeviceArray:
-    """An array over the same memory, ready for work queued on `stream`. Raises BufferError."""
+def borrow(
+    device: Device, value: Any, stream: int = DEFAULT_STREAM, is_ordered: bool = False
+) -> DeviceArray:
+    """An array over the same memory, ready for work queued on `stream`. Raises BufferError.
+
+    `is_ordered` says that the caller has seen to the wait for the producer's stream.
+    """
     dlpack.refuse_lazy(value)
     kind, number = map(int, value.__dlpack_device__())
     managed = kind == _MANAGED and device.dlpack_device[0] == CUDA
     if (kind, number) != device.dlpack_device and not managed:
         raise BufferError(f"it is on DLPack device {kind, number}, not on {device.dlpack_device}")
     if isinstance(value, DeviceArray):
-        device.order(stream, value.stream)
-        return value if value.stream == stream else replace(value, stream=stream)
+        if not is_ordered:
+            device.order(stream, value.stream)
+        return value if value.stream == stream else replace(value.shared(), stream=stream)
+    waiter = NO_WAIT if is_ordered else int(stream) or LEGACY_STREAM
     # Only a device with streams may be told of one.
-    options = {} if kind == DLPACK_CPU else {"stream": int(stream) or LEGACY_STREAM}
+    options = {} if kind == DLPACK_CPU else {"stream": waiter}
     try:
         capsule = value.__dlpack__(**options, max_version=(1, 1))
     except TypeError:  # a producer from before DLPack 1.0

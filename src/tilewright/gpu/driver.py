@@ -8,25 +8,27 @@ import weakref
 from array import array
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, count
 from typing import Any
 
-from tilewright.gpu import device, tensor_maps
-from tilewright.gpu.device import DEFAULT_STREAM, DeviceError, Parameter
+from tilewright.gpu import device, entry_points, tensor_maps
+from tilewright.gpu.device import DEFAULT_STREAM, LEGACY_STREAM, Allocator, DeviceError, Parameter
 from tilewright.gpu.driver_calls import Driver, DriverError
 from tilewright.gpu.driver_loans import Loans
 from tilewright.gpu.driver_memory import Pool
+from tilewright.gpu.driver_streams import Event, Streams
 from tilewright.gpu.tensor_maps import TensorMap
 from tilewright.ir.dtypes import Array
 
 _DLPACK_CUDA = 2
-_LEGACY_STREAM = 1  # unlike 0, it means the same however the bindings are set up
 _LOG_BYTES = 8192
-_RETIRED_SHARE = 64  # of the device's memory may wait to be reused, and as much to be given back
+_IDLE_SHARE = 64  # of the device's memory may wait to be reused, and as much to be given back
 _PARAMETER_INFO_SINCE = 12040
-_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned CUtensorMapDataType of each width
+_LARGEST_SPARE = 8 << 20  # beside the kernels on a larger buffer, asking the driver costs nothing
+_MAP_TYPES = {width: type for type, width in tensor_maps.WIDTHS.items()}
 _opening = threading.Lock()
 
 
@@ -47,7 +49,8 @@ def _opened(ordinal: int) -> Gpu:
 
 
 def _handle(stream: int) -> int:
-    return int(stream) or _LEGACY_STREAM
+    """Unlike 0, the legacy stream's number means the same however the bindings are set up."""
+    return int(stream) or LEGACY_STREAM
 
 
 @dataclass(eq=False)
@@ -57,7 +60,6 @@ class Kernel:
     handle: Any
     parameter_sizes: list[int] | None  # an old driver cannot tell
     static_shared: int
-    dynamic_limit: int  # rises as launches opt in to more
 
 
 class Module:
@@ -75,14 +77,14 @@ class Module:
             if error.code == "CUDA_ERROR_NOT_FOUND":
                 raise DeviceError(f"there is no kernel {name} in the module") from None
             raise
-        static, limit = (
-            gpu.call("cuFuncGetAttribute", getattr(gpu.api.CUfunction_attribute, attribute), handle)
-            for attribute in (
-                "CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES",
-                "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
-            )
+        attributes = gpu.api.CUfunction_attribute
+        static = gpu.call(
+            "cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle
         )
-        return Kernel(self, name, handle, self._parameter_sizes(handle), static, limit)
+        # A kernel must ask before it has more than 48 KiB. A launch takes only what it names.
+        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        gpu.call("cuFuncSetAttribute", handle, limit, gpu.shared_bytes - static)
+        return Kernel(self, name, handle, self._parameter_sizes(handle), static)
 
     def _parameter_sizes(self, handle: Any) -> list[int] | None:
         if self.gpu.driver_version < _PARAMETER_INFO_SINCE:
@@ -119,9 +121,32 @@ class Gpu:
         self.dlpack_device = _DLPACK_CUDA, ordinal
         self.abandoned: deque[Any] = deque()
         self._context = driver("cuDevicePrimaryCtxRetain", handle)  # kept until the process ends
-        allowance = driver("cuDeviceTotalMem", handle) // _RETIRED_SHARE
-        self._pool, self._loans = Pool(self.call, allowance), Loans(self.call, self.api, allowance)
+        allowance = driver("cuDeviceTotalMem", handle) // _IDLE_SHARE
+        self._streams = streams = Streams(driver, int(self._context), self.call)
+        self._pool = Pool(self.call, self.api, streams.fence, allowance)
+        self._loans = Loans(self.call, self.api, streams.mark, allowance)
         self._unloading = threading.Lock()
+        self.refusal = driver.refusal
+        self._keep_freed_memory(handle)
+        self._reclaim = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(self._make_room)
+        functions = {name: driver.address(name) for name in entry_points.OF_THE_DRIVER}
+        functions["reclaim"] = ctypes.cast(self._reclaim, ctypes.c_void_p).value or 0
+        self.entry_points = entry_points.EntryPoints(
+            functions, int(self._context), _LARGEST_SPARE, are_python=False
+        )
+
+    def _keep_freed_memory(self, handle: Any) -> None:
+        """By default the driver's pool unmaps it at every wait, and maps it anew for the next call.
+
+        It still takes that memory back when another library of this process is short of it.
+        """
+        threshold = self.api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        pool = self.call("cuDeviceGetDefaultMemPool", handle)
+        self.call("cuMemPoolSetAttribute", pool, threshold, self.api.cuuint64_t(2**64 - 1))
+
+    def _make_room(self, stream: int) -> None:
+        with suppress(DriverError):  # the allocation that follows is refused too, and says why
+            self._pool.reclaim(stream)
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call the driver in our context, on any thread, and leave that thread's as it was."""
@@ -131,11 +156,12 @@ class Gpu:
         finally:
             self.driver("cuCtxPopCurrent")
 
-    def allocate(self, size: int) -> int:
-        return self._pool.allocate(int(size))
-
-    def free(self, address: int) -> None:
-        self._pool.free(address)
+    def allocator(self, stream: int) -> Allocator:
+        if stream <= LEGACY_STREAM:
+            return self._pool.legacy
+        if (identity := self._streams.identity(stream)) is None:
+            return self._pool.of_capture(int(stream))
+        return self._pool.of_stream(int(stream), identity)
 
     def write(self, address: int, source: Array, stream: int = DEFAULT_STREAM) -> None:
         if size := len(data := device.bytes_of(source)):
@@ -186,12 +212,9 @@ class Gpu:
         parameters: Sequence[Parameter],
         stream: int = DEFAULT_STREAM,
     ) -> None:
-        if not isinstance(kernel, Kernel) or kernel.module.gpu is not self:
-            raise DeviceError(f"{kernel.name} was loaded on another device")
-        grid, block = device.launch_sizes(kernel.name, grid, block)
+        kernel = self._own(kernel)
+        grid, block = self.check_launch(kernel, grid, block, shared)
         values = device.parameter_bytes(kernel.name, parameters, kernel.parameter_sizes)
-        if not 0 <= shared <= kernel.dynamic_limit:
-            self._opt_in(kernel, shared)
         packed = array("B", b"".join(values))
         pointers = array("Q", accumulate(map(len, values), initial=packed.buffer_info()[0]))
         self.call(
@@ -205,18 +228,26 @@ class Gpu:
             0,
         )
 
-    def _opt_in(self, kernel: Kernel, shared: int) -> None:
-        """A kernel must ask before it has more than 48 KiB of shared memory."""
-        most = self.shared_bytes - kernel.static_shared
-        if not 0 <= shared <= most:
+    def _own(self, kernel: device.Kernel) -> Kernel:
+        if not isinstance(kernel, Kernel) or kernel.module.gpu is not self:
+            raise DeviceError(f"{kernel.name} was loaded on another device")
+        return kernel
+
+    def check_launch(
+        self, kernel: device.Kernel, grid: Sequence[int], block: Sequence[int], shared: int
+    ) -> tuple[device.Size, device.Size]:
+        static = self._own(kernel).static_shared
+        if not 0 <= shared <= self.shared_bytes - static:
             raise DeviceError(
-                f"{kernel.name} asks for {kernel.static_shared} bytes of static and {shared} of "
+                f"{kernel.name} asks for {static} bytes of static and {shared} of "
                 f"dynamic shared memory, but {self.chip} has {self.shared_bytes}"
             )
-        # Asking for the most, always, means that no launch can lower the limit under another.
-        attribute = self.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        self.call("cuFuncSetAttribute", kernel.handle, attribute, most)
-        kernel.dynamic_limit = most
+        return device.launch_sizes(kernel.name, grid, block)
+
+    def handle(self, kernel: device.Kernel, widths: Sequence[int]) -> int:
+        kernel = self._own(kernel)
+        device.check_widths(kernel.name, widths, kernel.parameter_sizes)
+        return int(kernel.handle)
 
     def tensor_map(self, description: bytes) -> bytes:
         api, map = self.api, TensorMap.read(description)
@@ -242,24 +273,25 @@ class Gpu:
     def destroy_stream(self, stream: int) -> None:
         self.call("cuStreamDestroy", stream)
 
+    def mark(self, stream: int, is_timed: bool = False) -> Event:
+        return self._streams.mark(stream or LEGACY_STREAM, is_timed)
+
+    def wait(self, stream: int, mark: Event) -> None:
+        self._streams.wait(stream or LEGACY_STREAM, mark)
+
+    def seconds_between(self, start: Event, end: Event) -> float:
+        self.call("cuEventSynchronize", end.handle)
+        return float(self.call("cuEventElapsedTime", start.handle, end.handle)) / 1000
+
     def order(self, later: int, earlier: int) -> None:
-        if _handle(later) == _handle(earlier):
-            return
-        event = self.call("cuEventCreate", self.api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        try:
-            self.call("cuEventRecord", event, _handle(earlier))
-            self.call("cuStreamWaitEvent", _handle(later), event, 0)
-        finally:
-            self.call("cuEventDestroy", event)  # the driver keeps it until it has happened
+        if _handle(later) != _handle(earlier):
+            self.wait(later, self.mark(earlier))
 
     def is_capturing(self, stream: int) -> bool:
-        if _handle(stream) == _LEGACY_STREAM:  # which cannot be captured
-            return False
-        status = self.call("cuStreamIsCapturing", _handle(stream))
-        return bool(status != self.api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+        return stream > LEGACY_STREAM and self._streams.identity(stream) is None
 
-    def hold(self, arrays: Sequence[device.DeviceArray], stream: int) -> None:
-        self._loans.hold(arrays, _handle(stream))
+    def hold(self, arrays: object, size: int, stream: int) -> None:
+        self._loans.hold(arrays, size, stream or LEGACY_STREAM)
 
     def synchronize(self, stream: int | None = None) -> None:
         if stream is not None:

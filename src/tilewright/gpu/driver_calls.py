@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import install_advice
+from tilewright.gpu import entry_points
 from tilewright.gpu.device import DeviceError
 
 _WITHOUT_A_GPU = 'target="cuda-emulator" needs no GPU'
@@ -13,6 +16,7 @@ _ADVICE = {
     "CUDA_ERROR_STUB_LIBRARY": f"libcuda is the toolkit's stub, and no driver; {_WITHOUT_A_GPU}",
     "CUDA_ERROR_NOT_INITIALIZED": "CUDA does not survive a fork; start processes with `spawn`",
     "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "libcuda and the kernel's driver differ in version",
+    "CUDA_ERROR_NOT_SUPPORTED": "a virtual GPU may lack the memory pools that we need",
     "CUDA_ERROR_NO_BINARY_FOR_GPU": "compile for this GPU's chip",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "update the NVIDIA driver",
     "CUDA_ERROR_ILLEGAL_ADDRESS": 'target="cuda-emulator" names the instruction and the thread',
@@ -51,6 +55,22 @@ class Driver:
         except OverflowError as error:
             raise DriverError(f"{name} was given a number that is out of range: {error}") from None
         return self._checked(name, results)
+
+    def address(self, name: str) -> int:
+        flags = self.api.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+        if found := int(self("cuGetProcAddress", name.encode(), entry_points.VERSION, flags)[0]):
+            return found
+        raise DriverError(f"the NVIDIA driver lacks {name}; update it")
+
+    def function(self, name: str, *types: Any) -> Callable[..., int]:
+        """It gives its status, and is several times quicker than the bindings' own."""
+        return ctypes.CFUNCTYPE(ctypes.c_int32, *types)(self.address(name))
+
+    def refusal(self, name: str, status: int) -> DriverError:
+        try:
+            return self._refusal(name, self.api.CUresult(status))
+        except ValueError:
+            return DriverError(f"{name} failed with error {status}, which cuda-bindings lacks")
 
     def _checked(self, name: str, results: tuple[Any, ...]) -> Any:
         status, *values = results

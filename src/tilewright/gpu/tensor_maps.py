@@ -15,6 +15,7 @@ MOST_RANK = 5
 MOST_SIZE = 2**31 - 1  # since a kernel's coordinates are signed words
 STRIDE_LIMIT = 2**40
 SWIZZLES = (0, 32, 64, 128)
+WIDTHS = {0: 1, 1: 2, 2: 4, 4: 8}  # of the driver's unsigned types, by their numbers
 L2_PROMOTION = 2  # the driver's number for fetching 128 bytes at a time
 _CHUNK, _LARGEST_BOX = 16, 256
 _WORDS = struct.Struct(f"={BYTES // 8}q")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from tilewright.dialects import func
 from tilewright.ir import Operation, Value
 from tilewright.ir.types import MemRefType
@@ -17,19 +19,20 @@ ARRAY_SIZES = ARRAY_DATA + 2
 
 _STACK_BYTES = 384 * 1024  # for recursion; the smallest usual stack of a thread has 512 KB
 
+Unpack = Callable[[Writer, Sequence[Value]], int]
+"""Reads the arguments from the frame, and gives the position that follows them."""
 
-def write_entry(module: ModuleWriter, ir: Operation) -> None:
+
+def write_entry(module: ModuleWriter, ir: Operation, unpack: Unpack) -> None:
     function, w = entry_function(ir), Writer(module)
     arguments = function.body.arguments
     limit = w.let(
         f"getelementptr i8, ptr {w.call('ptr', 'llvm.stacksave.p0')}, i64 -{_STACK_BYTES}"
     )
     w.do(f"store ptr {limit}, ptr {w.slot(Slot.STACK_LIMIT)}")
-    for position, argument in enumerate(arguments, Slot.ARGUMENTS):
-        _unpack(w, argument, w.read("ptr", position))
+    position = unpack(w, arguments)
     results = [Value(type, None, 0) for type in func.function_type(function).results]
     control.call(w, function, arguments, results)
-    position = Slot.ARGUMENTS + len(arguments)
     for result in results:
         module.interface.returned.append(memory.describe(w, result, "%frame", position))
         position += module.interface.returned[-1].slots
@@ -44,12 +47,20 @@ def write_entry(module: ModuleWriter, ir: Operation) -> None:
         )
 
 
-def _unpack(w: Writer, argument: Value, array: str) -> None:
+def unpack_numpy(w: Writer, arguments: Sequence[Value]) -> int:
+    for position, argument in enumerate(arguments, Slot.ARGUMENTS):
+        array = w.read("ptr", position)
+        bind_argument(
+            w, argument, w.read("ptr", ARRAY_DATA, array), w.read("ptr", ARRAY_SIZES, array)
+        )
+    return Slot.ARGUMENTS + len(arguments)
+
+
+def bind_argument(w: Writer, argument: Value, data: str, table: str) -> None:
     """The caller has checked the element type and the static sizes, and the array is row-major."""
-    data = w.read("ptr", ARRAY_DATA, array)
     if not isinstance(argument.type, MemRefType):
         w[argument] = memory.load(w, data, argument.type)
         return
-    table, shape = w.read("ptr", ARRAY_SIZES, array), argument.type.shape
+    shape = argument.type.shape
     sizes = tuple(w.read("i64", axis, table) if n is None else n for axis, n in enumerate(shape))
     w.memrefs[argument] = Descriptor(data, 0, sizes, w.row_major(sizes))

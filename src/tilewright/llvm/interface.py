@@ -2,7 +2,8 @@
 
 The entry point is `int32 tilewright_entry(int64 *frame)`, and returns 0 or, after an error, 1. The
 frame holds the slots below, then the address of a NumPy array object for each argument and each
-destination, then room for the results that the code allocates itself.
+destination, then room for the results that the code allocates itself. The host's code for a
+GPU has words of its own in place of those objects (`backends/cuda/host/runtime.py`).
 
 An array that the code describes to its caller (such a result, or the operand of a check) takes
 `1 + 2 * rank` slots: the address of its first element, its sizes, and its strides in elements.
@@ -129,6 +130,7 @@ class Launch:
     kernel: str
     widths: tuple[int, ...]  # of the parameters, in bytes
     reports: bool  # whether the kernel also takes the address at which to record a fault
+    can_fault: bool  # whether it ever records one
     place: Place | None
     maps: tuple[int, ...] = ()  # the parameters for which the table describes a tensor map
 
@@ -176,6 +178,8 @@ class Interface:
     global_places: list[Place | None] = field(default_factory=list)  # one for each of those
     destinations: list[Destination] = field(default_factory=list)
     returned: list[Described] = field(default_factory=list)  # the other results, in order
+    # On a device: the arguments and destinations whose sizes the code reads, by their positions.
+    open_arrays: list[int] = field(default_factory=list)
     images: list[bytes] = field(default_factory=list)  # the device's code
     launches: list[Launch] = field(default_factory=list)
     device_faults: list[Fault] = field(default_factory=list)

@@ -13,7 +13,7 @@ from tilewright.llvm import (
     memory,  # noqa: F401
     vectors,  # noqa: F401
 )
-from tilewright.llvm.entry import write_entry
+from tilewright.llvm.entry import Unpack, unpack_numpy, write_entry
 from tilewright.llvm.interface import Interface
 from tilewright.llvm.writer import ModuleWriter, Translation
 
@@ -22,6 +22,7 @@ def translate(
     module: Operation,
     function_attributes: str = "",
     overrides: Mapping[str, Translation] | None = None,
+    unpack: Unpack = unpack_numpy,
 ) -> tuple[str, Interface]:
     """The LLVM text for a module, and what its caller must know.
 
@@ -33,7 +34,7 @@ def translate(
     has_entry = any(map(symbols.is_public, writer.symbols))
     control.write_functions(writer, links_kernels=not has_entry)
     if has_entry:
-        write_entry(writer, module)
+        write_entry(writer, module, unpack)
     else:
         writer.interface.kernel_faults = writer.kernel_faults[next(iter(writer.symbols))]
     return writer.text(), writer.interface

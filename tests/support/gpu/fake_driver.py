@@ -3,7 +3,8 @@
 It keeps the rules of the driver's manual that our code could break: a context must be current,
 large shared memory must be asked for, and queued work happens only when something waits for it.
 Every stream is non-blocking, as PyTorch's are: a wait for one runs another's work only as far as
-an event says.
+an event says. Memory is freed in its stream's order, and faults if it is used later. A stream that
+is being captured gives its work to a graph, and a wait meanwhile spoils the capture.
 A process can load just one libcuda, so this is for a child process: `pytest -p gpu.fake_driver`.
 """
 
@@ -16,6 +17,7 @@ import threading
 import time
 import traceback
 from collections import Counter, defaultdict, deque
+from contextlib import contextmanager
 from ctypes import c_int, c_uint, c_uint64
 from dataclasses import dataclass
 from itertools import count
@@ -36,8 +38,9 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, long flags,
 """
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, INVALID_PTX = 1, 2, 201, 218
 INVALID_HANDLE, NOT_FOUND, NOT_READY, ILLEGAL_ADDRESS, UNKNOWN = 400, 500, 600, 700, 999
+UNCAPTURABLE, ISOLATION = 900, 905
 CONTEXT, LEGACY, MEMORY = 0xC0, 1, 1 << 28
-NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuGetError", "cuCtxPush", "cuCtxGet")
+NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuGet", "cuCtxPush", "cuCtxGet")
 TEXT = ctypes.create_string_buffer(b"said the fake driver")
 installed = None
 
@@ -81,6 +84,25 @@ class Event:
         return self.time
 
 
+class Graph:
+    """It runs its work in the order in which that was captured."""
+
+    def __init__(self, driver):
+        self.driver, self.work, self.destructors, self.is_spoilt = driver, [], [], False
+        self.number = next(driver.handles)
+        driver.objects[self.number] = self
+
+    def replay(self, stream=LEGACY):
+        assert not self.is_spoilt
+        self.driver.queues[stream or LEGACY] += self.work
+
+    def destroy(self):
+        self.driver.cuCtxSynchronize()
+        del self.driver.objects[self.number]
+        for destructor, pointer in self.destructors:
+            ctypes.CFUNCTYPE(None, c_uint64)(destructor)(pointer)
+
+
 class FakeDriver:
     """Its methods are the C functions. A parameter marked c_int or c_uint has 32 bits."""
 
@@ -91,7 +113,11 @@ class FakeDriver:
         self.queues = {LEGACY: deque(), 2: deque()}
         self.objects, self.handles = {}, count(0x1000, 16)
         self.allocations = {}
-        self.capturing = set()  # of streams
+        self.captures = {}  # the graph of each stream
+        self.modes = defaultdict(int)  # of capture, by thread
+        self.leaving = set()  # allocations whose release is queued
+        self.identities = {}  # of streams
+        self.is_prompt = False  # whether work is done at once, for a library that never waits
         self.callbacks = []
         self.lock = threading.RLock()  # the real driver may be called from any threads at once
 
@@ -131,10 +157,49 @@ class FakeDriver:
         return handle
 
     def later(self, stream, work):
-        self.queues[stream or LEGACY].append(work)
+        graph = self.captures.get(stream)
+        (graph.work if graph else self.queues[stream or LEGACY]).append(work)
+        if self.is_prompt and not graph:
+            self.advance(stream, len(self.queues[stream or LEGACY]))
+
+    @property
+    def waits(self):
+        return sum(count for name, count in self.calls.items() if name.endswith("Synchronize"))
+
+    def advance(self, stream, steps):
+        with self.lock:
+            for _ in range(steps):
+                if queue := self.queues[stream or LEGACY]:
+                    queue.popleft()()
+
+    def replace_stream(self, stream):
+        """As if it had been destroyed, and the next one had got its handle."""
+        self.cuStreamDestroy(stream)
+        self.objects[stream], self.queues[stream] = None, deque()
+        self.identities[stream] = next(self.handles)
+
+    @contextmanager
+    def capture(self, stream):
+        self.captures[stream] = graph = Graph(self)
+        try:
+            yield graph
+        finally:
+            self.captures = {s: each for s, each in self.captures.items() if each is not graph}
+
+    def forbid_in_capture(self, stream=None, unless_relaxed=True):
+        """As in the global mode, which is PyTorch's."""
+        is_allowed = unless_relaxed and self.modes[threading.get_ident()] == 2
+        if stream in self.captures or (self.captures and not is_allowed):
+            for graph in self.captures.values():
+                graph.is_spoilt = True
+            raise Refused(UNCAPTURABLE)
 
     def cuInit(self, flags: c_uint):
         pass
+
+    def cuGetProcAddress(self, name, function, version: c_int, flags, status):
+        put(function, c_uint64, self.lookup(ctypes.string_at(name)))
+        put(status, c_int, 0)
 
     def cuDriverGetVersion(self, version):
         put(version, c_int, 12090)
@@ -174,18 +239,53 @@ class FakeDriver:
         put(context, c_uint64, [0, *self.contexts[threading.get_ident()]][-1])
 
     def cuCtxSynchronize(self):
+        self.forbid_in_capture(unless_relaxed=False)
         for stream in reversed(self.queues):
             self.cuStreamSynchronize(stream)
 
-    def cuMemAlloc(self, pointer, size):
+    def cuCtxRecordEvent(self, context, event):
+        self.forbid_in_capture(unless_relaxed=False)
+        parts = [Event(queue) for queue in self.queues.values()]
+        self.objects[event] = Event(deque(part.reach for part in parts))
+
+    def cuDeviceGetDefaultMemPool(self, pool, device: c_int):
+        put(pool, c_uint64, CONTEXT + 1)
+
+    def cuMemPoolSetAttribute(self, pool, attribute: c_int, value):
+        if (pool, attribute) != (CONTEXT + 1, 4):
+            raise Refused(INVALID_VALUE)
+
+    def obtain(self, pointer, size):
         if size == 0 or size + sum(self.allocations.values()) > MEMORY:
             raise Refused(OUT_OF_MEMORY if size else INVALID_VALUE)
         self.allocations[address := self.device.allocate(size)] = size
         put(pointer, c_uint64, address)
+        return address
 
-    def cuMemFree(self, address):
-        self.device.free(address)
-        del self.allocations[address]
+    def cuMemAlloc(self, pointer, size):
+        self.forbid_in_capture()
+        self.obtain(pointer, size)
+
+    def cuMemAllocAsync(self, pointer, size, stream):
+        if stream not in self.captures:
+            self.forbid_in_capture()
+        address = self.obtain(pointer, size)
+        self.later(stream, lambda: self.device.heap.view(address, size).fill(0xFF))
+
+    def cuMemFreeAsync(self, address, stream):
+        def free():
+            self.device.free(address)
+            self.leaving.remove(address)
+            del self.allocations[address]
+
+        if address in self.leaving or address not in self.allocations:
+            raise Refused(INVALID_VALUE)
+        if stream in self.captures:  # the graph has it again in each run
+            del self.allocations[address]
+            return
+        self.forbid_in_capture()
+        self.leaving.add(address)
+        self.later(stream, free)
 
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         self.later(stream, lambda: self.device.write(target, host(source, size)))
@@ -261,7 +361,7 @@ class FakeDriver:
         shared: c_uint, stream, parameters, extra,
     ):  # fmt: skip
         function = self.objects[function]
-        if shared > function.limit or extra:
+        if shared > function.limit or extra or max(gy, gz) > 65535 or bx * by * bz > 1024:
             raise Refused(INVALID_VALUE)
         pointers = [c_uint64.from_address(parameters + 8 * i) for i in range(len(function.sizes))]
         values = [ctypes.string_at(p.value, size) for p, size in zip(pointers, function.sizes)]
@@ -282,38 +382,67 @@ class FakeDriver:
         ctypes.memmove(map, self.device.tensor_map(described.description), 128)
 
     def cuStreamCreate(self, stream, flags: c_uint):
-        self.queues[self.new(stream, None)] = deque()
+        self.queues[handle := self.new(stream, None)] = deque()
+        self.identities[handle] = next(self.handles)
+
+    def cuStreamGetId(self, stream, identity):
+        if stream in self.captures:
+            self.forbid_in_capture(stream)
+        put(identity, c_uint64, self.identities[stream])
 
     def cuStreamDestroy(self, stream):
-        self.cuStreamSynchronize(stream)
-        del self.objects[stream], self.queues[stream]
+        """Its work goes on."""
+        self.queues[next(self.handles)] = self.queues.pop(stream)
+        del self.objects[stream], self.identities[stream]
 
     def cuStreamSynchronize(self, stream):
+        self.forbid_in_capture(stream)
         queue = self.queues[stream or LEGACY]
         while queue:
             queue.popleft()()
 
     def cuStreamIsCapturing(self, stream, status):
-        put(status, c_int, stream in self.capturing)
+        put(status, c_int, stream in self.captures)
+
+    def cuStreamGetCaptureInfo(self, stream, status, number, graph):
+        put(status, c_int, 1)
+        put(number, c_uint64, self.captures[stream].number)
+        put(graph, c_uint64, self.captures[stream].number)
+
+    def cuUserObjectCreate(self, made, pointer, destructor, count: c_uint, flags: c_uint):
+        if (count, flags) != (1, 1):
+            raise Refused(INVALID_VALUE)
+        self.new(made, (destructor, pointer))
+
+    def cuGraphRetainUserObject(self, graph, token, count: c_uint, flags: c_uint):
+        if (count, flags) != (1, 1):
+            raise Refused(INVALID_VALUE)
+        self.objects[graph].destructors.append(self.objects.pop(token))
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
-        put(mode, c_int, 0)
+        thread, new = threading.get_ident(), c_int.from_address(mode).value
+        put(mode, c_int, self.modes[thread])
+        self.modes[thread] = new
 
     def cuEventCreate(self, event, flags: c_uint):
         self.new(event, None)
 
-    def cuEventDestroy(self, event):
-        del self.objects[event]
-
     def cuEventRecord(self, event, stream):
-        self.objects[event] = Event(self.queues[stream or LEGACY])
+        self.objects[event] = self.captures.get(stream) or Event(self.queues[stream or LEGACY])
 
     def cuEventQuery(self, event):
+        self.forbid_in_capture()
         if self.objects[event].time is None:
             raise Refused(NOT_READY)
 
     def cuStreamWaitEvent(self, stream, event, flags: c_uint):
-        self.later(stream, self.objects[event].reach)
+        if isinstance(found := self.objects[event], Graph):
+            self.captures[stream] = found
+        elif stream in self.captures:
+            self.captures[stream].is_spoilt = True
+            raise Refused(ISOLATION)
+        else:
+            self.later(stream, found.reach)
 
     def cuEventSynchronize(self, event):
         self.objects[event].reach()

@@ -4,6 +4,7 @@ Work goes to a current stream. `__dlpack__` makes the consumer's stream wait for
 that nothing refers to is given to the next array at once, with no wait.
 """
 
+import threading
 import weakref
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +13,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from tilewright.gpu.device import DeviceArray
+from tilewright.gpu.driver import open_device
+
+
+def settle():
+    """Lets all work finish, and all loans end."""
+    open_device().synchronize()
+    for thread in threading.enumerate():
+        if thread.name == "tilewright-loans":
+            thread.join(30)
 
 
 class Stream:
@@ -28,6 +38,8 @@ class Block:
 
 
 class Array:
+    is_cuda = False  # so that PyTorch's stand-in, too, is taken by DLPack
+
     def __init__(self, library, array):
         self.library, self.array = library, array
 
@@ -57,23 +69,32 @@ class Library:
     def __init__(self, device, name):
         self.device, self.spare, self.lent = device, [], weakref.WeakSet()
         self.current, self.Array = SimpleNamespace(ptr=0), type("Array", (Array,), {})
-        torch = SimpleNamespace(is_initialized=lambda: True, current_stream=lambda _: self.current)
+        self.pooled = [] if name == "torch" else None  # PyTorch never destroys a stream
+        torch = SimpleNamespace(is_initialized=lambda: True)
+        raw = SimpleNamespace(_cuda_getCurrentRawStream=lambda _: self.current.ptr)
         cupy = SimpleNamespace(get_current_stream=lambda _: self.current)
         self.module = {
-            "torch": SimpleNamespace(Tensor=self.Array, cuda=torch),
+            "torch": SimpleNamespace(Tensor=self.Array, cuda=torch, _C=raw),
             "cupy": SimpleNamespace(ndarray=self.Array, cuda=cupy),
         }.get(name, SimpleNamespace(Array=self.Array))
 
     @contextmanager
     def stream(self, stream=None):
         outer, self.current = self.current, stream or Stream(self.device)
+        if self.pooled is not None:
+            self.pooled.append(self.current)
         try:
             yield
         finally:
             self.current = outer
 
+    def new_memory(self):
+        memory = DeviceArray.empty(self.device, [4], "f4", self.current.ptr).shared()
+        self.device.synchronize(self.current.ptr)
+        return memory
+
     def full(self, value):
-        memory = self.spare.pop() if self.spare else DeviceArray.empty(self.device, [4], "f4")
+        memory = self.spare.pop() if self.spare else self.new_memory()
         self.lent.add(block := Block(self.spare, memory))
         return self.Array(self, replace(memory, owner=block)).fill(value)
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,21 +10,19 @@ from tilewright.backends.base import Backend, CompileModule, Compiler, Listing, 
 from tilewright.backends.cpu import chips
 from tilewright.backends.cpu.collectives import Collectives
 from tilewright.backends.cpu.launcher import Launcher
-from tilewright.backends.cpu.runtime import Runtime, runtime_code
+from tilewright.backends.cpu.runtime import process_runtime
 from tilewright.backends.global_arrays import GlobalArrays, host_table, store_globals_in_memrefs
 from tilewright.backends.loaded import LoadedModule
 from tilewright.dialects import func
 from tilewright.errors import ArgumentError
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
-from tilewright.llvm.interface import Compiled, Interface
+from tilewright.llvm.interface import Interface
 from tilewright.runtime.resources import usable_cores
 
 if TYPE_CHECKING:
     from tilewright.backends.generator import Generator
     from tilewright.backends.limits import Limits
-
-_runtime_lock = threading.Lock()
 
 
 class CpuBackend(Backend):
@@ -101,16 +96,8 @@ class NativeModule(LoadedModule):
     def executable(self, name: str) -> Launcher:
         compiled, backend = self._compiler.code(name), self._backend
         results = func.function_type(func.functions(self._module)[name]).results
-        with _runtime_lock:
-            runtime = _runtime(self._compiler.cached)
+        runtime = process_runtime(self._compiler.cached)
         table = host_table(compiled.interface, self._globals)
         sites, comm = compiled.interface.collectives, backend.options.comm
         collectives = Collectives(sites, comm, self._compiler.cached) if sites and comm else None
         return Launcher(compiled, results, runtime, backend.threads or 1, table, collectives)
-
-
-@cache
-def _runtime(cached: Callable[[str, Callable[[], Compiled]], Compiled]) -> Runtime:
-    """One for the process, and so one thread pool."""
-    chip = chips.runnable_chip(None)
-    return Runtime(cached(repr(chip), lambda: Compiled([runtime_code(chip)], Interface())).objects)

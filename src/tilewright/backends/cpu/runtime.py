@@ -9,12 +9,14 @@ import string
 import threading
 import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
+from tilewright.backends.base import Cached
 from tilewright.backends.cpu import results
-from tilewright.backends.cpu.chips import Chip
+from tilewright.backends.cpu.chips import Chip, runnable_chip
 from tilewright.llvm import machine
-from tilewright.llvm.interface import INTERRUPTED, Slot
+from tilewright.llvm.interface import INTERRUPTED, Compiled, Interface, Slot
 from tilewright.runtime.resources import usable_memory
 
 _EXPORTS = (
@@ -35,6 +37,18 @@ _PAUSES = {  # the declaration and the call of the hint that a loop is only wait
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "aarch64": ("declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"),
 }
+_loading = threading.Lock()
+
+
+def process_runtime(cached: Cached) -> Runtime:
+    with _loading:
+        return _loaded(cached)
+
+
+@cache
+def _loaded(cached: Cached) -> Runtime:
+    chip = runnable_chip(None)
+    return Runtime(cached(repr(chip), lambda: Compiled([runtime_code(chip)], Interface())).objects)
 
 
 def runtime_code(chip: Chip) -> bytes:

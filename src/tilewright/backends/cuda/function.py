@@ -10,22 +10,16 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.cuda.host.launcher import DeviceExecutable
+from tilewright.backends.cuda.host.plain_calls import PlainCalls
 from tilewright.backends.cuda.host.streams import Borrower, stream_handle
 from tilewright.backends.function import Function
 from tilewright.errors import ArgumentError, Error
-from tilewright.gpu.device import DeviceArray
+from tilewright.gpu.device import DeviceArray, overlap
 from tilewright.gpu.device_dlpack import on_device
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import TensorType
 from tilewright.runtime.arguments import Parameter, lent_memrefs
 from tilewright.runtime.executable import Profile
-
-
-def _overlap(a: object, b: object) -> bool:
-    """Of row-major arrays."""
-    if not isinstance(a, DeviceArray) or not isinstance(b, DeviceArray):
-        return False
-    return max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
 
 
 def _stand_in(array: DeviceArray) -> Array:
@@ -46,6 +40,12 @@ class CudaFunction(Function):
     _executable: DeviceExecutable
     _OPTIONS = ("out", "local", "stream")
 
+    def __init__(self, *arguments: Any):
+        super().__init__(*arguments)
+        is_plain = type(self) is CudaFunction and PlainCalls.suit(self._inputs)
+        plain = PlainCalls(self._executable, self._inputs, self._results) if is_plain else None
+        self._if_plain = plain and plain.call
+
     def __call__(
         self,
         /,
@@ -61,6 +61,13 @@ class CudaFunction(Function):
         """
         if named or len(arguments) != len(self._inputs):
             arguments = self._in_order(arguments, named)
+        if self._if_plain:
+            try:
+                results = self._if_plain(arguments, out, stream)
+            except Error as error:
+                raise self._quote(error) from None
+            if results is not None:
+                return results[0] if len(results) == 1 else tuple(results) or None
         given = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         handle = None if stream is None else stream_handle(stream)
         if not (lent := list(filter(on_device, (*arguments, *given)))):
@@ -95,7 +102,7 @@ class CudaFunction(Function):
         offered = [
             buffer
             if isinstance(buffer, DeviceArray)
-            and not any(_overlap(buffer, other) for other in (*arrays, *buffers[:i]))
+            and not any(overlap(buffer, other) for other in (*arrays, *buffers[:i]))
             else None
             for i, buffer in enumerate(buffers)
         ]
@@ -107,7 +114,7 @@ class CudaFunction(Function):
         """A tensor must not see a memref's stores."""
         memrefs = [array for p, array in zip(self._inputs, arrays) if p.is_memref]
         for i, parameter in enumerate(self._inputs):
-            if not parameter.is_memref and any(_overlap(arrays[i], each) for each in memrefs):
+            if not parameter.is_memref and any(overlap(arrays[i], each) for each in memrefs):
                 arrays[i] = self._executable.copy(arrays[i])
 
     @contextmanager

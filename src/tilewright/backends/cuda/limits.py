@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.backends.limits import Limits, Timer, best_time
 from tilewright.errors import RunError
-from tilewright.gpu.device import Allocation, Device, DeviceArray, DeviceError, Parameter
+from tilewright.gpu.device import DEFAULT_STREAM, Device, DeviceArray, DeviceError, Parameter
 
 _THREADS, _BLOCKS_PER_MULTIPROCESSOR = 256, 8
 _SUMS = 16  # of each thread, which advance side by side
@@ -101,7 +101,7 @@ def _gflops(device: Device, chip: str, step: list[str], depth: int, timer: Timer
 def _bandwidth(device: Device, size: int, timer: Timer) -> float:
     """It counts the bytes that a copy reads and those that it writes. A full GPU copies less."""
     try:
-        memory = Allocation(device, 2 * size)
+        memory = device.allocator(DEFAULT_STREAM).allocate(2 * size)
     except DeviceError:
         if size <= _FEWEST_BYTES:
             raise

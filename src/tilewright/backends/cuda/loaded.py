@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, cast
@@ -12,8 +11,8 @@ import numpy as np
 
 from tilewright.backends.base import CompileModule, Compiler, Options
 from tilewright.backends.cuda.function import CudaFunction
-from tilewright.backends.cuda.host.calls import IMPORTS
-from tilewright.backends.cuda.host.launcher import DeviceExecutable, DeviceLauncher, Entry
+from tilewright.backends.cuda.host.launcher import DeviceExecutable, DeviceLauncher
+from tilewright.backends.cuda.host.runtime import host_runtime
 from tilewright.backends.cuda.ranks import OnWholeArrays
 from tilewright.backends.cuda.turns import DeviceTurns
 from tilewright.backends.function import executable_of
@@ -24,8 +23,6 @@ from tilewright.errors import ArgumentError
 from tilewright.gpu.device import Device, DeviceArray, Module
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
-from tilewright.llvm import machine
-from tilewright.llvm.interface import ENTRY
 from tilewright.runtime.communicator import Communicator
 from tilewright.runtime.executable import Executable
 from tilewright.runtime.turns import Turns
@@ -58,9 +55,7 @@ class DeviceModule(LoadedModule):
         """`options` compile a program for this device alone."""
         self.device, self.comm, self._options = device, comm, options
         self._module, self._compiler = module, compiler
-        self._globals = _DeviceGlobals(
-            module, compiler, partial(DeviceArray.from_numpy, device), _fetched
-        )
+        self._globals = _DeviceGlobals(module, compiler, partial(_resident, device), _fetched)
         self._constants = WeakValueDictionary[int, DeviceArray]()
         self._modules: dict[bytes, Module] = {}
         self._turns: DeviceTurns | None = None
@@ -73,10 +68,10 @@ class DeviceModule(LoadedModule):
         compiled = self._compiler.code(name)
         type = func.function_type(func.functions(self._module)[name])
         with uploading(compiled.interface):
-            return DeviceLauncher(self, _linked(compiled.objects), compiled.interface, type)
+            return DeviceLauncher(self, host_runtime(self._compiler.cached), compiled, type)
 
     def guarded(self, definition: Operation, executable: Executable, turns: Turns) -> Executable:
-        self._turns = self._turns or DeviceTurns(turns)
+        self._turns = self._turns or DeviceTurns(turns, self.device)
         return self._turns.guarded(definition, cast(DeviceExecutable, executable))
 
     def on_ranks(self, split: SplitFunction) -> tuple[Executable, Executable]:
@@ -90,7 +85,7 @@ class DeviceModule(LoadedModule):
     def constant(self, array: Array) -> DeviceArray:
         """Functions share the copy of a weight. Each keeps the array too, and so its id."""
         if (found := self._constants.get(id(array))) is None:
-            found = self._constants[id(array)] = DeviceArray.from_numpy(self.device, array)
+            found = self._constants[id(array)] = _resident(self.device, array)
         return found
 
     def loaded(self, image: bytes) -> Module:
@@ -118,6 +113,10 @@ class DeviceModule(LoadedModule):
         return copy
 
 
+def _resident(device: Device, array: Array) -> DeviceArray:
+    return DeviceArray.from_numpy(device, array).shared()
+
+
 def _fetched(array: DeviceArray) -> Array:
     array.device.synchronize()  # a store may be queued on any stream
     return array.numpy()
@@ -130,10 +129,3 @@ def _gather(compile: CompileModule, options: Options, rank: int, word: int) -> D
     launcher = executable_of(compile(gather_module(rank, word), options)["gather"])
     assert isinstance(launcher, DeviceLauncher)
     return launcher
-
-
-def _linked(objects: list[bytes]) -> Entry:
-    library = machine.Library(objects, [ENTRY], IMPORTS)
-    entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(library.addresses[ENTRY])
-    entry.library = library  # type: ignore[attr-defined]  # it stays loaded while this lives
-    return entry

@@ -23,6 +23,10 @@ class OnWholeArrays:
         self.device, self.copy = local.device, local.copy
         self.run = split.on_whole_arrays(local).run
 
+    def result_shapes(self, arguments: Sequence[Any]) -> dict[int, tuple[int, ...]]:
+        """None is promised, since a result may be joined from shards."""
+        return {}
+
     def queue(
         self,
         arguments: Sequence[Array | DeviceArray],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -18,39 +18,46 @@ T = TypeVar("T")
 
 
 class DeviceTurns:
-    def __init__(self, turns: Turns):
-        self._turns = turns
-        self._order: StreamOrder | None = None
+    def __init__(self, turns: Turns, device: Device):
+        self._turns, self._order = turns, StreamOrder(device)
 
     def guarded(self, function: Operation, executable: DeviceExecutable) -> DeviceExecutable:
         """As `Turns.guarded`, for a DeviceExecutable."""
         if function.attributes["sym_name"] not in self._turns.accesses:
             return executable
-        self._order = self._order or StreamOrder(executable.device)
         return GuardedLauncher(self._turns, self._order, function, executable)
 
 
 class StreamOrder:
     """Makes the device keep the order of one program's turns, and the host wait for none.
 
-    Two streams of its own do nothing but wait: one for all stores so far, and one for all reads.
-    A caller's stream would not serve, since it may be destroyed before the next call.
+    It remembers marks and not streams, since a stream may be destroyed before the next call.
     """
 
     def __init__(self, device: Device):
         self._device = device
-        self._stores, self._reads = device.create_stream(), device.create_stream()
-        for stream in (self._stores, self._reads):
-            weakref.finalize(self, device.destroy_stream, stream).atexit = False
+        self._store: tuple[int, object] | None = None  # the latest one's stream and its end
+        self._reads: dict[int, object] = {}  # the end of the latest on each stream since then
+        self._lock = threading.Lock()
 
     def queued(self, stream: int, work: Callable[[], T], stores: bool) -> T:
-        self._device.order(stream, self._stores)
+        device = self._device
+        if device.allocator(stream).graph is not None:  # whoever runs the graph orders its runs
+            return work()
+        earlier = [self._store] if self._store else []
         if stores:
-            self._device.order(stream, self._reads)
+            earlier += self._reads.items()
+        for other, mark in earlier:
+            if other != stream:
+                device.wait(stream, mark)
         try:
             return work()
         finally:
-            self._device.order(self._stores if stores else self._reads, stream)
+            with self._lock:
+                if stores:
+                    self._store, self._reads = (int(stream), device.mark(stream)), {}
+                else:
+                    self._reads[int(stream)] = device.mark(stream)
 
 
 class GuardedLauncher:
@@ -61,6 +68,7 @@ class GuardedLauncher:
     ):
         self._turns, self._order, self._function, self._launcher = turns, order, function, launcher
         self.device, self.copy = launcher.device, launcher.copy
+        self.result_shapes = launcher.result_shapes
 
     def run(
         self, arguments: Sequence[Array], destinations: Destinations = None, profile: Profile = None

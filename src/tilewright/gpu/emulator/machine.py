@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from itertools import count
@@ -12,7 +13,8 @@ from math import prod
 import numpy as np
 
 from tilewright.gpu import device
-from tilewright.gpu.device import DEFAULT_STREAM, DeviceError, Parameter, Size
+from tilewright.gpu.device import DEFAULT_STREAM, Allocation, DeviceError, Parameter, Size
+from tilewright.gpu.emulator.entry_points import EmulatedDriver
 from tilewright.gpu.emulator.loader import Kernel, Module
 from tilewright.gpu.emulator.memory import Heap, Region
 from tilewright.gpu.emulator.races import History
@@ -49,6 +51,16 @@ _EXTENSION_DEVICE = 12  # DLPack's type for memory that no other library can rea
 _numbers = count()
 
 
+class _Allocator:
+    graph = None
+
+    def __init__(self, emulator: Emulator):
+        self._emulator = emulator
+
+    def allocate(self, size: int) -> Allocation:
+        return Allocation(self._emulator.allocate(size), self._emulator.free, self._emulator.free)
+
+
 class Emulator:
     """A GPU that executes PTX on the CPU. Each request is done, or has failed, when it returns.
 
@@ -73,6 +85,21 @@ class Emulator:
         self._streams = {DEFAULT_STREAM, 1, 2}  # CUDA's two other names for a default stream
         self._handles = count(3)
         self._running = threading.Lock()
+        self._driver = EmulatedDriver(self)
+        self.entry_points = self._driver.entry_points
+
+    def handle(self, kernel: device.Kernel, widths: Sequence[int]) -> int:
+        kernel = self._own(kernel)
+        device.check_widths(kernel.name, widths, [v.size for v in kernel.function.parameters])
+        self._driver.kernels[id(kernel)] = kernel
+        return id(kernel)
+
+    def refusal(self, entry_point: str, status: int) -> DeviceError:
+        """All else that goes wrong in its entry points is raised there."""
+        return DeviceError("out of memory on the emulator")
+
+    def allocator(self, stream: int) -> _Allocator:
+        return _Allocator(self)
 
     def allocate(self, size: int) -> int:
         return self.heap.allocate(size).start
@@ -113,6 +140,16 @@ class Emulator:
             raise DeviceError("a default stream cannot be destroyed")
         self._streams.remove(stream)
 
+    def mark(self, stream: int, is_timed: bool = False) -> float:
+        self.synchronize(stream)
+        return time.perf_counter()
+
+    def wait(self, stream: int, mark: float) -> None:
+        self.synchronize(stream)
+
+    def seconds_between(self, start: float, end: float) -> float:
+        return end - start
+
     def order(self, later: int, earlier: int) -> None:
         self.synchronize(later)
         self.synchronize(earlier)
@@ -120,12 +157,31 @@ class Emulator:
     def is_capturing(self, stream: int) -> bool:
         return False
 
-    def hold(self, arrays: Sequence[device.DeviceArray], stream: int) -> None:
+    def hold(self, arrays: object, size: int, stream: int) -> None:
         self.synchronize(stream)
 
     def synchronize(self, stream: int | None = None) -> None:
         if stream is not None and stream not in self._streams:
             raise DeviceError(f"there is no stream {stream}")
+
+    def _own(self, kernel: device.Kernel) -> Kernel:
+        if not isinstance(kernel, Kernel) or kernel.module.heap is not self.heap:
+            raise DeviceError(f"{kernel.name} was loaded on another device")
+        return kernel
+
+    def check_launch(
+        self, kernel: device.Kernel, grid: Sequence[int], block: Sequence[int], shared: int
+    ) -> tuple[Size, Size]:
+        kernel, sizes = self._own(kernel), device.launch_sizes(kernel.name, grid, block)
+        _check_block(kernel, sizes[1])
+        declared = kernel.shared_layout(max(shared, 0)).declared
+        static = declared - shared
+        if shared < 0 or declared > self.shared_bytes or static > _STATIC_SHARED:
+            raise DeviceError(
+                f"{kernel.name} asks for {static} bytes of static and {shared} of dynamic shared "
+                f"memory, but {self.chip} has {self.shared_bytes}, of which {_STATIC_SHARED} static"
+            )
+        return sizes
 
     def launch(
         self,
@@ -137,17 +193,9 @@ class Emulator:
         stream: int = DEFAULT_STREAM,
     ) -> None:
         self.synchronize(stream)
-        if not isinstance(kernel, Kernel) or kernel.module.heap is not self.heap:
-            raise DeviceError(f"{kernel.name} was loaded on another device")
-        grid, block = device.launch_sizes(kernel.name, grid, block)
-        _check_block(kernel, block)
-        layout = kernel.shared_layout(max(shared, 0))
-        static = layout.declared - shared
-        if shared < 0 or layout.declared > self.shared_bytes or static > _STATIC_SHARED:
-            raise DeviceError(
-                f"{kernel.name} asks for {static} bytes of static and {shared} of dynamic shared "
-                f"memory, but {self.chip} has {self.shared_bytes}, of which {_STATIC_SHARED} static"
-            )
+        kernel = self._own(kernel)
+        grid, block = self.check_launch(kernel, grid, block, shared)
+        layout = kernel.shared_layout(shared)
         region, places = _pack(kernel, parameters)
         launch = Launch(
             grid,

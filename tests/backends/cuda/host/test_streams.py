@@ -1,14 +1,13 @@
 """Calls among other libraries' streams: nothing stale is read, and no memory is reused too soon."""
 
 import gc
-import sys
 import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.gpu import fake_driver
-from support.gpu.libraries import Library, Stream
+from support.gpu.libraries import Stream, settle
 
 import tilewright
 from tilewright.errors import RunError
@@ -40,36 +39,8 @@ def program():
     return tilewright.compile(TEXT, target="cuda")
 
 
-@pytest.fixture
-def fake():
-    yield fake_driver.installed or pytest.skip("needs the stand-in for the driver")
-    settle()
-
-
-def settle():
-    """Lets all work finish, and all loans end."""
-    open_device().synchronize()
-    for thread in threading.enumerate():
-        if thread.name == "tilewright-loans":
-            thread.join(30)
-
-
-@pytest.fixture
-def library(fake, monkeypatch):
-    def install(name):
-        made = Library(open_device(), name)
-        monkeypatch.setitem(sys.modules, name, made.module)
-        return made
-
-    return install
-
-
 def ours(value):
     return DeviceArray.from_numpy(open_device(), np.full(4, value, np.float32))
-
-
-def waits(fake):
-    return sum(count for name, count in fake.calls.items() if name.endswith("Synchronize"))
 
 
 @pytest.mark.parametrize("name", [*LIBRARIES, "jax"])
@@ -117,9 +88,9 @@ def test_a_temporary_is_kept_until_it_has_been_read_and_no_longer(
 def test_the_host_does_not_wait_for_a_library_that_is_known(program, library, fake, name):
     lib, add = library(name), program["add"]
     with lib.stream():
-        x, before = lib.full(1), waits(fake)
+        x, before = lib.full(1), fake.waits
         result = add(x, x)
-        assert waits(fake) == before
+        assert fake.waits == before
         assert result.stream == (0 if name == "jax" else lib.current.ptr)
 
 
@@ -165,41 +136,40 @@ def test_a_result_is_not_reused_while_another_stream_reads_it(program, library):
         view, copy = torch.from_dlpack(program["add"](ours(1), ours(2))), torch.full(0)
         device.copy(copy.array.address, view.array.address, 16, torch.current.ptr)
         del view
-        device.free(device.allocate(fake_driver.MEMORY // 8))  # so that blocks are recycled
+        device.allocator(0).allocate(fake_driver.MEMORY // 8)  # so that blocks are recycled
         later = [ours(50) for _ in range(8)]
         assert copy.tolist() == [3] * 4 and later[0].numpy().tolist() == [50] * 4
 
 
 @pytest.mark.parametrize("name", LIBRARIES)
-@pytest.mark.parametrize("interrupted", [None, "launch", "order", "hold"])
+@pytest.mark.parametrize("interrupted", [None, "_call", "order", "hold"])
 def test_a_call_that_fails_leaves_its_work_safe_and_keeps_nothing(
     program, library, monkeypatch, name, interrupted
 ):
     lib, device, function = library(name), open_device(), program["copy_then_check"]
-    named = None if name == "unknown" else Stream(device)
-    launch, real = device.launch, getattr(device, interrupted or "launch")
+    named, launcher = None if name == "unknown" else Stream(device), function._executable
+    call = launcher._call
 
     def interrupt(*arguments):
-        if interrupted == "launch":
-            real(*arguments)
-        monkeypatch.setattr(device, interrupted, real)
+        del vars(device)[interrupted]
         raise KeyboardInterrupt
 
-    def launch_then_arm(*arguments):
-        if interrupted == "launch":
-            interrupt(*arguments)
-        launch(*arguments)
+    def call_then_arm(frame):
+        failed = call(frame)
+        if interrupted == "_call":
+            raise KeyboardInterrupt
         if interrupted:
-            monkeypatch.setattr(device, interrupted, interrupt)
+            vars(device)[interrupted] = interrupt
+        return failed
 
     gc.disable()
     try:
         with lib.stream():
             out = lib.full(0)
-            monkeypatch.setattr(device, "launch", launch_then_arm)
+            monkeypatch.setattr(launcher, "_call", call_then_arm)
             with pytest.raises((RunError, KeyboardInterrupt)):
                 function(lib.full(1), out, False, stream=named)
-            monkeypatch.setattr(device, interrupted or "launch", real)
+            vars(device).pop(interrupted, None)
             with lib.stream():
                 assert lib.full(50).tolist() == [50] * 4
             assert out.tolist() == [1] * 4
@@ -230,14 +200,6 @@ def test_calls_release_what_is_finished_once_the_main_thread_has_ended(
         assert program["add"](torch.full(1), torch.full(1)).numpy().tolist() == [2] * 4
     assert len(torch.lent) == 2  # those of the last call
     open_device()._loans._drop_finished()
-
-
-@pytest.mark.parametrize("is_named", [False, True])
-def test_a_call_refuses_to_be_captured(program, library, fake, monkeypatch, is_named):
-    torch, options = library("torch"), {"stream": Stream(open_device())} if is_named else {}
-    with torch.stream(), pytest.raises(RunError, match="cannot be captured in a CUDA graph"):
-        monkeypatch.setattr(fake, "capturing", {torch.current.ptr})
-        program["add"](torch.full(1), torch.full(1), **options)
 
 
 class TestWithPytorch:

@@ -1,4 +1,4 @@
-"""The host's side of a GPU program: native code that calls back into a Device.
+"""The host's side of a GPU program: native code that calls the device's driver.
 
 Every buffer lives on the device. The host holds sizes, scalars and addresses, and launches kernels.
 """

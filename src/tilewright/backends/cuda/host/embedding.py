@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -25,6 +26,7 @@ from tilewright.passes.lowering import lower_dialects
 from tilewright.runtime.resources import usable_cores
 
 REPORTS = "tilewright.reports"  # on a launch: the kernel's last parameter is the fault record
+CAN_FAULT = "tilewright.can_fault"  # on a launch: some kernel of its module writes that record
 BARE = "tilewright.bare"  # on a launch: the kernel takes each memref as one pointer
 IS_UNIT = "tilewright.unit"  # on a gpu.module that is named by its content, and cannot fault
 
@@ -49,16 +51,21 @@ class Embedder:
 
     def __call__(self, module: Operation) -> None:
         found = {op.attributes["sym_name"]: op for op in module.body if op.name == "gpu.module"}
+        launches: defaultdict[str, list[Operation]] = defaultdict(list)  # by module
         for op in host_ops(module):
             if op.name == "gpu.launch_func" and op.attributes["kernel"].name in found:
                 reference = op.attributes["kernel"]
+                launches[reference.name].append(op)
                 _fit(op, symbols.symbol_table(found[reference.name])[reference.nested[0]])
         units = [op for op in found.values() if IS_UNIT in op.attributes]
         # LLVM and ptxas are other processes, so threads keep them busy side by side.
         with ThreadPoolExecutor(usable_cores()) as pool:
             made = dict(zip(units, pool.map(self._unit, units)))
-        for op in found.values():
+        for name, op in found.items():
+            earlier = len(self.faults)
             to_binary(op, (made.get(op) or self._object(op, self.faults),), g.FIRST_OBJECT)
+            for launch in launches[name] if len(self.faults) > earlier else ():
+                launch.attributes[CAN_FAULT] = UNIT
 
     def _unit(self, module: Operation) -> g.Object:
         def build() -> Compiled:

@@ -1,23 +1,22 @@
-"""Calling a GPU program: arrays go to the device, the host's code runs, and results come back."""
+"""Calling a GPU program: its results get their memory, and the host's code queues its kernels."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import lru_cache
-from itertools import accumulate
-from types import SimpleNamespace
-from typing import Protocol
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from math import prod
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-from tilewright.backends.cuda.host.calls import IMPORTS, Call, host_bytes
+from tilewright.backends.cuda.host.calls import Code, Frame, WatchedCall
+from tilewright.backends.cuda.host.runtime import HostRuntime, Sites, Word, words_of
+from tilewright.backends.cuda.host.uploads import Uploads
 from tilewright.errors import RunError
+from tilewright.gpu import callbacks
 from tilewright.gpu.device import (
     DEFAULT_STREAM,
-    Allocation,
+    LEGACY_STREAM,
     Device,
     DeviceArray,
     DeviceError,
@@ -25,20 +24,14 @@ from tilewright.gpu.device import (
     row_major,
 )
 from tilewright.ir.dtypes import Array, dtype_of
-from tilewright.ir.types import FunctionType, MemRefType, TensorType, element_of
-from tilewright.llvm.interface import Destination, Interface, Slot
+from tilewright.ir.types import FunctionType, element_of
+from tilewright.llvm.interface import ENTRY, Compiled, Destination, Slot
 from tilewright.runtime.communicator import Communicator
-from tilewright.runtime.executable import Destinations, Executable, KernelTime, Profile
+from tilewright.runtime.executable import Destinations, Executable, Profile
 
-Entry = Callable[[object], int]
-_ALIGNMENT = 16  # the most that an element needs
-
-
-@lru_cache(1024)
-def _header(address: int, shape: tuple[int, ...]) -> Array:
-    """A NumPy array at the device's address, from which the code reads only that and the sizes."""
-    layout = {"version": 3, "data": (address or 1, True), "typestr": "V1"}
-    return np.asarray(SimpleNamespace(__array_interface__={**layout, "shape": shape}))
+Shapes = tuple[tuple[int, ...], ...]
+_REMEMBERED = 256  # sets of sizes of one function
+_GIVEN = 8 * Word.STREAM  # where a frame has what each call gives
 
 
 class Resident(Protocol):
@@ -75,36 +68,75 @@ class DeviceExecutable(Executable, Protocol):
         stream: int,
     ) -> list[DeviceArray]: ...
 
+    def result_shapes(self, arguments: Sequence[Any], /) -> Mapping[int, tuple[int, ...]]:
+        """By number, of the results that `queue` will write to arrays that it is offered."""
+
+
+class _Sizes(NamedTuple):
+    """All that follows from the shapes of the arguments."""
+
+    address: int  # for `Word.SHAPES`
+    words: object
+    destinations: list[tuple[Destination, tuple[int, ...], Any, tuple[int, ...], int]]
+    """Each with its shape, its dtype, its strides and its bytes."""
+
+    results: dict[int, tuple[int, ...]]
+
 
 class DeviceLauncher:
-    """The Executable of the cuda targets. `entry` is the host's code, linked to `calls.IMPORTS`."""
+    """The Executable of the cuda targets. All the state of a call is in its own frame."""
 
-    def __init__(self, resident: Resident, entry: Entry, interface: Interface, type: FunctionType):
-        self.device, self.copy, self._comm = resident.device, resident.copy, resident.comm
-        self._entry, self._interface, self._type = entry, interface, type
+    def __init__(
+        self, resident: Resident, runtime: HostRuntime, compiled: Compiled, type: FunctionType
+    ):
+        self.device, self.copy = resident.device, resident.copy
+        self._interface = interface = compiled.interface
+        self._type, self._library = type, runtime.linked(compiled.objects)
         self._globals = [
             resident.global_array(each) if isinstance(each, str) else resident.constant(each)
             for each in interface.globals
         ]
-        self._table = np.array([array.address for array in self._globals], np.uint64)
-        self._table_address = self._table.ctypes.data
-        self._nothing = Allocation(self.device, 1)
-        self._kernels = []
+        self._table = words_of([array.address for array in self._globals])
+        self._nothing = self.device.allocator(DEFAULT_STREAM).allocate(1)
+        kernels, handles = [], []
         for site in interface.launches:
             try:
-                module = resident.loaded(interface.images[site.image])
-                self._kernels.append(module.kernel(site.kernel))
+                kernels.append(resident.loaded(interface.images[site.image]).kernel(site.kernel))
+                widths = (*site.widths, 8) if site.reports else site.widths
+                handles.append(self.device.handle(kernels[-1], widths))
             except DeviceError as error:
                 error.place = error.place or site.place
                 raise
+        self._sites = Sites(interface.launches, handles)
+        self._code = Code(self.device, runtime, interface, kernels, resident.comm)
+        read = {s[0] for wanted in interface.destinations for s in wanted.sizes if len(s) > 1}
+        self._open = sorted(read.union(n for n in interface.open_arrays if n < len(type.inputs)))
+        self._sizes: dict[Shapes, _Sizes] = {}
+        arrays = len(type.inputs) + len(interface.destinations)
+        self._fill = struct.Struct(f"{Word.ADDRESSES - Word.STREAM + arrays}Q").pack_into
+        self._returned_at = Word.ADDRESSES + arrays
+        self._blank = self._blank_frame()
+        self._new_frame, self._call = self._blank.__class__.from_buffer_copy, runtime.call
+        calls_back = interface.checks or interface.collectives
+        self._calls_back = bool(calls_back) or self.device.entry_points.are_python
         if self._globals:
             self.device.synchronize(DEFAULT_STREAM)  # any stream may read them
+
+    def _blank_frame(self) -> Frame:
+        returned = sum(each.slots for each in self._interface.returned)
+        frame = words_of([0] * (self._returned_at + returned))
+        frame[Slot.THREADS], frame[Slot.GLOBALS] = 1, ctypes.addressof(self._table)
+        frame[Word.PROGRAM] = self._library.addresses[ENTRY]
+        frame[Word.DEVICE] = self.device.entry_points.address
+        frame[Word.SITES], frame[Word.NOTHING] = self._sites.address, self._nothing.address
+        frame[Word.RETURNS_BLOCKS] = bool(returned)
+        return frame
 
     def run(
         self, arguments: Sequence[Array], destinations: Destinations = None, profile: Profile = None
     ) -> list[Array]:
-        with self._called(arguments, (), DEFAULT_STREAM, profile) as results:
-            arrays = [result.numpy() for result in results]
+        results: Sequence[Any] = self.queue(arguments, (), DEFAULT_STREAM, profile, _fetched)
+        arrays = [x.numpy() if isinstance(x, DeviceArray) else x for x in results]
         self.device.synchronize(DEFAULT_STREAM)  # a function may have no results to wait for
         return arrays
 
@@ -113,118 +145,99 @@ class DeviceLauncher:
         arguments: Sequence[Array | DeviceArray],
         offered: Sequence[DeviceArray | None],
         stream: int,
+        profile: Profile = None,
+        take: Callable[[DeviceArray], Any] | None = None,
     ) -> list[DeviceArray]:
-        """As `run`, but it need not wait. Arrays are row-major, and scalars are the host's."""
-        with self._called(arguments, offered, stream, None) as results:
-            return [self.copy(result) if result.owner is None else result for result in results]
+        """As `run`, but it need not wait. Arrays are row-major, and scalars are the host's.
 
-    @contextmanager
-    def _called(
-        self,
-        arguments: Sequence[Array | DeviceArray],
-        offered: Sequence[DeviceArray | None],
-        stream: int,
-        profile: list[KernelTime] | None,
-    ) -> Iterator[list[DeviceArray]]:
-        """The results. Those that the code allocated itself have no owner, and last no longer."""
-        arrays, spans = self._uploaded(arguments, stream)
-        provided = {
-            wanted.result: self._destination(wanted, arrays, offered, stream)
-            for wanted in self._interface.destinations
-        }
-        call = Call(
-            self.device,
-            self._interface,
-            self._kernels,
-            self._nothing.address,
-            stream,
-            profile is not None,
-            self._comm,
-        )
-        with call.running():
-            returned = self._run(call, [*arrays, *provided.values()])
-            if profile is not None:
-                profile += self._times(call)
-            for host, copy in spans if not isinstance(call.error, DeviceError) else ():
-                self.device.read(host, copy.address, stream)
-            call.raise_errors()
-            numbers = range(len(self._type.results))
-            yield [provided[n] if n in provided else next(returned) for n in numbers]
+        `take` copies each result that the code has allocated itself, which lasts no longer.
+        """
+        addresses = []
+        for array in arguments:  # loops, since each comprehension is a call
+            if not isinstance(array, DeviceArray):
+                with Uploads(self.device, arguments, self._type.inputs, stream) as arrays:
+                    return self.queue(arrays, offered, stream, profile, take)
+            addresses.append(array.address)
+        shapes: Shapes = ()
+        for position in self._open:
+            shapes += (arguments[position].shape,)
+        open_sizes, _words, destinations, _ = self._sizes.get(shapes) or self._sized(shapes)
+        device, results = self.device, []
+        allocator = device.allocator(stream)
+        for wanted, shape, dtype, strides, size in destinations:
+            result = offered[wanted.result] if offered else None
+            if result is None or result.shape != shape:
+                try:
+                    memory = allocator.allocate(size)
+                except DeviceError as error:
+                    message = f"cannot allocate a result of shape {list(shape)}: {error.message}"
+                    raise RunError(message, wanted.place) from None
+                result = DeviceArray(device, memory.address, shape, dtype, strides, memory, stream)
+            results.append(result)
+            addresses.append(result.address)
+        if is_captured := allocator.graph is not None:
+            self._give_to(allocator.graph, [*arguments, *results])
+        frame = self._new_frame(self._blank)
+        self._fill(frame, _GIVEN, stream or LEGACY_STREAM, is_captured, open_sizes, *addresses)
+        if self._interface.returned:
+            return self._with_returned(frame, results, stream, profile, take or self.copy)
+        if self._calls_back or profile is not None:
+            WatchedCall(self._code, frame, stream).run(profile)
+        elif self._call(frame):
+            raise self._code.failure(frame)
+        return results
 
-    def _run(self, call: Call, arrays: Sequence[Array | DeviceArray]) -> Iterator[DeviceArray]:
-        headers = [_header(x.address, x.shape) if isinstance(x, DeviceArray) else x for x in arrays]
-        returned, first = self._interface.returned, Slot.ARGUMENTS + len(headers)
-        starts = list(accumulate((each.slots for each in returned), initial=first))
-        frame = (ctypes.c_int64 * starts[-1])()
-        frame[Slot.THREADS], frame[Slot.GLOBALS] = 1, self._table_address
-        frame[Slot.JUDGE] = IMPORTS["tw_judge"]
-        frame[Slot.ARGUMENTS : first] = list(map(id, headers))
-        self._entry(frame)
-        return (call.array(each, frame[a:b]) for each, a, b in zip(returned, starts, starts[1:]))
+    def result_shapes(self, arguments: Sequence[Any]) -> Mapping[int, tuple[int, ...]]:
+        shapes: Shapes = ()
+        for position in self._open:
+            shapes += (arguments[position].shape,)
+        return (self._sizes.get(shapes) or self._sized(shapes)).results
 
-    def _uploaded(
-        self, arguments: Sequence[Array | DeviceArray], stream: int
-    ) -> tuple[list[Array | DeviceArray], list[tuple[Array, DeviceArray]]]:
-        """The arguments, and the host's memory behind memrefs, each stretch with its copy."""
-        arrays, memrefs = list(arguments), {}
-        for position, (array, type) in enumerate(zip(arguments, self._type.inputs)):
-            if isinstance(array, np.ndarray) and isinstance(type, MemRefType) and array.size:
-                memrefs[position] = array
-            elif isinstance(array, np.ndarray) and isinstance(type, TensorType | MemRefType):
-                arrays[position] = DeviceArray.from_numpy(self.device, array, stream)
-        spans = []
-        for start, end in _stretches(list(memrefs.values())) if memrefs else ():
-            host, skew = host_bytes(start, end - start), start % _ALIGNMENT
-            memory = DeviceArray.empty(self.device, [skew + host.size], np.uint8, stream)
-            spans.append((host, copy := replace(memory, address=memory.address + skew)))
-            self.device.write(copy.address, host, stream)
-            for position, array in memrefs.items():
-                if start <= array.ctypes.data < end:
-                    address, strides = (
-                        copy.address + array.ctypes.data - start,
-                        row_major(array.shape),
-                    )
-                    arrays[position] = DeviceArray(
-                        self.device, address, array.shape, array.dtype, strides, memory, stream
-                    )
-        return arrays, spans
-
-    def _destination(
-        self,
-        wanted: Destination,
-        arguments: Sequence[Array | DeviceArray],
-        offered: Sequence[DeviceArray | None],
-        stream: int,
-    ) -> DeviceArray:
-        shape = tuple([s[0] if len(s) == 1 else arguments[s[0]].shape[s[1]] for s in wanted.sizes])
-        array = offered[wanted.result] if offered else None
-        if array is not None and array.shape == shape:
-            return array
-        try:
+    def _sized(self, shapes: Shapes) -> _Sizes:
+        given, destinations = dict(zip(self._open, shapes)), []
+        for position, wanted in enumerate(self._interface.destinations, len(self._type.inputs)):
+            shape = tuple(s[0] if len(s) == 1 else given[s[0]][s[1]] for s in wanted.sizes)
+            given[position] = shape
             dtype = dtype_of(element_of(self._type.results[wanted.result]))
-            return DeviceArray.empty(self.device, shape, dtype, stream)
-        except DeviceError as error:
-            message = f"cannot allocate a result of shape {list(shape)}: {error.message}"
-            raise RunError(message, wanted.place) from None
+            destinations.append(
+                (wanted, shape, dtype, row_major(shape), prod(shape) * dtype.itemsize)
+            )
+        words = words_of([size for n in self._interface.open_arrays for size in given[n]])
+        if len(self._sizes) >= _REMEMBERED:
+            self._sizes.clear()
+        results = {wanted.result: shape for wanted, shape, *_ in destinations}
+        self._sizes[shapes] = sizes = _Sizes(ctypes.addressof(words), words, destinations, results)
+        return sizes
 
-    def _times(self, call: Call) -> Iterator[KernelTime]:
-        assert call.times is not None
-        for number, kernel in enumerate(self._interface.kernels):
-            launches, ticks, work = call.times[number].tolist()
-            if launches:
-                yield kernel.took(number, launches, ticks / 1e9, work)
-        for number, seconds in call.waits.items():
-            if self._comm and (site := self._interface.collectives[number]).axes:
-                library = f"{self._comm.name} through the host's memory"
-                yield site.took(library, len(seconds), sum(seconds))
+    def _give_to(self, graph: Any, arrays: Sequence[Any]) -> None:
+        """A graph keeps the code, the weights and our own arrays. Other libraries see to theirs."""
+        graph.append(self)
+        graph += filter(None, (array.for_graph() for array in arrays))
+
+    def _with_returned(
+        self,
+        frame: Frame,
+        filled: list[DeviceArray],
+        stream: int,
+        profile: Profile,
+        take: Callable[[DeviceArray], Any],
+    ) -> list[DeviceArray]:
+        """All the results in order."""
+        code, interface = self._code, self._interface
+        try:
+            if self._calls_back or profile is not None:
+                WatchedCall(code, frame, stream).run(profile)
+            elif self._call(frame):
+                raise code.failure(frame)
+            provided = {d.result: array for d, array in zip(interface.destinations, filled)}
+            table = ctypes.addressof(frame) + 8 * self._returned_at
+            others = iter(code.arrays(interface.returned, table, stream))
+            numbers = range(len(self._type.results))
+            return [provided[n] if n in provided else take(next(others)) for n in numbers]
+        finally:
+            with callbacks.kept_errors() if self._calls_back else nullcontext():
+                code.runtime.finish(frame)
 
 
-def _stretches(arrays: Sequence[Array]) -> list[list[int]]:
-    """Where row-major arrays start and end. Those that overlap are one, and so stay aliases."""
-    merged: list[list[int]] = []
-    for start, size in sorted((array.ctypes.data, array.nbytes) for array in arrays):
-        if merged and start < merged[-1][1]:
-            merged[-1][1] = max(merged[-1][1], start + size)
-        else:
-            merged.append([start, start + size])
-    return merged
+def _fetched(array: DeviceArray) -> Array:
+    return array.numpy()

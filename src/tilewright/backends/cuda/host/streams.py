@@ -29,6 +29,8 @@ class _Handle(int):
 
 def stream_handle(stream: Any) -> int:
     """From a handle, or from the stream of PyTorch, CuPy or cuda.core."""
+    if type(stream) is int and 0 <= stream < 2**64 and stream != _PER_THREAD_STREAM:
+        return stream
     number = stream
     if protocol := getattr(stream, "__cuda_stream__", None):
         number = (protocol() if callable(protocol) else protocol)[1]
@@ -45,16 +47,17 @@ def stream_handle(stream: Any) -> int:
     return handle
 
 
-def _of_pytorch(torch: Any, ordinal: int) -> Any:
-    return torch.cuda.current_stream(ordinal) if torch.cuda.is_initialized() else None
+def _of_pytorch(torch: Any, ordinal: int) -> int | None:
+    """As Triton asks, since a `torch.cuda.Stream` takes longer to make than a whole call."""
+    return torch._C._cuda_getCurrentRawStream(ordinal) if torch.cuda.is_initialized() else None
 
 
-def _of_cupy(cupy: Any, ordinal: int) -> Any:
-    return cupy.cuda.get_current_stream(ordinal)
+def _of_cupy(cupy: Any, ordinal: int) -> int:
+    return stream_handle(cupy.cuda.get_current_stream(ordinal))
 
 
 # The libraries that have a current stream: the class of their arrays, and how to ask for it.
-_LIBRARIES: dict[str, tuple[str, Callable[[Any, int], Any]]] = {
+_LIBRARIES: dict[str, tuple[str, Callable[[Any, int], int | None]]] = {
     "torch": ("Tensor", _of_pytorch),
     "cupy": ("ndarray", _of_cupy),
 }
@@ -79,7 +82,21 @@ def _streams_in_use(device: Device, values: Sequence[Any]) -> list[int]:
     if kind != device_dlpack.CUDA:
         libraries = []
     current = (_LIBRARIES[name][1](sys.modules[name], ordinal) for name in dict.fromkeys(libraries))
-    return list(dict.fromkeys([*(stream_handle(s) for s in current if s is not None), *ours]))
+    return list(dict.fromkeys([*(s for s in current if s is not None), *ours]))
+
+
+def common_stream(ordinal: int, named: int | None) -> int | None:
+    """The one that the caller has named and all libraries are on. None if there is none to agree.
+
+    Raises LookupError if they differ.
+    """
+    for name, (_, ask) in _LIBRARIES.items():
+        if (library := sys.modules.get(name)) and (current := ask(library, ordinal)) is not None:
+            if named is None:
+                named = current
+            elif named != current:
+                raise LookupError
+    return named
 
 
 class Borrower:
@@ -92,35 +109,37 @@ class Borrower:
         self._device, self._is_named = device, stream is not None
         self._others = [each for each in streams if each != self.stream]
         self._borrowed: list[DeviceArray] = []
-        self._must_wait = False
+        self._must_wait = self._is_captured = False
 
     def __enter__(self) -> Borrower:
-        # Waiting for a stream that is being captured joins the capture. A replay would then use
-        # scratch that is long freed.
-        if any(map(self._device.is_capturing, (self.stream, *self._others))):
-            raise DeviceError("a call cannot be captured in a CUDA graph; make it outside")
+        # To wait for a stream that is being captured joins the capture. A captured stream can wait
+        # for no other, and need not: whoever runs the graph orders its runs.
+        captured = list(filter(self._device.is_capturing, self._others))
+        if captured or self._device.is_capturing(self.stream):
+            self._others, self._is_captured = captured, True
         for other in self._others:
             self._device.order(self.stream, other)
         return self
 
     def borrow(self, value: Any, writes: bool) -> DeviceArray:
-        array = device_dlpack.borrow(self._device, value, self.stream)
-        if not isinstance(value, DeviceArray):  # ours are reused only once the device is idle
+        is_ours, is_known = isinstance(value, DeviceArray), _library_of(value) is not None
+        is_ordered = is_ours or is_known or self._is_captured
+        array = device_dlpack.borrow(self._device, value, self.stream, is_ordered)
+        if not (is_ours or self._is_captured):  # ours are reused only after the work on them
             self._borrowed.append(array)
             is_constant = not writes and _is_instance(value, "jax", "Array")
-            if not (self._is_named or is_constant or _library_of(value)):
-                self._must_wait = True
+            self._must_wait |= not (self._is_named or is_constant or is_known)
         return array
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             self._hand_back()
         except DeviceError:
-            self._wait_if_possible()
+            wait_if_possible(self._device, self.stream)
             if error is None:
                 raise
         except BaseException:
-            self._wait_if_possible()
+            wait_if_possible(self._device, self.stream)
             raise
         finally:
             self._borrowed = []
@@ -132,8 +151,12 @@ class Borrower:
         for other in self._others:
             self._device.order(other, self.stream)
         if self._borrowed:
-            self._device.hold(self._borrowed, self.stream)
+            size = sum(array.nbytes for array in self._borrowed)
+            self._device.hold(self._borrowed, size, self.stream)
 
-    def _wait_if_possible(self) -> None:
-        with suppress(DeviceError):
-            self._device.synchronize(self.stream)
+
+def wait_if_possible(device: Device, stream: int) -> None:
+    """After a failure, when borrowed arrays can be kept safe in no other way."""
+    with suppress(DeviceError):
+        if not device.is_capturing(stream):
+            device.synchronize(stream)

@@ -1,10 +1,12 @@
-"""The host's code as LLVM's text. It never touches a buffer itself, but asks `calls` to."""
+"""The host's code as LLVM's text. It never touches a buffer itself, but asks runtime.ll to."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.backends.cuda.host import embedding
+from tilewright.backends.cuda.host.runtime import Word
 from tilewright.backends.cuda.host.sequence import host_ops
 from tilewright.dialects import func
 from tilewright.dialects.gpu import host
@@ -12,16 +14,15 @@ from tilewright.dialects.shard.collectives import COMMUNICATE
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Trait, Value, symbols
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import MemRefType, Type, VectorType, bit_width, element_of
+from tilewright.ir.types import MemRefType, Type, VectorType, bit_width, element_of, shape_of
 from tilewright.llvm import memory
 from tilewright.llvm import translation as llvm
+from tilewright.llvm.entry import bind_argument
 from tilewright.llvm.interface import Fault, Interface, Launch
 from tilewright.llvm.writer import Translation, Typed, Writer, llvm_type, translation_of
 
 TENSOR_MAP = "tilewright.tensor_map"
 _OVERRIDES: dict[str, Translation] = {}
-# These take a buffer, and the code for them leaves its elements alone.
-_HANDLED = ("memref.dealloc", COMMUNICATE, *func.CALLS)
 
 
 def translate(module: Operation, attributes: str, faults: list[Fault]) -> tuple[str, Interface]:
@@ -33,13 +34,28 @@ def translate(module: Operation, attributes: str, faults: list[Fault]) -> tuple[
         elif _touches_memory(op):
             raise op.error("on a buffer is not supported by the cuda targets", UnsupportedError)
     with symbols.frozen_symbols():
-        text, interface = llvm.translate(module, attributes, overrides)
+        text, interface = llvm.translate(module, attributes, overrides, _unpack)
     interface.device_faults = faults
     return text, interface
 
 
+def _unpack(w: Writer, arguments: Sequence[Value]) -> int:
+    table, first = w.read("ptr", Word.SHAPES), 0
+    for position, argument in enumerate(arguments):
+        bind_argument(w, argument, w.read("ptr", Word.ADDRESSES + position), w.slot(first, table))
+        if None in (shape := shape_of(argument.type)):
+            w.module.interface.open_arrays.append(position)
+            first += len(shape)
+    return Word.ADDRESSES + len(arguments)
+
+
+def _require_uncaptured(w: Writer, op: Operation, what: str) -> None:
+    is_direct = w.let(f"icmp eq i64 {w.read('i64', Word.IS_CAPTURED)}, 0")
+    w.require(is_direct, op, f"{what}, so a CUDA graph cannot capture the call")
+
+
 def _touches_memory(op: Operation) -> bool:
-    if op.name in _OVERRIDES or op.name in _HANDLED or op.regions:
+    if op.name in _OVERRIDES or op.name in func.CALLS or op.regions:
         return False
     has_buffer = any(isinstance(value.type, MemRefType) for value in op.operands)
     return has_buffer and not op.has(Trait.PURE | Trait.TERMINATOR)
@@ -52,7 +68,8 @@ def _size(type: Type) -> int:
 def _load(w: Writer, op: Operation) -> None:
     type, source = op.result.type, memory.address(w, op.operands[0], op.operands[1:])
     copy = w.on_stack(llvm_type(memory.stored_type(type)))
-    w.propagate(w.call("i32", "tw_read", f"ptr {copy}", f"ptr {source}", f"i64 {_size(type)}"))
+    _require_uncaptured(w, op, "the host needs this value from the device")
+    _transfer(w, "tw_read", copy, source, type)
     w[op.result] = memory.load(w, copy, type)
 
 
@@ -60,10 +77,25 @@ def _store(w: Writer, op: Operation) -> None:
     type, target = op.operands[0].type, memory.address(w, op.operands[1], op.operands[2:])
     copy = w.on_stack(llvm_type(memory.stored_type(type)))
     memory.store(w, op.operands[0], copy)
-    w.propagate(w.call("i32", "tw_write", f"ptr {target}", f"ptr {copy}", f"i64 {_size(type)}"))
+    _transfer(w, "tw_write", target, copy, type)
+
+
+def _transfer(w: Writer, function: str, target: str, source: str, type: Type) -> None:
+    arguments = "ptr %frame", f"ptr {target}", f"ptr {source}", f"i64 {_size(type)}"
+    w.propagate(w.call("i32", function, *arguments))
+
+
+def _free(w: Writer, op: Operation) -> None:
+    w.call("void", "tw_release", "ptr %frame", f"ptr {w.memrefs[op.operands[0]].base}")
+
+
+def _communicate(w: Writer, op: Operation) -> None:
+    _require_uncaptured(w, op, "ranks exchange their arrays on the host")
+    translation_of(op)(w, op)
 
 
 def _check(w: Writer, op: Operation) -> None:
+    _require_uncaptured(w, op, "this runs on the host")
     translation_of(op)(w, op)
     checks = w.module.interface.checks
     kinds = (not isinstance(value.type, MemRefType) for value in (*op.operands, *op.results))
@@ -105,12 +137,20 @@ def _launch(w: Writer, op: Operation) -> None:
         )
         position += size
     name, widths = op.attributes["kernel"].nested[0], tuple(size for _, size in parts[len(sizes) :])
-    reports = embedding.REPORTS in op.attributes
+    reports, can_fault = (key in op.attributes for key in (embedding.REPORTS, embedding.CAN_FAULT))
     site = f"i64 {len(interface.launches)}"
     interface.launches.append(
-        Launch(interface.images.index(image), name, widths, reports, op.location.place, tuple(maps))
+        Launch(
+            interface.images.index(image),
+            name,
+            widths,
+            reports,
+            can_fault,
+            op.location.place,
+            tuple(maps),
+        )
     )
-    w.propagate(w.call("i32", "tw_launch", site, f"ptr {table}"))
+    w.propagate(w.call("i32", "tw_launch", "ptr %frame", site, f"ptr {table}"))
 
 
 _OVERRIDES.update(
@@ -120,6 +160,8 @@ _OVERRIDES.update(
         "memref.alloca": lambda w, op: translation_of(op, "memref.alloc")(w, op),
         "tilewright.prefetch": lambda w, op: None,
         TENSOR_MAP: lambda w, op: None,  # the launch makes it
+        "memref.dealloc": _free,
+        COMMUNICATE: _communicate,
         "gpu.launch_func": _launch,
     }
 )
