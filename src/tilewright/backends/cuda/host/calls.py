@@ -107,6 +107,7 @@ class WatchedCall:
     def _judge(self, number: int, table: int) -> int:
         if self._code.runtime.check(self._frame):
             return 1
+        self._code.device.synchronize(self._stream)  # a print or a clock must not overtake a kernel
         if number < 0:
             self._communicate(~number, table)
             return 0
@@ -124,7 +125,6 @@ class WatchedCall:
         """The arrays go by way of the host's memory."""
         code, site = self._code, self._code.interface.collectives[number]
         assert code.comm is not None
-        code.device.synchronize(self._stream)
         start = time.perf_counter()
         dest, *sources = code.arrays(site.operands, table, self._stream)
         numbers = _words(table + 8 * sum(each.slots for each in site.operands), site.numbers)
