@@ -29,9 +29,9 @@ def compilations(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
     seen, real = [], pipeline.compile_function
 
-    def watched(module, generator):
+    def watched(module, *others):
         seen.append(module.body.first.attributes["sym_name"])
-        return real(module, generator)
+        return real(module, *others)
 
     monkeypatch.setattr(pipeline, "compile_function", watched)
     return seen

@@ -34,6 +34,7 @@ class Options:
     ranks: int | None = None  # with no processes: they are simulated, or their code is only read
     cluster: Cluster | None = None
     patterns: tuple[tuple[str, Axes], ...] = ()  # the shardings of some parameters
+    follows_tuning: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.chip, str | None):

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from tilewright import files
+from tilewright.backends import backend_for
+from tilewright.backends.base import Options
 from tilewright.cli.context import TEXT
 from tilewright.cli.running import parameters_option, read_source
 from tilewright.dialects.parameters import uses
+from tilewright.ir import Operation
 from tilewright.report import progress
 from tilewright.runtime.parameters.matching import scope_and_path
+
+if TYPE_CHECKING:
+    from tilewright.backends.generator import Generator
 
 
 @click.command()
@@ -46,7 +54,6 @@ def command(
     name ends in .weights.
     """
     from tilewright.backends.cpu.export import export, signatures
-    from tilewright.compiler.pipeline import lower
     from tilewright.compiler.program import weights_of
 
     header = f"{os.path.splitext(output)[0]}.h" if header is None else header
@@ -63,7 +70,9 @@ def command(
             _require_apart([file, *filter(None, read)], [output, header, packed])
         bound = weights_of(source, module, weights)
         name = files.argument_text(os.path.basename(packed))
-        exported = export(module, source.file, names, prefix, chip, lower, bound, name)
+        exported = export(
+            module, source.file, names, prefix, chip, partial(_lower, chip), bound, name
+        )
     # No file is replaced until all are whole.
     with files.atomic_writer(output) as object_stream, files.atomic_writer(header) as header_stream:
         object_stream.write(exported.object_code)
@@ -73,6 +82,19 @@ def command(
         if exported.weights:
             with files.atomic_writer(packed) as stream:
                 stream.writelines(exported.weights.pieces())
+
+
+def _lower(chip: str | None, module: Operation, name: str, generator: Generator) -> Operation:
+    """With the plans that were tuned for the chip and for all of this machine's cores."""
+    from tilewright.compiler.pipeline import lower
+    from tilewright.compiler.tunings import Tunings
+
+    options = Options("cpu", None if chip in ("native", "host") else chip)
+    asked = Tunings.of(backend_for(options, runs=False)).asked()
+    lowered = lower(module, name, generator, winners=asked)
+    if asked.digest:
+        click.echo(f"note: @{name} follows plans that `tilewright tune` chose here", err=True)
+    return lowered
 
 
 def _require_apart(read: Sequence[str | os.PathLike[str]], written: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ _COMMANDS = (
     "run",
     "check",
     "bench",
+    "tune",
     "import",
     "compile",
     "opt",

@@ -20,15 +20,19 @@ def function_code(
     name: str,
 ) -> Compiled:
     """`extracted` gives a new module with just the function, or with this rank's share of it."""
-    options = backend.options
+    from tilewright.compiler.tunings import Tunings  # which needs LLVM, as the interpreter does not
+
+    options, tunings = backend.options, Tunings.of(backend)
 
     def build() -> Compiled:
         from tilewright.compiler.pipeline import compile_function  # a cache hit needs no passes
 
-        return compile_function(extracted(name), backend.generator())
+        code = compile_function(extracted(name), backend.generator(), asked := tunings.asked())
+        interface = replace(code.interface, identities=asked.identities, tuned=asked.digest)
+        return replace(code, interface=interface)
 
     job = (options.request, options.comm.rank) if options.comm else None
-    code = cached(repr((source.digest, backend.key, name, job)), build)
+    code = tunings.cached(repr((source.digest, backend.key, name, job)), build)
     return replace(code, interface=weights.bound(code.interface))
 
 

@@ -10,6 +10,7 @@ from tilewright.compiler.passes import run_passes
 from tilewright.compiler.units import Units
 from tilewright.ir import Operation
 from tilewright.kernels.bands import tile_bands
+from tilewright.kernels.findings import Winners, no_winners
 from tilewright.kernels.grouping import form_groups
 from tilewright.kernels.planning import encode_weights, plan_kernels
 from tilewright.kernels.ranges import specialise_weights
@@ -52,7 +53,9 @@ if TYPE_CHECKING:
     from tilewright.sharding.shares import Share
 
 
-def passes_for(generator: Generator, units: Units | None = None) -> Passes:
+def passes_for(
+    generator: Generator, units: Units | None = None, winners: Winners = no_winners
+) -> Passes:
     """With `units`, the kernels leave the module to be compiled there."""
     return [
         *generator.first_passes(),
@@ -102,7 +105,7 @@ def passes_for(generator: Generator, units: Units | None = None) -> Passes:
         ("pass-destinations", pass_destinations),
         # To code.
         ("emit-sorts", emit_sorts),
-        ("plan-kernels", partial(plan_kernels, rank=generator.ranked)),
+        ("plan-kernels", partial(plan_kernels, rank=generator.ranked, winners=winners)),
         ("outline-kernels", partial(outline_kernels, suits=generator.can_outline)),
         *([("compile-kernels", units.take)] if units else []),
         *generator.last_passes(),
@@ -125,7 +128,11 @@ def rank_passes(request: Request, rank: int, shares: list[Share]) -> Passes:
 
 
 def lower(
-    module: Operation, function: str, generator: Generator, request: Request | None = None
+    module: Operation,
+    function: str,
+    generator: Generator,
+    request: Request | None = None,
+    winners: Winners = no_winners,
 ) -> Operation:
     """A copy of one function, and of what it uses, after every pass. On ranks it is the last
     rank's, which has the largest shards."""
@@ -136,19 +143,25 @@ def lower(
         from tilewright.sharding.shares import extracted
 
         module, first = extracted(module, function), rank_passes(request, request.ranks - 1, [])
-    run_passes(module, [*first, *passes_for(generator)])
+    run_passes(module, [*first, *passes_for(generator, None, winners)])
     return module
 
 
 def to_llvm(
-    module: Operation, function: str, generator: Generator, request: Request | None = None
+    module: Operation,
+    function: str,
+    generator: Generator,
+    request: Request | None = None,
+    winners: Winners = no_winners,
 ) -> tuple[str, Interface]:
-    return generator.translate(lower(module, function, generator, request))
+    return generator.translate(lower(module, function, generator, request, winners))
 
 
-def compile_function(module: Operation, generator: Generator) -> Compiled:
+def compile_function(module: Operation, generator: Generator, winners: Winners) -> Compiled:
     """What the compiler calls when the cache does not have a function. `module` has only that one
     and what it uses, and is used up."""
     with Units(generator) as units:
-        run_passes(module, passes_for(generator, units if generator.links_kernels else None))
+        run_passes(
+            module, passes_for(generator, units if generator.links_kernels else None, winners)
+        )
         return units.linked_with(module)

@@ -69,7 +69,8 @@ class Weights:
             self.snapshot = Snapshot(offers)
         self.files = real_paths(given, beside)
         self._compile = compile
-        self._options = Options("cpu", chip, threads=1)  # so that no sum depends on their number
+        # No sum may depend on the number of threads or on tuning, since the cache keeps it.
+        self._options = Options("cpu", chip, threads=1, follows_tuning=False)
         self._arrays: dict[Named | str, Array] = {}  # a derived one by its key
 
     def parameter(self, parameter: NamedParameter) -> Array:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from tilewright.build import generics
@@ -21,7 +22,10 @@ from tilewright.ir import Builder, Operation
 from tilewright.ir.attributes import Attribute, DialectAttr, retyped
 from tilewright.ir.types import TensorType
 from tilewright.kernels import regrouping
+from tilewright.kernels.findings import Finding, Winners, no_winners, shapes_text
+from tilewright.kernels.fixed_sizes import branched
 from tilewright.kernels.groups import Group, likeness
+from tilewright.kernels.identities import fingerprint, identity
 from tilewright.kernels.plans import Plan, Ranked
 from tilewright.passes.weights.steps import packed, weight_of
 
@@ -42,6 +46,7 @@ class Planned(DialectAttr):
     plan: Plan = field(kw_only=True)
     ranking: Sequence[Ranked] = field(kw_only=True, compare=False)
     views: Sequence[Structured] = field(kw_only=True, compare=False)
+    tuned: Finding | None = field(default=None, kw_only=True, compare=False)  # if that chose it
 
 
 def encode_weights(module: Operation, encodings: Encodings) -> None:
@@ -76,20 +81,37 @@ def _weights(view: Structured, operand: int) -> Attribute:
     return weight_of(tensor) if tensor.users[view.op] == 1 else None
 
 
-def plan_kernels(module: Operation, rank: Rank) -> None:
+def plan_kernels(module: Operation, rank: Rank, winners: Winners = no_winners) -> None:
     """Give each group its plan, inside a `tilewright.kernel`. A lone op is a group too."""
+    rankings: dict[Hashable, Sequence[Ranked]] = {}
+    tuned = cache(lambda key: winners(identity(key)))
+
+    def ranking(op: Operation, key: Hashable) -> Sequence[Ranked]:
+        if key not in rankings:
+            rankings[key] = rank(Group.of(op))
+        return rankings[key]
+
+    for op in groups_of(module):
+        found = tuned(key := likeness(op))
+        for finding in found:
+            if finding.shapes:
+                copy = branched(op, finding.shapes)
+                _adopt(copy, ranking(copy, likeness(copy)), finding)
+        static = next((finding for finding in found if not finding.shapes), None)
+        _adopt(op, ranking(op, key), static, is_remainder=bool(found) and not static)
+    # What a plan leaves to other kernels was timed with their defaults, and so keeps those.
+    while left := list(filter(_lacks_a_plan, module.walk())):
+        for op in map(_enclosed, left):
+            _adopt(op, ranking(op, likeness(op)))
+
+
+def groups_of(module: Operation) -> Iterator[Operation]:
+    """All that needs a plan. Copies and lone ops become groups on the way."""
     for op in list(module.walk()):
         if op.name == "memref.copy":
             generics.compute(Emitter.before(op), [op["source"]], op["target"], lambda x, _: x)
             op.erase()
-    rankings: dict[Hashable, Sequence[Ranked]] = {}
-    while pending := list(filter(_lacks_a_plan, module.walk())):  # a plan may leave ops behind
-        for op in pending:
-            if op.name != GROUP:
-                op = regrouping.enclose(Builder.before(op), [op])
-            if (key := likeness(op)) not in rankings:
-                rankings[key] = rank(Group.of(op))
-            _adopt(op, rankings[key])
+    return map(_enclosed, list(filter(_lacks_a_plan, module.walk())))
 
 
 def _lacks_a_plan(op: Operation) -> bool:
@@ -98,20 +120,30 @@ def _lacks_a_plan(op: Operation) -> bool:
     return op.name in VIEWS and op.parent is not None and op.parent.name != GROUP
 
 
-def _adopt(op: Operation, ranking: Sequence[Ranked]) -> None:
-    plan = ranking[0].plan
+def _enclosed(op: Operation) -> Operation:
+    return op if op.name == GROUP else regrouping.enclose(Builder.before(op), [op])
+
+
+def _adopt(
+    op: Operation,
+    ranking: Sequence[Ranked],
+    tuned: Finding | None = None,
+    is_remainder: bool = False,
+) -> None:
+    won = [each.plan for each in ranking if tuned and fingerprint(each.plan) == tuned.winner]
+    plan, tuned = (won[0], tuned) if won else (ranking[0].plan, None)
     plan.changes.apply(op)
     views, e = Group.of(op).views, Emitter.before(op)
     fused = Fused.of(source_ops(*(view.op for view in views)))
-    planned = Planned(PLAN, plan=plan, ranking=ranking, views=views)
+    planned = Planned(PLAN, plan=plan, ranking=ranking, views=views, tuned=tuned)
     op.attributes[PLAN] = planned
     work = sum(_work(e, view) for view in views)
-    named: dict[str, Any] = {
-        "name": fused.ops[0].name,
-        "plan": str(plan),
-        FUSED: fused,
-        PLAN: planned,
-    }
+    words = str(plan)
+    if tuned:
+        words += f" (tuned for {shapes_text(tuned.shapes)})" if tuned.shapes else " (tuned)"
+    elif is_remainder:
+        words += " (at sizes that were not tuned)"
+    named: dict[str, Any] = {"name": fused.ops[0].name, "plan": words, FUSED: fused, PLAN: planned}
     with e.region(KERNEL, work, **named):
         e.insert(op)
 

@@ -40,7 +40,7 @@ def outline_kernels(module: Operation, suits: Callable[[Group], bool]) -> None:
     alike: dict[Hashable, Operation] = {}
     named: dict[str, Operation] = {}
     for op in [op for op in module.walk() if op.name == GROUP]:
-        if not _stands_alone(op) or not suits(Group.of(op)):
+        if not stands_alone(op) or not suits(Group.of(op)):
             continue
         if (key := (likeness(op), op.attributes[PLAN])) not in alike:
             function = _function(op)
@@ -51,7 +51,7 @@ def outline_kernels(module: Operation, suits: Callable[[Group], bool]) -> None:
         _call(op, alike[key])
 
 
-def _stands_alone(group: Operation) -> bool:
+def stands_alone(group: Operation) -> bool:
     """Whether its bodies need nothing of the program but values."""
     return not any(
         op.name in (KERNEL, *func.CALLS) or op.name.startswith(_OF_THE_PROGRAM)

@@ -185,6 +185,8 @@ class Interface:
     device_faults: list[Fault] = field(default_factory=list)
     kernel_faults: list[KernelFault] = field(default_factory=list)  # of a kernel by itself
     routines: list[str] = field(default_factory=list)  # that it calls, in the order of its objects
+    identities: list[str] = field(default_factory=list)  # of its kernels, by which they are tuned
+    tuned: str = ""  # a digest of the tuned plans that it follows, if any
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,15 @@ from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.compiler import pipeline
 from tilewright.compiler.passes import Watcher, watching
 from tilewright.compiler.source import Source
+from tilewright.compiler.tunings import Tunings
 from tilewright.dialects.parameters import uses
-from tilewright.ir import Operation, Value
+from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array
 from tilewright.ir.location import ModelLine
-from tilewright.ir.types import Shape, ShapedType
-from tilewright.passes.bufferize.buffers import DESTINATIONS, entry_function
+from tilewright.passes.bufferize.buffers import entry_function
 from tilewright.report.explain.choices import CostModel
 from tilewright.report.explain.kernels import Kernel, kernels_of, shared_functions
-from tilewright.report.explain.sizes import Sizes
+from tilewright.report.explain.sizes import Sizes, argument_sizes
 from tilewright.report.explain.snapshots import Snapshots, Stage
 from tilewright.sharding.patterns import require_matches
 
@@ -46,25 +46,8 @@ class _Kernels(Watcher):
         if name == "outline-kernels":
             self._shared = shared_functions(module)
         elif name == "emit-kernels":
-            known = _given(entry_function(module), self._arguments)
+            known = argument_sizes(entry_function(module), self._arguments)
             self.found = kernels_of(module, self._shared, Sizes(known, self._threads))
-
-
-def _given(function: Operation, arrays: Sequence[Array]) -> dict[Value, Shape | int | None]:
-    """The sizes of its arguments. The last are the results that its caller provides."""
-    arguments, records = function.body.arguments, function.attributes[DESTINATIONS]
-    known = {value: _known(value, array) for value, array in zip(arguments, arrays)}
-    if arrays:
-        for (_, *sizes), value in zip(records, arguments[len(arrays) :]):
-            rules = (size.values for size in sizes)  # a number, or an argument and its axis
-            known[value] = tuple(r[0] if len(r) == 1 else arrays[r[0]].shape[r[1]] for r in rules)
-    return known
-
-
-def _known(argument: Value, array: Array) -> Shape | int | None:
-    if isinstance(argument.type, ShapedType):
-        return array.shape
-    return int(array) if array.dtype.kind in "iub" else None
 
 
 def explain(
@@ -78,8 +61,9 @@ def explain(
     store_globals_in_memrefs(module)
     # A rank's arguments are its shards, whose dynamic sizes differ from rank to rank.
     kernels, generator = _Kernels(() if ranks else arguments, backend.threads), backend.generator()
+    request, winners = backend.options.request, Tunings.of(backend).winners
     with watching(kernels), watching(snapshots):
-        text, interface = pipeline.to_llvm(module, name, generator, backend.options.request)
+        text, interface = pipeline.to_llvm(module, name, generator, request, winners)
     listing = backend.listing(text, interface)
     for kernel in kernels.found:
         kernel.code = _code_of(kernel, listing)

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.ir.types import Shape
+from tilewright.kernels.findings import Shapes
 from tilewright.kernels.planning import Planned
-from tilewright.kernels.plans import Ranked, Variant
+from tilewright.kernels.plans import Variant
 from tilewright.schedule.throughput import MARGIN, Part
 
 CHOSEN, REJECTED, UNTRIED, AT_RUN_TIME = "chosen", "rejected", "not tried", "at run time"
@@ -36,35 +37,50 @@ class Option:
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """What `tilewright tune` measured. With `shapes`, the kernel runs only on arrays of those."""
+
+    seconds: float
+    default_seconds: float
+    shapes: Shapes
+
+
+@dataclass(frozen=True)
 class Choice:
     question: str
     options: list[Option]
     unit: str = ""  # of the options' costs
     is_dynamic: bool = False  # the code has every option, and each call takes one
+    tuned: Tuned | None = None
 
 
 def choices(planned: Planned, bounds: Shape, threads: int | None) -> list[Choice]:
     """The ranking comes first. `bounds` are the sizes of the first op's loops."""
     variants = planned.plan.variants(bounds, threads)
     return [
-        _ranking(planned.ranking),
+        _ranking(planned),
         *(Choice(asked, _variants(ways), is_dynamic=True) for asked, ways in variants.items()),
     ]
 
 
-def _ranking(ranking: Sequence[Ranked]) -> Choice:
-    winner, options = ranking[0], []
-    for each in ranking:
+def _ranking(planned: Planned) -> Choice:
+    """The plan that runs comes first, even where tuning has overruled the cost model."""
+    ranking, tuned = planned.ranking, planned.tuned
+    winner, options = next(each for each in ranking if each.plan is planned.plan), []
+    for each in sorted(ranking, key=lambda each: each is not winner):
         cycles, best = each.cost.cycles, winner.cost.cycles
         if each is winner:
             verdict, why = CHOSEN, ""
         elif not each.is_proven:
             verdict, why = UNPROVEN, "has never run on hardware, so only tuning can choose it"
+        elif tuned:
+            verdict, why = REJECTED, "tuning chose another"
         else:
             verdict, why = REJECTED, "costs more" if cycles > best else "a tie, and offered later"
         ratio = cycles / best if best else None
         options.append(Option(str(each.plan), verdict, why, cycles, ratio, each.cost.parts))
-    return Choice("Which plan?", options, "cycles")
+    times = Tuned(tuned.seconds, tuned.default_seconds, tuned.shapes) if tuned else None
+    return Choice("Which plan?", options, "cycles", tuned=times)
 
 
 def _variants(ways: Sequence[Variant]) -> list[Option]:

@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from tilewright.dialects import arith, func, views
 from tilewright.dialects.common import constant_integer
 from tilewright.ir import Block, Operation, Value
+from tilewright.ir.dtypes import Array
 from tilewright.ir.types import INDEX, IntegerType, Shape, ShapedType, bit_width
+from tilewright.passes.bufferize.buffers import DESTINATIONS
 from tilewright.text.format import mixed
 
 _MAX_DEPTH = 150  # of one value's operands, well within Python's stack
@@ -124,6 +126,23 @@ class Sizes:
         found = _arithmetic(op, name, self._numbers(op.operands)) if dialect == "arith" else None
         limit = 1 << max(bit_width(value.type) - 1, 1)
         return found if found is not None and -limit <= found < limit else None
+
+
+def argument_sizes(function: Operation, arrays: Sequence[Array]) -> dict[Value, Shape | int | None]:
+    """The sizes of its arguments. The last are the results that its caller provides."""
+    arguments, records = function.body.arguments, function.attributes[DESTINATIONS]
+    known = {value: _known(value, array) for value, array in zip(arguments, arrays)}
+    if arrays:
+        for (_, *sizes), value in zip(records, arguments[len(arrays) :]):
+            rules = (size.values for size in sizes)  # a number, or an argument and its axis
+            known[value] = tuple(r[0] if len(r) == 1 else arrays[r[0]].shape[r[1]] for r in rules)
+    return known
+
+
+def _known(argument: Value, array: Array) -> Shape | int | None:
+    if isinstance(argument.type, ShapedType):
+        return array.shape
+    return int(array) if array.dtype.kind in "iub" else None
 
 
 def _arithmetic(op: Operation, name: str, numbers: Shape) -> int | None:

@@ -2,7 +2,7 @@
 
 import { element, fill } from "../dom.js";
 import { report, terms } from "./data.js";
-import { amount, link, note, origin, percent, rounded, section, table, whole } from "./parts.js";
+import { amount, code, duration, link, note, origin, percent, rounded, section, shape, table, whole } from "./parts.js";
 
 const SIGNS = { chosen: "✓", rejected: "✕", "not tried": "–", "at run time": "?" };
 const FIRST_CANDIDATES = 6;
@@ -19,7 +19,7 @@ function contrasted(label, winner) {
   );
 }
 
-function ranking({ options }) {
+function ranking({ options, tuned }) {
   const [winner] = options;
   const names = [...new Set(options.flatMap(({ steps }) => steps.map((step) => step.name)))];
   const colour = ({ name }) => {
@@ -82,12 +82,23 @@ function ranking({ options }) {
     element("span", {}, "Longest step, and its bound"),
   );
   return section(
-    options.length > 1 ? `Chosen from ${options.length} plans` : "The only plan",
+    options.length > 1 ? `${tuned ? "Tuned among" : "Chosen from"} ${options.length} plans` : "The only plan",
+    tuned && byTuning(tuned),
     element("div", { class: "ranking" }, head, rows),
     rows.length > FIRST_CANDIDATES && element("div", {}, more),
     note(caveats(), " The overview has ", link("overview/1", "the chip’s rates"), "."),
   );
 }
+
+const byTuning = ({ seconds, default_seconds: usual, shapes }) =>
+  element(
+    "p",
+    { class: "tuned" },
+    code("tilewright tune"),
+    ` chose the first plan. By itself it took ${duration(seconds)}, and the default ${duration(usual)}.`,
+    shapes.length > 0 &&
+      ` This kernel runs only on arrays of ${[...new Set(shapes.map(shape))].join(", ")}; the default follows it in the list of kernels.`,
+  );
 
 const times = (ratio) => `${ratio < 10 ? ratio.toFixed(2) : rounded(ratio)}×`;
 

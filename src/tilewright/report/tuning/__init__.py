@@ -1,0 +1,1 @@
+"""`tilewright tune`: timing each kernel's candidate plans, and keeping those that win."""
