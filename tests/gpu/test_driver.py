@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def test_the_gpu_s_tests_pass_on_a_stand_in_for_the_driver():
     outside.module("cuda.bindings")
     outside.tool("gcc")
     files = [HERE / "test_device.py", __file__, outside.ROOT / "tests/backends/cuda/host"]
+    files += [outside.ROOT / "tests/torch_backend/test_torch_gpu.py"] if find_spec("torch") else []
     options = ["-q", "-m", "gpu", "-k", "not pytorch", "-p", "support.gpu.fake_driver"]
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *options, *files]
     done = subprocess.run(command, capture_output=True, text=True, cwd=outside.ROOT)

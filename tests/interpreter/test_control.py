@@ -26,6 +26,7 @@ def test_every_op_has_a_meaning():
     never_run |= {"tensor.parallel_insert_slice", "vector.yield"}  # read by the op around them
     in_cpu_kernels = ("advance", "dot", "fence", "lookup", "memory_at", "retype")
     never_run |= {f"tilewright.{name}" for name in in_cpu_kernels}
+    never_run.add("tilewright.tensor_map")  # of a GPU's host
     never_run |= {
         name for name in REGISTRY if name.startswith(("gpu.", "llvm.", "nvvm.", "rocdl."))
     }

@@ -18,6 +18,7 @@ def backend(
 
     with collector_paused():  # one full collection of PyTorch's objects takes as long as our passes
         from tilewright.torch_backend.capture import compile_captured
+        from tilewright.torch_backend.devices import gpu_of
         from tilewright.torch_backend.settings import Settings
 
-        return compile_captured(module, inputs, Settings.of(options or {}))
+        return compile_captured(module, inputs, Settings.of(options or {}, gpu_of(module)))

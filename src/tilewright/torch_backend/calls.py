@@ -23,7 +23,7 @@ from tilewright.importers.pytorch.graphs import Tensor, is_static
 from tilewright.importers.pytorch.numbers import element
 from tilewright.ir import Operation
 from tilewright.ir.dtypes import Array, dtype_of
-from tilewright.runtime.executable import KernelTime
+from tilewright.runtime.executable import KernelTime, Profile
 from tilewright.text import print_ir
 from tilewright.torch_backend.layouts import Layout
 from tilewright.torch_backend.settings import Settings
@@ -49,13 +49,14 @@ class Operand:
     dtype: np.dtype[Any]
     shape: tuple[int, ...] | None = None  # None for a number
     axes: tuple[tuple[int, int], ...] = ()  # sizes that vary: the array's axis and the tensor's
+    is_on_gpu: bool = False
 
     @staticmethod
-    def of(dtype: Any, layout: Layout) -> Operand:
+    def of(dtype: Any, layout: Layout, is_on_gpu: bool) -> Operand:
         shape = tuple(int(size) if is_static(size) else 0 for size in layout.shape)
         order = enumerate(layout.order or ())
         axes = tuple((ours, theirs) for ours, theirs in order if not is_static(layout.shape[ours]))
-        return Operand(dtype_of(element(dtype)), shape, axes)
+        return Operand(dtype_of(element(dtype)), shape, axes, is_on_gpu)
 
     @staticmethod
     def of_number(kind: type) -> Operand:
@@ -65,14 +66,17 @@ class Operand:
     def is_fixed(self) -> bool:
         return self.shape is not None and not self.axes
 
+    def sizes(self, tensor: Tensor) -> tuple[int, ...]:
+        shape = list(self.shape or ())
+        for ours, theirs in self.axes:
+            shape[ours] = tensor.shape[theirs]
+        return tuple(shape)
+
     def array(self, argument: Any) -> Array:
-        """Over a tensor's memory, which it does not keep alive."""
+        """Over the memory of a tensor on the CPU, which it does not keep alive."""
         if self.shape is None:
             return np.array(argument, self.dtype)
-        shape = list(self.shape)
-        for ours, theirs in self.axes:
-            shape[ours] = argument.shape[theirs]
-        if 0 in shape:
+        if 0 in (shape := self.sizes(argument)):
             return np.empty(shape, self.dtype)
         if not (address := argument.data_ptr()):
             raise ArgumentError("a tensor of the compiled graph has no memory")
@@ -80,9 +84,15 @@ class Operand:
             "version": 3,
             "data": (address, False),
             "typestr": f"V{self.dtype.itemsize}",
-            "shape": tuple(shape),
+            "shape": shape,
         }
         return np.asarray(SimpleNamespace(__array_interface__=described)).view(self.dtype)
+
+
+@dataclass(frozen=True)
+class Result:
+    dtype: Any  # a torch.dtype, or None for a number
+    is_on_gpu: bool
 
 
 class CompiledGraph:
@@ -90,17 +100,16 @@ class CompiledGraph:
         self,
         module: Operation,
         operands: Sequence[Operand],
-        types: Sequence[Any],
+        results: Sequence[Result],
         settings: Settings,
         weights: Mapping[str, Array],
     ):
-        """`types` has the torch.dtype of each result, or None for a number."""
         self._source = _source(module, settings)
         program = Program(self._source, settings.options, weights)
         if settings.save_mlir and weights:
             program.save(self._source.file)
         self._executable = executable_of(program["main"])
-        self._operands, self._types = operands, types
+        self._operands, self._results, self._settings = operands, results, settings
         self._fixed = [i for i, operand in enumerate(operands) if operand.is_fixed]
         self._varying = [i for i, operand in enumerate(operands) if not operand.is_fixed]
         # Weights stay where they are, so the last call's arrays serve again. They hold no data.
@@ -113,16 +122,22 @@ class CompiledGraph:
             arrays = arrays.copy()  # another thread may be using it
             moved = [i for i, now, then in zip(self._fixed, addresses, known) if now != then]
             for i in moved + self._varying:
-                arrays[i] = self._operands[i].array(arguments[i])
+                arrays[i] = self._array(self._operands[i], arguments[i])
             self._last = addresses, arrays
         try:
-            results = self._executable.run(arrays, None, _times.get())
+            return self._call(arrays, _times.get())
         except Error as error:
             raise self._source.quoted(error) from None
-        return list(map(_result, results, self._types))
+
+    def _array(self, operand: Operand, argument: Any) -> Any:
+        return operand.array(argument)
+
+    def _call(self, arrays: Sequence[Any], times: Profile) -> list[Any]:
+        found = self._executable.run(arrays, None, times)
+        return [from_host(array, result.dtype) for array, result in zip(found, self._results)]
 
 
-def _result(array: Array, dtype: Any) -> Tensor:
+def from_host(array: Array, dtype: Any) -> Tensor:
     if dtype is None:
         return array.item()
     if array.dtype.isbuiltin != 1:  # one of ml_dtypes, which PyTorch does not know

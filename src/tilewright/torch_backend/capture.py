@@ -54,10 +54,5 @@ def compile_captured(
 
 
 def _require_plain(name: str, tensor: Any) -> None:
-    if tensor.device.type != "cpu":
-        raise UnsupportedError(
-            f"{name} is on the device '{tensor.device}', but the tilewright backend runs on the "
-            "CPU; move the model and its inputs with .cpu()"
-        )
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UnsupportedError(f"{name} is sparse, nested or quantized; pass a dense tensor")

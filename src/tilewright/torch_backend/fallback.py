@@ -117,7 +117,7 @@ def _part(
 
 def _in_eager(host: graphs.Graph, node: Node, found: dict[Node, Any]) -> Node:
     copy, x = host.node_copy(node, found.get), value(node)
-    if not graphs.is_tensor(node) or not x.is_cpu or x.layout != torch.strided:
+    if not graphs.is_tensor(node) or not (x.is_cpu or x.is_cuda) or x.layout != torch.strided:
         return copy
     shape = [int(size) if graphs.is_static(size) else None for size in x.shape]
     strides = [int(n) for n in x.stride()] if graphs.is_static(*x.shape, *x.stride()) else None
@@ -142,4 +142,4 @@ def _as_traced(
         return x.permute(order).contiguous().permute(layouts.inverse(order))
     if x.stride() == tuple(strides):
         return x
-    return torch.empty_strided(x.shape, strides, dtype=dtype).copy_(x)
+    return torch.empty_strided(x.shape, strides, dtype=dtype, device=x.device).copy_(x)

@@ -27,7 +27,7 @@ from tilewright.importers.pytorch.tracer import OWN_LOWERING, needed_nodes
 from tilewright.ir import Value
 from tilewright.ir.types import MemRefType
 from tilewright.torch_backend import layouts, stores
-from tilewright.torch_backend.calls import CompiledGraph, Operand
+from tilewright.torch_backend.calls import CompiledGraph, Operand, Result
 from tilewright.torch_backend.settings import Settings
 from tilewright.torch_backend.weights import WEIGHT, Frozen, thawing
 
@@ -64,6 +64,14 @@ def _is_spread(view: Node) -> bool:
             return any(graphs.same(stride, 0) for stride in value(view).stride())
         view = view.args[0]
     return False
+
+
+def _graph_class(settings: Settings) -> type[CompiledGraph]:
+    if settings.gpu is None:
+        return CompiledGraph
+    from tilewright.torch_backend.gpu_calls import GpuGraph
+
+    return GpuGraph
 
 
 class _Split:
@@ -109,8 +117,10 @@ class _Split:
             if tracer.refused:
                 raise Refusals({self.names[node]: error for node, error in tracer.refused.items()})
             module = self.main.finish(list(map(self._stored_result, outputs, self.results)))
-        types = [getattr(value(result), "dtype", None) for result in self.results]
-        make = partial(CompiledGraph, module, [o for _, o in self.operands], types, self.settings)
+        settings, operands = self.settings, [operand for _, operand in self.operands]
+        fakes = map(value, self.results)
+        results = [Result(getattr(x, "dtype", None), settings.is_on_gpu(x)) for x in fakes]
+        make = partial(_graph_class(settings), module, operands, results, settings)
         self.call.args = tuple(source for source, _ in self.operands)
         if self.weights:
             self.call.target = Frozen(make, list(self.weights)).run
@@ -134,7 +144,10 @@ class _Split:
                     given = self.graph.placeholder(f"{node.name}_given")
                 with self.main.tracer.active():
                     given.meta["val"] = torch.empty_strided(
-                        constant.shape, constant.stride(), dtype=constant.dtype
+                        constant.shape,
+                        constant.stride(),
+                        dtype=constant.dtype,
+                        device=constant.device,
                     )
                 node.replace_all_uses_with(given)
                 self.inputs.append(given)
@@ -152,7 +165,7 @@ class _Split:
         layout = layouts.of_input(x)
         if layout.needs_copy:
             source = self._before_call(layouts.row_major_copy, source)
-        self.operands.append((source, Operand.of(x.dtype, layout)))
+        self.operands.append((source, Operand.of(x.dtype, layout, self.settings.is_on_gpu(x))))
         stored = tracer.blank(layout.shape, x.dtype)
         type = numbers.tensor_type(stored)
         if store := self.stored.get(node):

@@ -16,7 +16,8 @@ from tilewright.backends.base import Options
 from tilewright.errors import ArgumentError
 from tilewright.runtime.resources import usable_cores
 
-_NAMES = ("threads", "chip", "specialize", "freeze", "save_mlir")
+_NAMES = ("target", "threads", "chip", "specialize", "freeze", "save_mlir")
+_TARGETS = ("cpu", "cuda", "cuda-emulator")
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Settings:
     freeze: bool
     save_mlir: Path | None
     falls_back: bool  # whether an op that we lack runs in eager PyTorch
+    gpu: Any  # the torch.device of the graph's tensors that are not on the CPU, or None
 
     @staticmethod
-    def of(given: Mapping[str, Any]) -> Settings:
+    def of(given: Mapping[str, Any], gpu: Any) -> Settings:
         for name in given:
             if name not in _NAMES:
                 raise ArgumentError(f"unknown option {name!r}; choose from {', '.join(_NAMES)}")
-        threads, chip, specialize, freeze, folder = map(given.get, _NAMES)
+        target, threads, chip, specialize, freeze, folder = map(given.get, _NAMES)
         for name in ("specialize", "freeze"):
             if not isinstance(given.get(name), bool | None):
                 raise ArgumentError(f"{name} must be True or False, not {given[name]!r}")
@@ -40,10 +42,25 @@ class Settings:
             raise ArgumentError(f"save_mlir must be the path of a folder, not {folder!r}")
         if threads is None:  # PyTorch's own default knows nothing of a container's quota
             threads = min(torch.get_num_threads(), usable_cores())
-        options = Options(chip=chip, threads=threads)
+        if target is None:
+            target = "cpu" if gpu is None else "cuda"
+        if target not in (allowed := _TARGETS if gpu is None else ("cuda",)):
+            place = "the CPU" if gpu is None else f"'{gpu}'"
+            raise ArgumentError(
+                f"the target for tensors on {place} must be {' or '.join(allowed)}, not {target!r}"
+            )
+        options = Options(target, chip, threads)
+        if gpu is not None:
+            from tilewright.backends.cuda.backend import OnDevice
+            from tilewright.gpu.driver import open_device
+
+            options = OnDevice(target, chip, threads, device=open_device(gpu.index))
         backend_for(options)  # which checks the chip now, and not at the first call
         path = None if folder is None else Path(folder)
-        return Settings(options, bool(specialize), bool(freeze), path, not _wants_one_graph())
+        return Settings(options, bool(specialize), bool(freeze), path, not _wants_one_graph(), gpu)
+
+    def is_on_gpu(self, x: Any) -> bool:
+        return isinstance(x, torch.Tensor) and x.device == self.gpu
 
 
 def _wants_one_graph() -> bool:

@@ -62,7 +62,7 @@ def _generation(device: Device) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _OnDevice(Options):
+class OnDevice(Options):
     device: Device
 
 
@@ -100,7 +100,7 @@ class CudaBackend(Backend):
         """Ranks take their machine's GPUs in turn. A launcher may show each rank only its own."""
         from tilewright.gpu.driver import device_count, open_device
 
-        if isinstance(self.options, _OnDevice):
+        if isinstance(self.options, OnDevice):
             return self.options.device
         comm = self.options.comm
         return open_device(comm.local_rank % max(device_count(), 1) if comm else 0)
@@ -112,7 +112,7 @@ class CudaBackend(Backend):
 
     def alone(self) -> Options:
         """For a program without ranks that runs on this rank's device."""
-        return _OnDevice(self.options.target, self.chip_name, device=self._device())
+        return OnDevice(self.options.target, self.chip_name, device=self._device())
 
     def generator(self) -> Generator:
         from tilewright.backends.cuda.generator import CudaGenerator

@@ -106,7 +106,7 @@ class CudaFunction(Function):
             else None
             for i, buffer in enumerate(buffers)
         ]
-        results = self._executable.queue(arrays, offered, borrower.stream)
+        results = self._executable.queue(arrays, offered, borrower.stream, times)
         self._deliver(buffers, results)
         return [result if value is None else value for value, result in zip(given, results)]
 

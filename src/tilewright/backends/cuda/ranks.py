@@ -32,11 +32,12 @@ class OnWholeArrays:
         arguments: Sequence[Array | DeviceArray],
         offered: Sequence[DeviceArray | None],
         stream: int,
+        profile: Profile = None,
     ) -> list[DeviceArray]:
         split = self._split
 
         def on_shards(shards: Sequence[Any], offered: Any, _: Profile) -> list[Any]:
-            return _staged(self._local.queue(shards, offered or (), stream), split.results)
+            return _staged(self._local.queue(shards, offered or (), stream, profile), split.results)
 
         whole: Any = split.on_whole_arrays(Runner(on_shards))
         return [

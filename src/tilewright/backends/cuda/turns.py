@@ -81,8 +81,10 @@ class GuardedLauncher:
         arguments: Sequence[Array | DeviceArray],
         offered: Sequence[DeviceArray | None],
         stream: int,
+        profile: Profile = None,
     ) -> list[DeviceArray]:
-        return self._in_turn(stream, partial(self._launcher.queue, arguments, offered, stream))
+        work = partial(self._launcher.queue, arguments, offered, stream, profile)
+        return self._in_turn(stream, work)
 
     def _in_turn(self, stream: int, work: Callable[[], T]) -> T:
         return self._turns.call(self._function, partial(self._order.queued, stream, work))

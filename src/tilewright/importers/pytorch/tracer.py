@@ -42,6 +42,7 @@ from tilewright.importers.pytorch.graphs import (
 from tilewright.importers.pytorch.refusals import RANDOM, REFUSED
 from tilewright.importers.pytorch.symbols import Expression, NeedsSizes, Symbols
 from tilewright.importers.pytorch.table import lowering_of, names_of
+from tilewright.importers.pytorch.twins import Twins
 from tilewright.ir import Value
 from tilewright.ir.attributes import DenseElements
 from tilewright.ir.types import F64, I1, INDEX, shapes_agree
@@ -64,6 +65,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.e, self.symbols, self._mode = e, Symbols(e, missing), mode
         self._values: dict[int, tuple[Tensor, Value | Callable[[], Value]]] = {}
         self._made: dict[int, tuple[Any, Tensor]] = {}  # the op and source of each view and copy
+        self._on_cpu = Twins(mode)
         self._open: list[Any] = []  # the ops that are being lowered, the outermost first
         self.refused: dict[Node, UnsupportedError] | None = None
         """If this is set, it collects the nodes that fail, and the IR is good for nothing."""
@@ -93,11 +95,13 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def bind(self, tensor: Tensor, value: Value) -> None:
         """`value` has the tensor's shape, and tells those of its sizes that are new."""
+        tensor = self._on_cpu(tensor)
         for axis, size in enumerate(tensor.shape):
             self.symbols.learn(size, lambda axis=axis: self.e.like(size_of(self.e, value, axis)))  # type: ignore[misc]
         self._values[id(tensor)] = tensor, cast(self.e, value, numbers.tensor_type(tensor))
 
     def value(self, tensor: Tensor) -> Value:
+        tensor = self._on_cpu(tensor)
         if id(tensor) not in self._values:
             with self.e.inside(self.symbols.block):
                 return self._constant(tensor)
@@ -154,11 +158,13 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def run(self, module: GraphModule, inputs: Sequence[Any], graph: Graph = None) -> list[Any]:
         """The outputs of the module's graph, or of an edited copy, for inputs that are bound."""
         graph = graph or module.graph
-        found: dict[Node, Any] = dict(zip(graphs.placeholders(graph), inputs, strict=True))
+        found: dict[Node, Any] = dict(
+            zip(graphs.placeholders(graph), self._on_cpu(inputs), strict=True)
+        )
         location, needed = self.e.location, needed_nodes(graph)
         for node in (node for node in graph.nodes if node in needed):
             if node.op == "get_attr":
-                found[node] = operator.attrgetter(node.target)(module)
+                found[node] = self._on_cpu(operator.attrgetter(node.target)(module))
             elif node.op == "call_function":
                 self.e.location = graphs.location(node)
                 arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), found.get)
@@ -170,7 +176,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         return list(torch.fx.node.map_arg(graphs.outputs(graph), found.get))
 
     def _node(self, node: Node, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        op, out = node.target, graphs.value(node)
+        op, out = node.target, self._on_cpu(graphs.value(node))
+        if "device" in keywords:
+            keywords = {**keywords, "device": self._on_cpu(keywords["device"])}
         if op is operator.getitem:
             return arguments[0][arguments[1]]
         if not isinstance(op, torch._ops.OperatorBase) or (
@@ -350,7 +358,7 @@ def _is_empty(out: Any) -> bool:
 def _require_plain(out: Any) -> None:
     for result in out if isinstance(out, list | tuple) else [out]:
         if isinstance(result, torch.Tensor) and not result.is_cpu:
-            raise UnsupportedError(f"its result is on '{result.device}', not on the CPU")
+            raise UnsupportedError(f"its result is on '{result.device}', not on the CPU or CUDA")
         if isinstance(result, torch.Tensor) and result.layout != torch.strided:
             raise UnsupportedError("its result is sparse")
 

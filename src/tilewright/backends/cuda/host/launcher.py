@@ -66,6 +66,7 @@ class DeviceExecutable(Executable, Protocol):
         arguments: Sequence[Array | DeviceArray],
         offered: Sequence[DeviceArray | None],
         stream: int,
+        profile: Profile = None,
     ) -> list[DeviceArray]: ...
 
     def result_shapes(self, arguments: Sequence[Any], /) -> Mapping[int, tuple[int, ...]]:
