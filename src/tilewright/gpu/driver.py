@@ -159,23 +159,23 @@ class Gpu:
     def allocator(self, stream: int) -> Allocator:
         if stream <= LEGACY_STREAM:
             return self._pool.legacy
-        if (identity := self._streams.identity(stream)) is None:
+        if self._streams.is_capturing(stream):
             return self._pool.of_capture(int(stream))
-        return self._pool.of_stream(int(stream), identity)
+        return self._pool.of_stream(int(stream), self._streams.identity(stream))
 
     def write(self, address: int, source: Array, stream: int = DEFAULT_STREAM) -> None:
         if size := len(data := device.bytes_of(source)):
-            self.call("cuMemcpyHtoDAsync", address, data.ctypes.data, size, _handle(stream))
+            self._streams.ask("cuMemcpyHtoDAsync", address, data.ctypes.data, size, _handle(stream))
             self.synchronize(stream)  # the source may be pinned, and then is read only later
 
     def read(self, target: Array, address: int, stream: int = DEFAULT_STREAM) -> None:
         if size := len(data := device.bytes_of(target, writing=True)):
-            self.call("cuMemcpyDtoHAsync", data.ctypes.data, address, size, _handle(stream))
+            self._streams.ask("cuMemcpyDtoHAsync", data.ctypes.data, address, size, _handle(stream))
         self.synchronize(stream)
 
     def copy(self, target: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
         if size:
-            self.call("cuMemcpyDtoDAsync", target, source, size, _handle(stream))
+            self._streams.ask("cuMemcpyDtoDAsync", target, source, size, _handle(stream))
 
     def fill(self, address: int, pattern: bytes, count: int, stream: int = DEFAULT_STREAM) -> None:
         device.check_pattern(address, pattern)
@@ -274,10 +274,10 @@ class Gpu:
         self.call("cuStreamDestroy", stream)
 
     def mark(self, stream: int, is_timed: bool = False) -> Event:
-        return self._streams.mark(stream or LEGACY_STREAM, is_timed)
+        return self._streams.mark(_handle(stream), is_timed)
 
     def wait(self, stream: int, mark: Event) -> None:
-        self._streams.wait(stream or LEGACY_STREAM, mark)
+        self._streams.wait(_handle(stream), mark)
 
     def seconds_between(self, start: Event, end: Event) -> float:
         self.call("cuEventSynchronize", end.handle)
@@ -288,14 +288,14 @@ class Gpu:
             self.wait(later, self.mark(earlier))
 
     def is_capturing(self, stream: int) -> bool:
-        return stream > LEGACY_STREAM and self._streams.identity(stream) is None
+        return stream > LEGACY_STREAM and self._streams.is_capturing(stream)
 
     def hold(self, arrays: object, size: int, stream: int) -> None:
-        self._loans.hold(arrays, size, stream or LEGACY_STREAM)
+        self._loans.hold(arrays, size, _handle(stream))
 
     def synchronize(self, stream: int | None = None) -> None:
         if stream is not None:
-            self.call("cuStreamSynchronize", _handle(stream))
+            self._streams.ask("cuStreamSynchronize", _handle(stream))
             return
         with self._unloading:
             finished = len(self.abandoned)

@@ -1,4 +1,4 @@
-"""Events, and what a stream is. Calls ask for these so often that they bypass cuda-bindings."""
+"""What calls ask of streams, so often that it bypasses cuda-bindings: events, copies and waits."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ from typing import Any
 from tilewright.gpu.driver_calls import Driver
 
 _CONTEXT_EVENTS_SINCE = 12050
+_TYPES: dict[str, list[Any]] = {
+    "cuEventRecord": [c_void_p] * 2,
+    "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint32],
+    "cuStreamIsCapturing": [c_void_p] * 2,
+    "cuStreamGetId": [c_void_p] * 2,
+    "cuStreamSynchronize": [c_void_p],
+    **{f"cuMemcpy{way}Async": [c_void_p] * 4 for way in ("HtoD", "DtoH", "DtoD")},
+}
 
 
 class Event:
@@ -30,48 +38,40 @@ class Streams:
         self._version = driver("cuDriverGetVersion")
         self._push = driver.function("cuCtxPushCurrent", c_void_p)
         self._pop = driver.function("cuCtxPopCurrent", c_void_p)
-        self._record = driver.function("cuEventRecord", c_void_p, c_void_p)
-        self._wait = driver.function("cuStreamWaitEvent", c_void_p, c_void_p, c_uint32)
-        self._is_capturing = driver.function("cuStreamIsCapturing", c_void_p, c_void_p)
-        self._id = driver.function("cuStreamGetId", c_void_p, c_void_p)
+        self._functions = {name: driver.function(name, *types) for name, types in _TYPES.items()}
         self._spare: tuple[list[int], list[int]] = [], []  # events without a clock, and with one
         self._popped = c_uint64()  # which nobody reads
         self._unread = ctypes.addressof(self._popped)
 
-    def identity(self, stream: int) -> int | None:
-        """A number that no other stream ever has. None while the stream is being captured."""
-        word = c_uint64()
-        address, name = ctypes.addressof(word), "cuStreamIsCapturing"
-        self._enter()
+    def ask(self, name: str, *arguments: int) -> None:
+        """As `Gpu.call`, for the functions of `_TYPES`."""
+        if status := self._push(self._context):
+            raise self._driver.refusal("cuCtxPushCurrent", status)
         try:
-            status = self._is_capturing(stream, address)
-            if not (is_capturing := word.value) and not status:
-                name, status = "cuStreamGetId", self._id(stream, address)
+            status = self._functions[name](*arguments)
         finally:
             self._pop(self._unread)
         if status:
             raise self._driver.refusal(name, status)
-        return None if is_capturing else word.value
+
+    def is_capturing(self, stream: int) -> bool:
+        status = c_uint32()
+        self.ask("cuStreamIsCapturing", stream, ctypes.addressof(status))
+        return status.value != 0
+
+    def identity(self, stream: int) -> int:
+        """A number that no other stream ever has. It cannot be asked for during a capture."""
+        number = c_uint64()
+        self.ask("cuStreamGetId", stream, ctypes.addressof(number))
+        return number.value
 
     def mark(self, stream: int, is_timed: bool = False) -> Event:
         event = self._event(is_timed)
-        self._enter()
-        try:
-            status = self._record(event.handle, stream)
-        finally:
-            self._pop(self._unread)
-        if status:
-            raise self._driver.refusal("cuEventRecord", status)
+        self.ask("cuEventRecord", event.handle, stream)
         return event
 
     def wait(self, stream: int, event: Event) -> None:
-        self._enter()
-        try:
-            status = self._wait(stream, event.handle, 0)
-        finally:
-            self._pop(self._unread)
-        if status:
-            raise self._driver.refusal("cuStreamWaitEvent", status)
+        self.ask("cuStreamWaitEvent", stream, event.handle, 0)
 
     def fence(self, stream: int) -> None:
         """Makes a stream wait for all others. Only with an old driver does the host wait too."""
@@ -81,10 +81,6 @@ class Streams:
         event = self._event(is_timed=False)
         self._call("cuCtxRecordEvent", self._context, event.handle)
         self.wait(stream, event)
-
-    def _enter(self) -> None:
-        if status := self._push(self._context):
-            raise self._driver.refusal("cuCtxPushCurrent", status)
 
     def _event(self, is_timed: bool) -> Event:
         spare = self._spare[1 if is_timed else 0]

@@ -11,6 +11,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -63,18 +64,24 @@ _LIBRARIES: dict[str, tuple[str, Callable[[Any, int], int | None]]] = {
 }
 
 
-def _is_instance(value: Any, library: str, name: str) -> bool:
-    """Without importing the library: if nothing has, it has no arrays."""
-    return isinstance(value, getattr(sys.modules.get(library), name, ()))
-
-
 def _library_of(value: Any) -> str | None:
-    return next((n for n, (kind, _) in _LIBRARIES.items() if _is_instance(value, n, kind)), None)
+    kind: type = type(value)
+    return _library_with(kind)
+
+
+@lru_cache(64)
+def _library_with(kind: type) -> str | None:
+    """Without importing any: one that nothing has imported has no arrays."""
+    classes = {"jax": "Array"} | {library: name for library, (name, _) in _LIBRARIES.items()}
+    for library, name in classes.items():
+        if issubclass(kind, getattr(sys.modules.get(library), name, ())):
+            return library
+    return None
 
 
 def _streams_in_use(device: Device, values: Sequence[Any]) -> list[int]:
     """Those on which the arrays may be used next, the likeliest first."""
-    libraries = [library for library in map(_library_of, values) if library]
+    libraries = [name for name in map(_library_of, values) if name in _LIBRARIES]
     ours = [v.stream for v in values if isinstance(v, DeviceArray) and v.device is device]
     if ours:  # any library may have a view of these
         libraries += [library for library in _LIBRARIES if sys.modules.get(library)]
@@ -122,12 +129,13 @@ class Borrower:
         return self
 
     def borrow(self, value: Any, writes: bool) -> DeviceArray:
-        is_ours, is_known = isinstance(value, DeviceArray), _library_of(value) is not None
+        is_ours, library = isinstance(value, DeviceArray), _library_of(value)
+        is_known = library in _LIBRARIES
         is_ordered = is_ours or is_known or self._is_captured
         array = device_dlpack.borrow(self._device, value, self.stream, is_ordered)
         if not (is_ours or self._is_captured):  # ours are reused only after the work on them
             self._borrowed.append(array)
-            is_constant = not writes and _is_instance(value, "jax", "Array")
+            is_constant = not writes and library == "jax"
             self._must_wait |= not (self._is_named or is_constant or is_known)
         return array
 
