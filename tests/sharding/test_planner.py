@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pytest
 from support.layered import layered
+from support.outside import ROOT
 from support.sharding import ranks as support
 from support.sharding.random_programs import Program
 from support.sweeps import sampled
@@ -113,6 +114,12 @@ def test_no_annotation_of_the_weights_gives_code_that_is_predicted_to_cost_less(
 
     costs = list(map(cost, itertools.product([(), ((0,),), ((), (0,))], repeat=3)))
     assert cost() == pytest.approx(min(costs), rel=1e-3) and min(costs) < max(costs)
+
+
+def test_the_zeros_that_a_sum_starts_from_are_no_weights():
+    text = (ROOT / "examples/sharded_transformer.mlir").read_text()
+    predicted = support.report(text, 2, Cluster())["predicted"]
+    assert predicted["weight_bytes"] == predicted["all_weight_bytes"] == 0
 
 
 def test_identical_layers_get_one_all_reduce_each_and_keep_their_state_split():

@@ -16,7 +16,7 @@ from tilewright.report.forms import failure_json
 from tilewright.report.sharded_values import Describer
 from tilewright.sharding import costs
 from tilewright.sharding.cluster import Request
-from tilewright.sharding.estimates import SOURCES, element_bytes
+from tilewright.sharding.estimates import element_bytes, is_weight
 from tilewright.sharding.graph import ops_of
 from tilewright.sharding.links import Links
 from tilewright.sharding.local import LocalEmitter
@@ -99,7 +99,7 @@ class _Seen:
             plan, functions=[f for n, f in enumerate(plan.functions) if not n or not is_public(f)]
         )
         ops = [op for function in own.functions for op in ops_of(function)]
-        weights = [value for op in ops if op.name in SOURCES for value in tensors(op.results)]
+        weights = [value for op in ops if is_weight(op) for value in tensors(op.results)]
         state = {op.attributes["global"]: op.result for op in ops if op.name in LOADS}.values()
         is_manual = any(op.name == MANUAL or "grid_axes" in op.attributes for op in ops)
         describer = Describer(own, source.text.split("\n"), [text for text, _ in request.patterns])

@@ -16,7 +16,7 @@ from tilewright.errors import Place
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.dtypes import Array, byte_size
 from tilewright.ir.types import INDEX, ShapedType
-from tilewright.sharding.estimates import SOURCES, VIEWS, is_constant, trips_of, weights_among
+from tilewright.sharding.estimates import VIEWS, is_constant, is_weight, trips_of, weights_among
 from tilewright.sharding.graph import CONTROL, ops_of
 from tilewright.sharding.links import Links
 from tilewright.sharding.local import LocalEmitter, Span
@@ -218,11 +218,7 @@ def _tables(e: LocalEmitter, function: Operation, guess: int | None) -> list[Arr
     """In the order of `Memory`'s fields."""
     sizes, body, ops = _Sizes(e, guess), function.body, list(ops_of(function))
     parts = [
-        part
-        for op in ops
-        if op.name in SOURCES
-        for v in tensors(op.results)
-        for part in _kept_parts(v)
+        part for op in ops if is_weight(op) for v in tensors(op.results) for part in _kept_parts(v)
     ]
     loads = {op.attributes["global"]: op.result for op in ops if op.name in global_values.LOADS}
     weights, state = sizes.total(parts), sizes.total(loads.values())

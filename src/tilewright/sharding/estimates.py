@@ -41,6 +41,11 @@ def element_bytes(value: Value) -> int:
     return byte_size(value.shaped.element)
 
 
+def is_weight(op: Operation) -> bool:
+    """A splat is none, since it takes no memory until some op is filled with it."""
+    return op.name in SOURCES and not getattr(op.attributes.get("value"), "is_splat", False)
+
+
 def weights_among(
     ops: Iterable[Operation], is_known: Callable[[Value], bool]
 ) -> dict[Value, float]:
