@@ -6,11 +6,8 @@ makes the driver refuse all further work. So such a process is replaced.
 
 from __future__ import annotations
 
-import multiprocessing
-import signal
 import time
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,14 +18,16 @@ from tilewright.backends.base import Compiler, Options
 from tilewright.backends.function import Function, profile
 from tilewright.compiler.code import cached
 from tilewright.compiler.program import compile_module
-from tilewright.errors import Error, RunError
+from tilewright.errors import RunError
 from tilewright.ir.dtypes import Array
 from tilewright.passes.bufferize.buffers import entry_function
+from tilewright.report.tuning.children import Child
 from tilewright.report.tuning.operands import Operands, aligned, difference, is_telling
 from tilewright.report.tuning.trials import NAME, Trial
 from tilewright.runtime.turns import Turns
 
-PATIENCE = 20  # seconds that a call may take, beyond as many times the default's whole preparation
+PATIENCE = 5
+"""A call is stopped after this many seconds, and as many times what starting on its kernel took."""
 
 
 class Runner:
@@ -101,71 +100,39 @@ class RunnerApart(Runner):
 
     def __init__(self, options: Options):
         self._options = options
-        self._child: tuple[Any, Connection] | None = None
-        self._started: tuple[Operands, Trial] | None = None
-        self._limit = 0.0
+        self._child: Child | None = None
+        self._limit: float | None = None
 
     def start(self, operands: Operands, default: Trial) -> None:
-        self._started = operands, default
-        if self._child is None:
-            context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(self._options, theirs), daemon=True)
-            process.start()
-            theirs.close()
-            self._child = process, ours
-        began = time.monotonic()
-        self._ask(None, "start", operands, default)
+        self._started, began = (operands, default), time.monotonic()
+        # CUDA does not survive a fork.
+        self._child = self._child or Child(partial(_called, Runner(self._options)), "spawn")
+        self._limit = None
+        self._ask("start", operands, default)
         self._limit = PATIENCE * (1 + time.monotonic() - began)
 
     def check(self, trial: Trial) -> None:
-        self._resume()
-        self._ask(self._limit, "check", trial)
+        self._ask("check", trial)
 
     def time(self, trial: Trial, repeats: int) -> float:
-        self._resume()
-        return float(self._ask(self._limit, "time", trial, repeats))
+        return float(self._ask("time", trial, repeats))
 
     def close(self) -> None:
         if self._child:
-            (process, connection), self._child = self._child, None
-            process.kill()
-            process.join()
-            connection.close()
+            self._child.close()
+            self._child = None
 
-    def _resume(self) -> None:
-        if self._child is None and self._started:
+    def _ask(self, *request: object) -> Any:
+        if self._child is None:
             self.start(*self._started)
-
-    def _ask(self, limit: float | None, *request: object) -> Any:
         assert self._child is not None
-        process, connection = self._child
         try:
-            connection.send(request)
-            if connection.poll(limit):
-                answer, failure = connection.recv()
-            else:
-                failure = f"it was stopped after {limit:.0f} s"
-        except (EOFError, OSError):
-            process.join()
-            failure = f"it ended its process: {_ending(process.exitcode)}"
-        if failure is not None:
+            self._child.ask(*request)
+            return self._child.answer(self._limit)
+        except RunError:
             self.close()
-            raise RunError(failure)
-        return answer
+            raise
 
 
-def _ending(status: int) -> str:
-    return str(signal.strsignal(-status)) if status < 0 else f"exit status {status}"
-
-
-def _serve(options: Options, connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    runner = Runner(options)
-    with suppress(EOFError, OSError):  # the parent has gone
-        while True:
-            method, *arguments = connection.recv()
-            try:
-                connection.send((getattr(runner, method)(*arguments), None))
-            except (Error, MemoryError) as error:
-                connection.send((None, getattr(error, "message", "out of memory")))
+def _called(runner: Runner, method: str, *arguments: object) -> object:
+    return getattr(runner, method)(*arguments)

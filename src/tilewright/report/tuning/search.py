@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
 from tilewright.backends.base import Backend
 from tilewright.compiler.tunings import Tunings
 from tilewright.errors import Error
-from tilewright.ir import Operation
 from tilewright.kernels.findings import Finding
 from tilewright.kernels.identities import fingerprint
 from tilewright.kernels.plans import Plan
 from tilewright.report import progress
 from tilewright.report.tuning import contests, trials
+from tilewright.report.tuning.children import side_by_side
 from tilewright.report.tuning.runners import Runner
 from tilewright.report.tuning.subjects import Subject
 from tilewright.report.tuning.trials import Trial
@@ -27,7 +26,7 @@ _SAMPLE = 0.005  # seconds that the repeats of one timing last
 _MOST_REPEATS = 10_000
 _HOPELESS = 1.5  # times the default's; a candidate that starts so slowly is not timed again
 _FINALISTS = 3
-_BATCH = 8  # the most candidates that are compiled side by side
+_BATCH = 16  # the most candidates that are compiled side by side
 
 
 @dataclass
@@ -119,17 +118,11 @@ class Search:
     def _compiled(self, subject: Subject, plans: Sequence[Plan | None]) -> list[Trial | str]:
         """Each plan's trial, or why it has none. Nothing is timed meanwhile."""
 
-        def one(module: Operation, plan: Plan | None) -> Trial | str:
-            try:
-                return trials.compiled(module, subject, plan, self.backend)
-            except Error as error:
-                return f"it does not compile: {error.message}"
-            except Exception as error:  # a fault of ours in one plan must not end the search
-                return f"it does not compile: {type(error).__name__}: {error}"
+        def one(plan: Plan | None) -> Trial:
+            return trials.compiled(trials.trial_module(subject), subject, plan, self.backend)
 
-        modules = [trials.trial_module(subject) for _ in plans]
-        with ThreadPoolExecutor(len(plans)) as pool:
-            return list(pool.map(one, modules, plans))
+        made = side_by_side([partial(one, plan) for plan in plans])
+        return [x if isinstance(x, Trial) else f"it does not compile: {x.message}" for x in made]
 
     def _checked(self, outcome: Outcome, has_time: Callable[[], bool]) -> Iterator[Trial]:
         """The next candidates that give the default's result."""

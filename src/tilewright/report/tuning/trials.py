@@ -116,7 +116,6 @@ def _tolerance(group: Group, depth: int) -> float:
 
 
 def trial_module(subject: Subject) -> Operation:
-    """This copies from the subject's IR, and so is for one thread at a time."""
     (views, scalars), group = _parameters(subject), subject.group
     e, mapping = Emitter(Block(), None, group.location), dict[Any, Any]()
     for value, view in views.items():
