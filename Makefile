@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint bench gpu gpu-rehearsal
 
 demo: .venv/base.installed
 	$(BIN)/python examples/demo.py
@@ -28,10 +28,18 @@ bench: .venv/bench.installed
 	$(BIN)/python -m pip uninstall -qq -y openvino-telemetry
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
-# For a machine with an NVIDIA GPU. The benchmark runs even if a test fails.
-gpu: .venv/dev.installed .venv/torch.installed
-	$(BIN)/python -m pytest -q -m gpu && $(BIN)/python -m pytest -q -m "not gpu" tests/backends/cuda/kernels; \
-	tested=$$?; $(BIN)/python benchmarks/gpu.py && exit $$tested
+# For a machine with an NVIDIA GPU and a network. Without one, run tools/on_gpu.py itself.
+gpu: .venv/dev.installed .venv/large-tests.installed
+	$(BIN)/python tools/on_gpu.py $(ARGS)
+
+# The same with no GPU, in a Python that lacks Tilewright and some of what it needs.
+gpu-rehearsal: .venv/dev.installed .venv/large-tests.installed
+	$(BIN)/python tools/on_gpu.py --prepare
+	rm -rf build/bare build/rehearsal
+	$(BIN)/python -m venv --without-pip build/bare
+	ln -s "$(CURDIR)"/.venv/lib/python*/site-packages/* build/bare/lib/python*/site-packages/
+	cd build/bare/lib/python*/site-packages && rm *tilewright* filecheck* filelock* platformdirs* webencodings*
+	build/bare/bin/python tools/on_gpu.py --rehearse
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tilewright needs Python 3.11 or later: make PYTHON=python3.11 ...")'

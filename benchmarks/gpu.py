@@ -2,7 +2,8 @@
 
 All engines get the same tensors on the device. A result is checked against float64 before it is
 timed. The engines then take turns, each calling back to back for about 50 ms between two CUDA
-events, so the time includes whatever the host adds. Figures are medians over the rounds.
+events, so the time includes whatever the host adds. Figures are medians over the rounds, and a
+ratio is our speed over the fastest peer's.
 """
 
 import argparse
@@ -12,12 +13,14 @@ import os
 import statistics
 import sys
 import time
+import traceback
 from importlib import metadata
+
+import gpu_tables
 
 import tilewright
 
 SLICE_SECONDS = 0.05
-OURS = "Tilewright"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,9 +63,11 @@ def measure(row, setting, rounds: int) -> dict:
     expected, calls, engines = row.expected(*inputs), {}, {}
     for name, prepare in row.engines(setting, *inputs).items():
         try:
-            call = prepare()
+            if (call := prepare()) is None:
+                continue
             error = float((call().double() - expected).norm() / expected.norm())
         except Exception as failure:
+            traceback.print_exc()
             engines[name] = {"failure": f"{type(failure).__name__}: {failure}"}
             continue
         if not error <= row.tolerance:
@@ -81,34 +86,12 @@ def measure(row, setting, rounds: int) -> dict:
     return {"name": row.name, "unit": row.unit, "engines": engines}
 
 
-def cell(result: dict, name: str) -> str:
-    engine, ours = result["engines"].get(name), result["engines"][OURS].get("seconds")
-    if engine is None or "failure" in engine:
-        return "failed" if engine else ""
-    speed = f"{float(format(engine['figure'], '.3g')):g}"
-    if name == OURS or not ours:
-        return speed
-    return f"{speed} ({statistics.median(t / o for t, o in zip(engine['seconds'], ours)):.2f})"
-
-
-def table(unit: str, rows: list[dict]) -> str:
-    names = list(dict.fromkeys(name for row in rows for name in row["engines"]))
-    lines = [[unit, *names], ["---"] * (1 + len(names))]
-    lines += [[row["name"], *(cell(row, name) for name in names)] for row in rows]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-
-
 def markdown(summary: dict) -> str:
-    units = dict.fromkeys(row["unit"] for row in summary["rows"])
-    tables = [table(unit, [r for r in summary["rows"] if r["unit"] == unit]) for unit in units]
+    rows = summary["rows"]
     failures = [
-        f"- {name} on {row['name']}: {engine['failure'].splitlines()[0]}"
-        for row in summary["rows"]
-        for name, engine in row["engines"].items()
-        if "failure" in engine
+        f"- {x.splitlines()[0]}" for ours in (True, False) for x in gpu_tables.failures(rows, ours)
     ]
-    head = "In brackets is Tilewright's speed as a multiple of that engine's."
-    return "\n".join([summary["machine"], head, "", *tables, *failures]).rstrip()
+    return "\n\n".join([summary["machine"], *gpu_tables.tables(rows), "\n".join(failures)]).rstrip()
 
 
 def machine(rehearsal: bool) -> str:
@@ -144,15 +127,16 @@ def main() -> int:
     for pattern in (pattern for pattern, names in matches.items() if not names):
         sys.exit(f"error: no row matches '{pattern}'; choose from {', '.join(gpu_rows.ROWS)}")
     torch.manual_seed(0)
+    torch.set_grad_enabled(False)
     torch.set_float32_matmul_precision("highest")
     setting = gpu_rows.Setting(arguments.rehearse, arguments.chip)
     for name in dict.fromkeys(name for names in matches.values() for name in names):
         row = gpu_rows.ROWS[name].shrunk() if arguments.rehearse else gpu_rows.ROWS[name]
         summary["rows"].append(result := measure(row, setting, arguments.rounds))
-        cells = (f"{engine} {cell(result, engine)}" for engine in result["engines"])
+        cells = (f"{engine} {gpu_tables.cell(result, engine)}" for engine in result["engines"])
         print(f"{row.name}: {', '.join(cells)}", file=sys.stderr)
     print(json.dumps(summary, indent=2) if arguments.json else markdown(summary))
-    return int(any("failure" in row["engines"][OURS] for row in summary["rows"]))
+    return int(bool(gpu_tables.failures(summary["rows"], ours=True)))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,5 @@
 """Whole workloads at sizes that only a GPU can run. The emulator has one small case of each."""
 
-import json
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from support import outside
@@ -88,17 +84,3 @@ def test_indices_pass_two_to_the_31(target, chip, size):
     }"""
     a = np.resize(np.arange(61, dtype=np.int8), size)
     assert np.array_equal(result_of(text, "twice", target, chip, a), a + a)
-
-
-def test_the_benchmark_can_be_rehearsed_with_no_gpu():
-    outside.module("torch")
-    outside.module("triton")
-    rows = ["matmul_bf16_4000x*", "causal_attention_f16_64x3001x64"]
-    command = [sys.executable, outside.ROOT / "benchmarks/gpu.py", "--rehearse", "--rounds=1"]
-    done = subprocess.run([*command, "--json", *rows], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    timed = [
-        [name for name, engine in row["engines"].items() if engine.get("seconds")]
-        for row in json.loads(done.stdout)["rows"]
-    ]
-    assert timed == [["Tilewright", "cuBLAS", "Triton"], ["Tilewright", "SDPA flash", "Triton"]]
