@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.gpu import ptx
 from support.gpu import triton_cases as cases
-from support.programs import random_array, relative_error
+from support.programs import random_array, relative_error, softmax_attention
 
 from tilewright.gpu.device import DeviceArray
 from tilewright.gpu.emulator import Emulator, KernelFault, Kind
@@ -16,6 +16,7 @@ from tilewright.gpu.tensor_maps import TensorMap
 CHIPS = ["sm_80", "sm_90a"]
 MULTIPLY = {"sm_80": "mma.sync", "sm_90a": "wgmma.mma_async"}
 SIZES = 80, 144, 176  # no tile divides them
+HEAD = 128  # of attention through tensor maps, which takes two boxes
 
 
 @pytest.fixture(params=ptx.DEVICES)
@@ -79,6 +80,49 @@ def test_matmul_through_tensor_maps_of_each_swizzle(open_chip, side):
     (c,) = kernel.run(device, grid, *parameters, c, np.int32(c.shape[1]), np.int32(k))
     np.testing.assert_allclose(c[:m, :n], a.astype(float) @ b, atol=2e-5)
     assert "cp.async.bulk.tensor" in kernel.ptx and not c[m:].any() and not c[:, n:].any()
+
+
+def mapped_attention():
+    types = f"{f'tensordesc<fp16[1,64,{HEAD}]> ' * 3} *fp32 i32 fp32"
+    return cases.compiled("mapped_attention", "sm_90a", types, (HEAD, 64, 64))
+
+
+def run_mapped_attention(device, kernel):
+    """Its error."""
+    rng = np.random.default_rng(2)
+    q, k, v = (random_array(rng, (2, rows, HEAD), "f16") for rows in (70, 300, 300))
+    stored, parameters = [DeviceArray.from_numpy(device, x) for x in (q, k, v)], []
+    for x in stored:
+        strides = tuple(2 * stride for stride in x.strides[1::-1])
+        map = TensorMap(x.address, 2, 128, x.shape[::-1], strides, (64, 64, 1))
+        parameters += [device.tensor_map(map.description), *np.int32(x.shape), *np.int64(x.strides)]
+    out = np.zeros((2, 128, HEAD), np.float32)
+    (out,) = kernel.run(device, (2, 2), *parameters, out, np.int32(300), np.float32(0.125))
+    scores = q.astype(float) @ k.astype(float).swapaxes(1, 2) * 0.125
+    return relative_error(out[:, :70], softmax_attention(scores, v))
+
+
+def test_attention_through_tensor_maps(open_chip):
+    kernel = mapped_attention()
+    assert run_mapped_attention(open_chip("sm_90a"), kernel) < 1e-3
+    assert "cp.async.bulk.tensor.3d" in kernel.ptx
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "kind"),
+    [
+        (r"(expect_tx[^;]*, )16384;", r"\g<1>16368;", Kind.INVALID),
+        (r"(expect_tx[^;]*, )16384;", r"\g<1>16400;", Kind.DEADLOCK),
+        (r"(try_wait\.parity[^;]*\], )[^;]*;", r"\g<1>1;", Kind.IN_FLIGHT),
+    ],
+    ids=["too few bytes", "too many bytes", "wrong phase"],
+)
+def test_a_fault_at_triton_s_mbarriers_is_caught(pattern, replacement, kind):
+    kernel = mapped_attention()
+    damaged = replace(kernel, ptx=re.sub(pattern, replacement, kernel.ptx, count=1))
+    with pytest.raises(KernelFault) as caught:
+        run_mapped_attention(Emulator("sm_90a"), damaged)
+    assert caught.value.kind == kind
 
 
 @pytest.mark.parametrize("chip", CHIPS)

@@ -89,3 +89,25 @@ def mapped_matmul(a, b, c, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.cons
         total = tl.dot(a.load([row, start]), b.load([start, column]), total)
     rows, columns = row + tl.arange(0, BM)[:, None], column + tl.arange(0, BN)[None, :]
     tl.store(c + rows * n + columns, total)
+
+
+@triton.jit
+def mapped_attention(q, k, v, out, keys, scale, D: tl.constexpr, BM: tl.constexpr,
+                     BN: tl.constexpr):  # fmt: skip
+    """`q`, `k` and `v` are tensor maps over heads, rows and features. `out` has whole tiles."""
+    head, row = tl.program_id(1), tl.program_id(0) * BM
+    query = q.load([head, row, 0]).reshape(BM, D)
+    largest = tl.full((BM,), float("-inf"), tl.float32)
+    weight = tl.zeros((BM,), tl.float32)
+    total = tl.zeros((BM, D), tl.float32)
+    for start in range(0, keys, BN):
+        scores = tl.dot(query, tl.trans(k.load([head, start, 0]).reshape(BN, D))) * scale
+        scores = tl.where(start + tl.arange(0, BN)[None, :] < keys, scores, float("-inf"))
+        now = tl.maximum(largest, tl.max(scores, 1))
+        shares, decay = tl.exp(scores - now[:, None]), tl.exp(largest - now)
+        weight = weight * decay + tl.sum(shares, 1)
+        value = v.load([head, start, 0]).reshape(BN, D)
+        total = tl.dot(shares.to(value.dtype), value, total * decay[:, None])
+        largest = now
+    rows = (head * tl.num_programs(0) + tl.program_id(0)) * BM + tl.arange(0, BM)[:, None]
+    tl.store(out + rows * D + tl.arange(0, D)[None, :], total / weight[:, None])

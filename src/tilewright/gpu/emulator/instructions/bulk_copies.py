@@ -40,7 +40,7 @@ def _copying(op: Op, source: s.Operand, barrier: s.Operand, fetch: Fetch) -> Ste
             barrier.owed_bytes -= values.nbytes
             barrier.arrive(wave, thread, 0)
 
-        barrier.late.append(finish)
+        barrier.late.append((finish, 0))
         wave.changes += 1
 
     def step(wave: Wave, lanes: Lanes) -> None:

@@ -32,8 +32,8 @@ class Barrier:
     completed: Array  # the same, as of the last phase to end
     phase: int = 0
     owed_bytes: int = 0
-    late: list[Callable[[], None]] = field(default_factory=list)  # copies that will signal it
-    late_arrivals: int = 0
+    late: list[tuple[Callable[[], None], int]] = field(default_factory=list)
+    """The copies that will signal it, each with how many arrivals it makes."""
 
     def arrive(self, wave: Wave, thread: int, count: int) -> None:
         if count > self.pending:
@@ -41,14 +41,18 @@ class Barrier:
         self.clock = np.maximum(self.clock, wave.order.release(np.array([thread // WARP])))
         self.pending -= count
         wave.changes += 1
+        if self.pending == 0 and self.owed_bytes < 0:
+            deed = f"copies {-self.owed_bytes} bytes more than its mbarrier was told to expect"
+            raise Fault(Kind.INVALID, thread, deed)
         if self.pending == 0 and self.owed_bytes == 0:
             self.phase, self.pending, self.completed = self.phase + 1, self.expected, self.clock
 
     def settle(self) -> None:
-        if self.pending <= self.late_arrivals:
-            late, self.late, self.late_arrivals = self.late, [], 0
-            for finish in late:
-                finish()
+        """Copies that the phase does not wait for stay in flight."""
+        if self.pending <= sum(arrivals for _, arrivals in self.late):
+            phase = self.phase
+            while self.late and self.phase == phase:
+                self.late.pop(0)[0]()
 
 
 class _Barriers(dict[int, Barrier]):
@@ -180,8 +184,7 @@ def _arrive_after_copies(op: Op) -> Step:
 
         for barrier, threads in each(wave, lanes, places(wave, lanes)):
             barrier.pending += 0 if counted else len(threads)
-            barrier.late_arrivals += len(threads)
-            barrier.late.append(partial(finish, barrier, threads))
+            barrier.late.append((partial(finish, barrier, threads), len(threads)))
         wave.changes += 1
 
     return step
