@@ -1,4 +1,4 @@
-"""Making the cpu target follow other plans than the cheapest."""
+"""Making a compiled target follow other plans than the cheapest."""
 
 import itertools
 from contextlib import contextmanager
@@ -6,15 +6,15 @@ from uuid import uuid4
 
 import pytest
 
-from tilewright.backends.cpu.generator import CpuGenerator
+from tilewright.backends.generator import Generator
 
 
 @contextmanager
 def following(pick):
     """`pick` takes a ranking. Gives a comment that keeps the cache from knowing a program."""
-    ranked = CpuGenerator.ranked
+    ranked = Generator.ranked
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CpuGenerator, "ranked", lambda self, group: [pick(ranked(self, group))])
+        patch.setattr(Generator, "ranked", lambda self, group: [pick(ranked(self, group))])
         yield f"// {uuid4()}\n"
 
 

@@ -30,6 +30,9 @@ ROWS = "tilewright.rows"
 KEPT = "tilewright.kept"
 """On a contraction whose own result is needed after its epilogue."""
 
+SCRATCH = "tilewright.scratch"
+"""On an op of a group on rows: its outputs that only the later ops of that group read."""
+
 NOT_PADDED = -1
 
 

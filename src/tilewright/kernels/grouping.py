@@ -191,6 +191,9 @@ def _enclose(draft: _Draft) -> None:
     needed = [v for op in ops for v in op.results if not members.issuperset(v.users)]
     if draft.takes_an_epilogue and others and first.op.result in needed:
         first.op.attributes[groups.KEPT] = UNIT
+    for op in ops if draft.rows else ():
+        if scratch := tuple(n for n, result in enumerate(op.results) if result not in needed):
+            op.attributes[groups.SCRATCH] = DenseArray(scratch)
     outside.location = first.op.location
     group = outside.op(groups.GROUP, (), [value.type for value in needed], bodies=[inside.block])
     for value, result in zip(needed, group.results):

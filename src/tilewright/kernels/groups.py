@@ -95,6 +95,16 @@ class Group:
         return self.epilogue is None or groups.KEPT in self.first.op.attributes
 
     @property
+    def scratch(self) -> list[Value]:
+        """The buffers whose last contents nothing after the group reads."""
+        is_scratch = {}
+        for member in self.members:
+            marked = member.op.attributes.get(groups.SCRATCH)
+            for n, output in enumerate(member.view.outputs):
+                is_scratch[output] = marked is not None and n in marked.values
+        return [output for output, is_so in is_scratch.items() if is_so]
+
+    @property
     def encodings(self) -> dict[int, Panels]:
         """By operand of the first member."""
         found = enumerate(encoding_of(value.type) for value in self.first.view.inputs)

@@ -95,6 +95,8 @@ def _cut(group: Operation, starts: Sequence[int]) -> None:
     b, ops = Builder.after(group), group.body.without_terminator()
     members = [member.op for member in Group.of(group).members]
     ends = [position for position, op in enumerate(ops, 1) if op in members]
+    for member in members:
+        member.attributes.pop(groups.SCRATCH, None)
     for start, stop in pairwise((0, *starts, len(members))):
         if stop - start == 1:
             members[start].attributes.pop(groups.ROWS, None)

@@ -92,6 +92,14 @@ def _rounded_away(total: Val, block: Val, new: Val) -> Val:
     return e.select(e.apply("math.absf", rest) < math.inf, rest, -0.0)
 
 
+def by_halves(combine: Callable[[Val, Val], Val], values: Sequence[Val]) -> Val:
+    """As a tree, so that no long chain of instructions waits on itself."""
+    half = len(values) // 2
+    if not half:
+        return values[0]
+    return combine(by_halves(combine, values[:half]), by_halves(combine, values[half:]))
+
+
 def minus_zero(e: Emitter, type: Type) -> Val:
     """What changes no number when it is added, not even -0."""
     if not isinstance(type, ComplexType):

@@ -11,15 +11,20 @@ from pathlib import Path
 from unittest import mock
 
 from support.outside import ROOT, missing
+from support.rankings import preferring
 
 import tilewright
 from tilewright.backends.cuda import backend as cuda
 from tilewright.backends.cuda import chips
+from tilewright.backends.cuda.generator import CudaGenerator
 from tilewright.backends.function import profile
+from tilewright.compiler.pipeline import passes_for
+from tilewright.dialects import parse
 from tilewright.gpu.binary.tools import find_ptxas
 from tilewright.gpu.device import DeviceArray
 from tilewright.gpu.driver import open_device
 from tilewright.gpu.emulator import KernelFault
+from tilewright.kernels.planning import PLAN
 
 CHIPS = ["sm_80", "sm_90a"]
 WORKLOADS = ROOT / "benchmarks/workloads"
@@ -80,6 +85,25 @@ class Emulated:
     def assert_no_spills(self):
         assert set(re.findall(r"(\d+) bytes (?:spill|stack)", self.assembler_log)) == {"0"}
         assert "serialized" not in self.assembler_log  # as ptxas says when it gives up on wgmma
+        assert "setmaxnreg" not in self.assembler_log  # and when it ignores that
+
+
+def following_plan(is_wanted, source, name="f", chip="sm_80"):
+    """Each kernel follows the cheapest plan that is wanted, proven or not, if it has any."""
+    text = source.read_text() if isinstance(source, Path) else source
+    with preferring(is_wanted) as comment:
+        return Emulated(comment + text, name, chip)
+
+
+def offered_plans(text, chip):
+    """Those of the kernel that has the most, in their order of rank."""
+    module = parse(text)
+    for name, run in passes_for(CudaGenerator(chip, assembles=False)):
+        run(module)
+        if name == "plan-kernels":
+            break
+    rankings = (op.attributes[PLAN].ranking for op in module.walk() if PLAN in op.attributes)
+    return max(rankings, key=len)
 
 
 def assembled(ptx, chip):

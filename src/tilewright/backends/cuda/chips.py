@@ -11,6 +11,9 @@ from tilewright.errors import ArgumentError
 WARP = 32
 """The lanes that the layouts of tiles are written for."""
 
+WARPGROUP = 4 * WARP
+"""The threads that run one `wgmma`."""
+
 _KIB = 1024
 
 

@@ -6,6 +6,7 @@ from backends.cpu.test_attention import INDICES, RULES, program, scores_of
 from support.gpu.emulated import CHIPS, WORKLOADS, Emulated
 from support.outside import shared
 from support.programs import assert_same, random_array, relative_error, softmax_attention, tensor
+from support.rankings import preferring
 
 import tilewright
 
@@ -106,8 +107,9 @@ def test_blocks_that_a_rule_hides_are_skipped(rule, chip, blocks):
     region = f"{INDICES}{RULES[rule]}\n%r = arith.select %seen, %s, %hidden : f32"
     text, operands = program("bgmsdn", "bgmd bsd bsn bgmn", region, element="f16")
     static, grouped = {"b": 1, "d": 8, "n": 8}, {"g": 2, "m": 70, "s": 90}
-    attend = compare(text, operands, chip, static, grouped, {"g": 1, "m": 100, "s": 250})
-    (report,) = attend.reports
+    with preferring(lambda plan: "128 queries by 64 keys" in str(plan)) as comment:
+        trials = grouped, {"g": 1, "m": 100, "s": 250}
+        (report,) = compare(comment + text, operands, chip, static, *trials).reports
     warps = report.block[0] // 32
     assert max(cost.executions for cost in report.named("ex2")) == blocks * warps
 
@@ -145,6 +147,18 @@ def test_huge_scores_still_pick_the_largest_key(chip):
 
     sizes = {"m": 9, "s": 64, "d": 64, "n": 8}
     compare(*program("msdn", "md sd sn mn", element="f16"), chip, sizes, prepare=enlarge)
+
+
+@pytest.mark.parametrize(("scale", "size"), [("-0.25", 1), ("0.0", 1), ("0.25", 3e3)])
+def test_a_scale_is_applied_whatever_its_sign_and_the_size_of_the_scores(scale, size):
+    text, _ = program("msdn", "md sd sn mn", element="f16", m=20, s=256, d=64, n=8)
+    rng = np.random.default_rng(5)
+    q, k, v, out = (random_array(rng, x, "f16") for x in [(20, 64), (256, 64), (256, 8), (20, 8)])
+    q[::3] *= size
+    k[130:] *= size
+    attend = Emulated(text.replace("0.25 :", f"{scale} :"), chip="sm_90a")
+    expected = softmax_attention(scores_of(q, k, float(scale)), v)
+    assert relative_error(attend(q, k, v, out), expected) < 2e-3
 
 
 @pytest.mark.parametrize("chip", CHIPS)

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from backends.cuda.kernels.test_plans import lowered
-from support.gpu.emulated import CHIPS, WORKLOADS, Emulated
+from support.gpu.emulated import CHIPS, WORKLOADS, Emulated, small_chips
 from support.programs import affine_maps, random_array, relative_error, tensor
 
 import tilewright
@@ -162,7 +162,9 @@ def test_a_running_sum_that_the_body_reads_is_rounded_at_each_step():
 
 
 def matmul(element, chip="sm_80"):
-    return Emulated(WORKLOADS / "matmul.mlir", f"matmul_{element}", chip)
+    """It splits a long depth into only four ranges, which leaves each of them long."""
+    with small_chips():
+        return Emulated(WORKLOADS / "matmul.mlir", f"matmul_{element}", chip)
 
 
 def in_segments(function):
@@ -172,8 +174,8 @@ def in_segments(function):
 
 
 def test_a_dot_product_spelt_as_a_matmul_does_not_drift():
-    function, a, b = matmul("f32"), np.ones((1, 1027), np.float32), np.tile(TERMS, (1027, 1))
-    assert drift(function(a, b), b.sum(0, dtype=float)) < 2e-6
+    function, a, b = matmul("f32"), np.ones((1, 4107), np.float32), np.tile(TERMS, (4107, 1))
+    assert drift(function(a, b), b.sum(0, dtype=float)) < 2e-6 and function.launched("join")
     x, expected = special_columns(301)
     np.testing.assert_array_equal(function(a[:, :301], x)[0], expected)
     assert in_segments(function)
@@ -183,11 +185,12 @@ def test_a_dot_product_spelt_as_a_matmul_does_not_drift():
 @pytest.mark.parametrize("chip", CHIPS)
 def test_tensor_cores_lose_no_small_terms_beside_a_large_one(chip):
     function, rng = matmul("bf16", chip), np.random.default_rng(1)
-    a, b = random_array(rng, (2, 3100), "bf16"), random_array(rng, (3100, 8), "bf16")
+    a, b = random_array(rng, (2, 12400), "bf16"), random_array(rng, (12400, 8), "bf16")
     a[0], b[:, 0], b[0, 0] = 1, 2.0**-6, 2.0**24
     result, expected = function(a, b), a.astype(float) @ b.astype(float)
     assert relative_error(result[:, 1:], expected[:, 1:]) < 1e-6
-    assert abs(result[0, 0] - expected[0, 0]) <= 1024 * 2.0**-6 + 1  # but for its own segment
+    # But for its own segment, and a rounding for the totals and for each level of the join.
+    assert abs(result[0, 0] - expected[0, 0]) <= 1024 * 2.0**-6 + 3
     function.assert_no_spills()
 
 

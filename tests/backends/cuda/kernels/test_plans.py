@@ -35,9 +35,10 @@ def launch(op):
 @pytest.mark.parametrize("chip", CHIPS)
 def test_a_plan_gives_layouts_that_are_coalesced_and_free_of_conflicts(chip):
     _, plans = lowered((WORKLOADS / "matmul.mlir").read_text(), "matmul_bf16", chip)
-    assert [plan.name.split("_")[0] for plan in plans] == ["repack"] * 2 + ["contraction"] * 3
+    kinds = [plan.name.split("_")[0] for plan in plans]
+    assert kinds == ["repack"] * 2 + ["contraction"] * 3 + ["join"]
     assert {plan.op for plan in plans} == {"linalg.matmul"}
-    for layouts in (plan.layouts for plan in plans[2:]):
+    for layouts in (plan.layouts for plan in plans[2:-1]):
         for name in "ab":
             copy, memory = layouts[f"{name} as copied"], layouts[f"{name} in shared memory"]
             assert layout.coalescing(copy, bits=16).efficiency == 1
@@ -77,4 +78,4 @@ def test_mlir_opt_reads_the_kernels():
     kernels = next(op for op in module.walk() if op.name == "gpu.module")
     done = subprocess.run(command, input=print_ir(kernels), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:1000]
-    assert done.stdout.count("gpu.func") == 5  # three tilings, and the repacking of a and of b
+    assert done.stdout.count("gpu.func") == 6  # two repackings, three tilings and the join

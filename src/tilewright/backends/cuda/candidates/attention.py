@@ -1,20 +1,23 @@
-"""The candidates for attention: each instruction, with the tiles that shared memory holds."""
+"""The candidates for attention: each instruction, with the tiles that a block has room for."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tilewright.backends.cuda.candidates import demands, instructions
 from tilewright.backends.cuda.candidates.demands import Occupancy, assumed
-from tilewright.backends.cuda.candidates.instructions import FMA, Instruction
+from tilewright.backends.cuda.candidates.instructions import FED_WGMMA, FMA, MMA, WGMMA, Instruction
 from tilewright.backends.cuda.chips import Chip
-from tilewright.backends.cuda.kernels import copies
+from tilewright.backends.cuda.kernels import boxes, copies, epilogue
+from tilewright.backends.cuda.kernels.attention import FACTORS, axes_of
 from tilewright.backends.cuda.kernels.launch import runs_on_device
+from tilewright.backends.cuda.kernels.operands import Expression
 from tilewright.backends.cuda.kernels.softmax import Problem
 from tilewright.backends.cuda.plans.attention import AttentionPlan, Extents, Flash
 from tilewright.backends.cuda.plans.tilings import Tiling
+from tilewright.build import bodies
 from tilewright.build.values import Index
 from tilewright.dialects.linalg_ext import Attention, attention
 from tilewright.errors import UnsupportedError
@@ -27,8 +30,49 @@ from tilewright.schedule.throughput import Step
 
 _HEADS = (64, 128, 256)  # that tensor cores pad a head to
 _NARROW, _WIDE = 64, 128  # tiles of values; wider values take several launches
-_TILES = ((128, 64), (64, 64), (64, 32))  # queries by keys
 _SOFTMAX_OPERATIONS = 6  # for each score, besides its exponential
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """`light` and `heavy` are the widest values with which it spills no registers, if any.
+
+    The first is for what `_is_light`, and the second for all else.
+    """
+
+    queries: int
+    keys: int
+    warps: int
+    stages: int = 2
+    together: int = 0
+    light: int = _WIDE
+    heavy: int = _WIDE
+
+
+_TILES = {
+    # A second block keeps the tensor cores busy during the softmax.
+    WGMMA: (
+        _Tile(128, 64, 8, together=2, heavy=0),
+        _Tile(128, 64, 8),
+        _Tile(128, 128, 8, heavy=_NARROW),
+        _Tile(64, 128, 4, heavy=_NARROW),
+        _Tile(64, 64, 4),
+    ),
+    FED_WGMMA: (
+        _Tile(128, 128, 8, heavy=0),
+        _Tile(192, 128, 12, light=_NARROW, heavy=0),
+        _Tile(128, 64, 8, stages=3),
+        _Tile(128, 64, 8),
+    ),
+    # Every warp reads all the keys and values, so it takes as many queries as its registers allow.
+    MMA: (
+        _Tile(128, 64, 4, light=_NARROW, heavy=0),
+        _Tile(128, 32, 4, heavy=_NARROW),
+        _Tile(128, 64, 8),
+        _Tile(64, 64, 4),
+        _Tile(64, 32, 4),
+    ),
+}
 
 
 def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
@@ -39,13 +83,22 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
     loops = tuple(map(tuple, (op.batch, op.queries, op.keys, op.head, op.values)))
     padded, plain = (Problem.of(op, nest, multiple).extents for multiple in (copies.CHUNK, 1))
     general = _with_fmas(op, plain, chip)
-    for instruction in instructions.available(chip, is_narrow):
+    is_held = not isinstance(padded.head, int) or padded.head <= _HEADS[-1]
+    for instruction in instructions.available(chip, is_narrow and is_held):
+        if instruction.has_producer and not _can_map(op, nest):
+            continue
         found = (
             [(general,)] if instruction is FMA else _ways(op, padded, instruction, chip, general)
         )
         for ways in dict.fromkeys(found):
-            plan = AttentionPlan(loops, ways, chip.multiprocessors)
-            yield Candidate(plan, _steps(plan, instruction, padded, chip))
+            plan = AttentionPlan(loops, ways, chip.multiprocessors, bodies.uses_indices(op.op.body))
+            yield Candidate(plan, _steps(plan, instruction, padded, chip), instruction.is_proven)
+
+
+def _can_map(op: Attention, nest: Nest) -> bool:
+    p = Problem.of(op, nest, copies.CHUNK)
+    factors = (Expression((p.arrays[role],)) for role in FACTORS)
+    return all(boxes.can_map(factor, p.batch, axes) for factor, axes in zip(factors, axes_of(p)))
 
 
 def _value_tile(size: Index) -> int:
@@ -61,41 +114,45 @@ def _with_fmas(op: Attention, x: Extents, chip: Chip) -> Flash:
 
 def _ways(
     op: Attention, x: Extents, instruction: Instruction, chip: Chip, general: Flash
-) -> list[tuple[Flash, ...]]:
-    """With the largest tiles that fit, and with each smaller one that holds all the queries."""
+) -> Iterator[tuple[Flash, ...]]:
+    """From each tile on, the first that suits each size of head."""
     heads, wider = list(_HEADS), [general]
     if isinstance(x.head, int):
         heads, wider = [head for head in heads if x.head <= head][:1], []
-    few = (
-        n for n, (rows, _) in enumerate(_TILES) if isinstance(x.queries, int) and x.queries <= rows
-    )
-    return [
-        (*(_on_tensor_cores(op, x, instruction, chip, head, first) for head in heads), *wider)
-        for first in ((0, *few) if heads else ())
-    ]
+    tiles = _TILES[instruction]
+    for first in range(len(tiles)):
+        found = [next(_suited(op, x, instruction, chip, head, tiles[first:])) for head in heads]
+        yield (*found, *wider)
 
 
-def _on_tensor_cores(
-    op: Attention, x: Extents, instruction: Instruction, chip: Chip, head: int, first: int
-) -> Flash:
+def _suited(
+    op: Attention,
+    x: Extents,
+    instruction: Instruction,
+    chip: Chip,
+    head: int,
+    tiles: Sequence[_Tile],
+) -> Iterator[Flash]:
+    """The last tile suits every head, on any chip that has the instruction."""
     values = _value_tile(x.values if isinstance(x.values, int) else head)
-    is_small = head == values == _NARROW
-    for queries, keys in _TILES[first:]:
-        # With mma.sync every warp reads all the keys and values, so it takes as many queries as
-        # its registers allow.
-        rows = queries // 4 if is_small and instruction.sharers == 1 else 16
-        tiling = Tiling((queries, values), keys, (queries // rows, 1), 2)
-        if _shared_bytes(tiling, head) <= chip.shared_bytes:
-            break
-    # A second block keeps the tensor cores busy during the softmax, if it fits unspilled.
-    if instruction.is_asynchronous and is_small and _is_light(op):
-        tiling = replace(tiling, together=2)
-    return Flash(instruction.name, element_of(op.operands["query"].type), tiling, head)
+    is_light = _is_light(op) and head < _HEADS[-1]
+    for tile in tiles:
+        shape, warps = (tile.queries, values), (tile.warps, 1)
+        tiling = Tiling(shape, tile.keys, warps, tile.stages, together=tile.together)
+        if instruction.has_producer:
+            tiling = instructions.with_producer(shape, tile.keys, tile.stages)
+        has_room = _shared_bytes(tiling, head) * max(tile.together, 1) <= chip.shared_bytes
+        if has_room and values <= (tile.light if is_light else tile.heavy):
+            yield Flash(instruction.name, element_of(op.operands["query"].type), tiling, head)
 
 
 def _shared_bytes(tiling: Tiling, head: int) -> int:
+    """The output leaves through the room of the others, unless there is a producer."""
     queries, values = tiling.shape
-    return 2 * (queries * head + tiling.stages * tiling.depth * (head + values))
+    tiles = 2 * (queries * head + tiling.stages * tiling.depth * (head + values))
+    if tiling.has_producer:
+        return tiles + 4 * queries * epilogue.PIECE[1]
+    return max(tiles, 4 * queries * values)
 
 
 def _is_light(op: Attention) -> bool:
@@ -123,7 +180,7 @@ def _steps(plan: AttentionPlan, instruction: Instruction, x: Extents, chip: Chip
     fetched: dict[str, float] = {"L2 bytes": tiles * moved, "memory bytes": batch * moved}
     both = replace(tiling, shape=(rows, deep))  # the two products, as one
     return [
-        *[demands.launch(chip)] * launches,
+        *[demands.launch(chip)] * (launches + 1 if ranges > 1 else launches),
         *instructions.product_steps(instruction, both, width, chip, busiest, steps, fetched),
         Step("softmax", {"exponentials": scores, FMA.resource: scores * _SOFTMAX_OPERATIONS}),
     ]

@@ -1,7 +1,8 @@
 """The candidates that run a contraction in tiles: each instruction, placement and tiling.
 
-Where the sizes that would decide are dynamic, one plan has the large tiling and the small one.
-Every plan sums a long depth in segments, whatever that costs.
+Where the sizes that would decide are dynamic, one plan has the large tiling and the small one,
+which splits the depth if the tiles are few. Every plan sums a long depth in segments, whatever that
+costs.
 """
 
 from __future__ import annotations
@@ -12,13 +13,19 @@ from dataclasses import replace
 
 from tilewright.backends.cuda.candidates import demands, instructions, loops
 from tilewright.backends.cuda.candidates.demands import Occupancy, assumed
-from tilewright.backends.cuda.candidates.instructions import FMA, Instruction
+from tilewright.backends.cuda.candidates.instructions import FMA, WGMMA, Instruction
 from tilewright.backends.cuda.chips import Chip
-from tilewright.backends.cuda.kernels import copies
+from tilewright.backends.cuda.kernels import boxes, copies
 from tilewright.backends.cuda.kernels.contraction import Problem, narrow_factors
-from tilewright.backends.cuda.plans.contraction import ContractionPlan, Extents, Ways
+from tilewright.backends.cuda.plans.contraction import (
+    JOINED_AT_ONCE,
+    ContractionPlan,
+    Extents,
+    Ways,
+)
 from tilewright.backends.cuda.plans.tilings import Tiling
 from tilewright.build.values import Condition, either, every, known
+from tilewright.gpu import tensor_maps
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import F32, F64, I8, I16, I32, I64, Type
 from tilewright.kernels.groups import Group
@@ -31,6 +38,12 @@ from tilewright.schedule.throughput import CYCLES, Step
 _SUMS: dict[Type, Type] = {F32: F32, F64: F64, I8: I32, I16: I32, I32: I32, I64: I64}
 _THIN = 8  # rows or columns, up to which a product is a few matrix-vector products
 _FEWEST_SEGMENTS = 2  # a depth of no more than these is one chain
+_ROOMY_SUMS = 64  # of a thread whose operands pass through its registers too
+_MOST_TOGETHER = 2  # blocks for each multiprocessor, that splitting the depth may make
+_HUGE: Rule[Extents] = Rule(
+    f"a size over {tensor_maps.MOST_SIZE}",
+    lambda x: either(*(n > tensor_maps.MOST_SIZE for n in (x.batch, x.rows, x.columns, x.depth))),
+)
 
 
 def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
@@ -49,31 +62,83 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
         for instruction in instructions.available(chip, narrow is not None):
             element = narrow[0].value.type if narrow and instruction is not FMA else sums
             p = Problem.of(nest, placement, instruction is not FMA)
-            for ways in _ways(instruction, sums, p.extents, chip):
+            if instruction.has_producer and not _can_map(p):
+                continue
+            first = _beyond_maps(p.extents) if instruction.has_producer else ()
+            for ways in _ways(instruction, p, element, sums, chip):
+                ways = (*first, *ways)
                 plan = ContractionPlan(
                     instruction.name, element, sums, placement, ways, epilogue, changes=changes
                 )
-                yield Candidate(plan, [*_steps(plan, instruction, p, chip), *others])
+                steps = [*_steps(plan, instruction, p, chip), *others]
+                yield Candidate(plan, steps, instruction.is_proven)
 
 
-def _ways(instruction: Instruction, sums: Type, x: Extents, chip: Chip) -> Iterator[Ways]:
+def _can_map(p: Problem) -> bool:
+    pairs = zip(p.factors, p.factor_axes)
+    is_mapped = all(boxes.can_map(factor, p.batch, axes) for factor, axes in pairs)
+    return is_mapped and _HUGE.settled(p.extents) is not ALWAYS
+
+
+def _beyond_maps(x: Extents) -> Ways:
+    careful = replace(WGMMA.tilings[0], segment=WGMMA.segment)
+    return () if _HUGE.settled(x) is NEVER else ((careful, _HUGE),)
+
+
+def _ways(
+    instruction: Instruction, p: Problem, element: Type, sums: Type, chip: Chip
+) -> Iterator[Ways]:
     """Only the small tile leaves a thread the registers for totals, or for sums of 64 bits."""
-    small, *larger = instruction.tilings
-    careful = replace(small, segment=instruction.segment)
+    x, small = p.extents, instruction.tilings[0]
     is_long = _long_sums(instruction, chip).settled(x) if sums in (F32, F64) else NEVER
-    if is_long is ALWAYS:
-        yield ((careful, ALWAYS),)
-        return
-    first: Ways = () if is_long is NEVER else ((careful, is_long),)
-    width = byte_size(sums)
-    larger = [t for t in larger if width <= 4 and math.prod(t.shape) * width <= chip.shared_bytes]
-    ways = [(large, _fills(large, small, chip).settled(x)) for large in larger[-1:]]
-    usual = [*(way for way in ways if way[1] is not NEVER), (small, ALWAYS)]
+    is_small = is_long is ALWAYS or byte_size(sums) > 4
+
+    def suits(tiling: Tiling) -> bool:
+        is_tight = tiling.together > 1 or (instruction is FMA and tiling.sums > _ROOMY_SUMS)
+        if (is_small and tiling.shape != small.shape) or (is_tight and not _is_lean(p)):
+            return False
+        return _shared_bytes(tiling, element, sums) <= chip.shared_bytes
+
+    def careful(tiling: Tiling) -> Tiling:
+        return replace(tiling, segment=instruction.segment)
+
+    def alone(tiling: Tiling) -> Ways:
+        return ((careful(tiling) if is_long is ALWAYS else tiling, ALWAYS),)
+
+    split = _split(small, x, chip.multiprocessors)
+    first: Ways = () if is_long in (ALWAYS, NEVER) else ((careful(split), is_long),)
+    larger = [(t, _fills(t, small, chip).settled(x)) for t in instruction.tilings[:0:-1]]
+    larger = [(tiling, rule) for tiling, rule in larger if suits(tiling) and rule is not NEVER]
     if not isinstance(x.blocks(small), int):
-        yield (*first, *usual)
+        yield (*first, *(larger if instruction.has_producer else larger[:1]), *alone(split))
         return
-    for tiling in dict.fromkeys((usual[0][0], small, *larger)):  # the rule's choice wins a tie
-        yield (*first, (tiling, ALWAYS))
+    usual = larger[0][0] if larger else small  # the rule's choice wins a tie
+    for whole in filter(
+        suits, dict.fromkeys((usual, *instruction.tilings, *instruction.variations))
+    ):
+        spreads = (_split(whole, x, n * chip.multiprocessors) for n in range(_MOST_TOGETHER + 1))
+        distinct = {assumed(x.ranges(tiling)): tiling for tiling in reversed(list(spreads))}
+        for tiling in reversed(distinct.values()):
+            yield (*first, *alone(tiling))
+
+
+def _is_lean(p: Problem) -> bool:
+    """Whether the main loop needs no registers to divide by dynamic sizes, or for more arrays."""
+    divisors = (loop.size for axis in p.axes[1:] for loop in axis.loops[1:])
+    is_direct = p.is_narrow or all(len(factor.arrays) == 1 for factor in p.factors)
+    return is_direct and all(isinstance(size, int) for size in divisors)
+
+
+def _split(tiling: Tiling, x: Extents, blocks: int) -> Tiling:
+    """With its depth split for so many blocks, unless the sizes are known to gain nothing."""
+    split = replace(tiling, spread=blocks)
+    return tiling if known(x.ranges(split), 1) else split
+
+
+def _shared_bytes(tiling: Tiling, element: Type, sums: Type) -> int:
+    """A block's tile of sums leaves through the room of its stages, unless it has a producer."""
+    stages = tiling.stages * sum(tiling.shape) * tiling.depth * byte_size(element)
+    return stages if tiling.has_producer else max(stages, math.prod(tiling.shape) * byte_size(sums))
 
 
 def _long_sums(instruction: Instruction, chip: Chip) -> Rule[Extents]:
@@ -101,17 +166,14 @@ def _fills(large: Tiling, small: Tiling, chip: Chip) -> Rule[Extents]:
 def _steps(plan: ContractionPlan, instruction: Instruction, p: Problem, chip: Chip) -> list[Step]:
     batch, rows, columns, depth = (assumed(axis.size) for axis in p.axes)
     x = Extents(batch, rows, columns, depth)
-    tiling = plan.tiling(x)
-    blocks, width, (height, breadth) = (
-        assumed(x.blocks(tiling)),
-        byte_size(plan.element),
-        tiling.shape,
+    tiling, width = plan.tiling(x), byte_size(plan.element)
+    (height, breadth), ranges = tiling.shape, assumed(x.ranges(tiling))
+    blocks, tile = assumed(x.blocks(tiling)) * ranges, height * breadth * byte_size(plan.sums)
+    shared, held = (
+        _shared_bytes(tiling, plan.element, plan.sums),
+        tile * (2 if tiling.segment else 1),
     )
-    tile = height * breadth * byte_size(plan.sums)
-    stages = tiling.stages * (height + breadth) * tiling.depth * width
-    busiest = Occupancy.of(
-        chip, tiling, blocks, max(stages, tile), tile * (2 if tiling.segment else 1)
-    )
+    busiest = Occupancy.of(chip, tiling, blocks, shared, held)
 
     view, out = p.nest.view, p.array(-1)
     reads = rows * math.ceil(columns / breadth) + columns * math.ceil(rows / height)
@@ -119,24 +181,29 @@ def _steps(plan: ContractionPlan, instruction: Instruction, p: Problem, chip: Ch
         "L2 bytes": batch * depth * reads * width,
         "memory bytes": demands.bytes_of(view.inputs),
     }
-    steps = math.ceil(depth / tiling.depth)
-    result = demands.bytes_of(view.outputs)
+    steps = math.ceil(depth / tiling.depth / ranges)
+    results, size = batch * rows * columns, demands.bytes_of(view.outputs)
     is_coalesced = known(out.strides[p.columns.inner], 1)
+    partial = results * ranges * byte_size(plan.sums) if ranges > 1 else 0
     stores = {
         "shared bytes": 2 * busiest.blocks * tile,
-        "L2 bytes": result if is_coalesced else batch * rows * columns * chip.sector_bytes,
-        "memory bytes": result,
+        "L2 bytes": partial + (size if is_coalesced else results * chip.sector_bytes),
+        "memory bytes": size,
         CYCLES: busiest.waves * chip.memory_latency,
     }
-    # A repack is charged no launch, so that 16-bit factors keep to tensor cores at small sizes too.
-    repacked = sum(
-        batch * assumed(axes[0].size) * assumed(axes[1].size) * width
-        for factor, axes in zip(p.factors, ((p.rows, p.depth), (p.depth, p.columns)))
-        if instruction is not FMA and copies.is_in_place(factor, axes) is False
-    )
+    trips = math.ceil(ranges / JOINED_AT_ONCE)
+    join = [demands.launch(chip), demands.streaming("joining", chip, 0, results, trips, partial)]
     return [
+        *(_repacks(p, width, chip) if instruction is not FMA else ()),
         demands.launch(chip),
-        Step("repacking", {"memory bytes": 2 * repacked}),
         *instructions.product_steps(instruction, tiling, width, chip, busiest, steps, fetched),
         Step("results", stores),
+        *(join if ranges > 1 else ()),
     ]
+
+
+def _repacks(p: Problem, width: int, chip: Chip) -> Iterator[Step]:
+    for factor, axes in zip(p.factors, p.factor_axes):
+        if copies.is_in_place(factor, axes) is False:
+            size = math.prod(assumed(axis.size) for axis in (p.batch, *axes)) * width
+            yield from (demands.launch(chip), Step("repacking", {"memory bytes": 2 * size}))

@@ -21,7 +21,7 @@ MOST_OPERANDS = 32
 """Of one kernel's ops, so that its parameters stay within the 4 KiB that every driver takes."""
 
 ASSUMED_SIZE = 1024  # of what is dynamic: large, since a poor plan costs most there
-_LAUNCH_NANOSECONDS = 24_000  # which the launcher spends on the host
+_LAUNCH_NANOSECONDS = 3_000  # the driver's own cost of one
 _SPARE_REGISTERS = 64  # of a thread, for its operands and addresses
 
 
@@ -58,7 +58,7 @@ class Occupancy:
         registers = held // 4 + tiling.threads * _SPARE_REGISTERS
         limits = (
             chip.shared_bytes // shared,
-            chip.registers // registers,
+            max(chip.registers // registers, tiling.together),
             chip.resident_threads // tiling.threads,
         )
         own = math.ceil(blocks / chip.multiprocessors)

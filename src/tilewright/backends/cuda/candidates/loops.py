@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tilewright.backends.cuda.candidates import demands
 from tilewright.backends.cuda.candidates.demands import assumed
-from tilewright.backends.cuda.chips import Chip
+from tilewright.backends.cuda.chips import WARP, Chip
 from tilewright.backends.cuda.kernels import ptx
 from tilewright.backends.cuda.kernels.elements import Elements
 from tilewright.backends.cuda.kernels.launch import runs_on_device
@@ -32,8 +32,9 @@ from tilewright.schedule.throughput import Step
 
 _MOST_LANES = 8
 _SHORTEST_SIDE = 8  # of a tile that is worth transposing
+_LARGE_SIDE = 64  # which keeps four times as many loads under way
 _MOST_TRANSPOSED = 4  # inputs, so that their tiles fit any chip's shared memory
-_THREADS_PER_MULTIPROCESSOR = 1024  # enough to hide the latency of memory
+_THREADS_PER_MULTIPROCESSOR = 2048  # enough to hide the latency of memory
 
 
 def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
@@ -83,7 +84,7 @@ def _alone(view: Structured, chip: Chip) -> Iterator[Candidate]:
         return
     strided = 0  # bytes of L2, which gives a whole sector for each element that lies across
     if turning := _transposing(elements):
-        yield Candidate(turning, [launch, demands.streaming("tiles", chip, size, results / 4, 2)])
+        yield Candidate(turning, [launch, demands.streaming("tiles", chip, size, results / 4, 1)])
         strided = len(turning.turned) * results * chip.sector_bytes
     lanes = _lanes(elements)
     step = demands.streaming("elements", chip, size, results / lanes, terms, size + strided)
@@ -136,5 +137,9 @@ def _transposing(elements: Elements) -> TransposePlan | None:
             and not any(known(array.strides[last], stride) for stride in (0, 1))
         ]
         if turned:
-            return TransposePlan(across.number, last.number, tuple(turned[:_MOST_TRANSPOSED]))
+            is_large = (
+                len(turned) == 1 and min(assumed(across.size), assumed(last.size)) >= _LARGE_SIDE
+            )
+            side = _LARGE_SIDE if is_large else WARP
+            return TransposePlan(across.number, last.number, tuple(turned[:_MOST_TRANSPOSED]), side)
     return None

@@ -9,17 +9,21 @@ from dataclasses import replace
 from tilewright.backends.cuda.candidates import demands, loops
 from tilewright.backends.cuda.candidates.demands import assumed
 from tilewright.backends.cuda.chips import Chip
+from tilewright.backends.cuda.kernels import held_rows, ptx
 from tilewright.backends.cuda.kernels.elements import Elements
 from tilewright.backends.cuda.kernels.launch import runs_on_device
 from tilewright.backends.cuda.kernels.rows import extents
 from tilewright.backends.cuda.plans.loops import (
     THREADS,
     Extents,
+    Holding,
     LoopsPlan,
     ReductionPlan,
     RowsPlan,
 )
-from tilewright.build.values import Condition, Index, either, every
+from tilewright.build.values import Condition, Index, either, every, known
+from tilewright.ir import Value
+from tilewright.ir.dtypes import byte_size
 from tilewright.kernels.groups import Group, Member
 from tilewright.kernels.outputs import can_reorder, independent_loops
 from tilewright.kernels.plans import ALWAYS, NEVER, Candidate, Rule
@@ -27,6 +31,10 @@ from tilewright.kernels.regrouping import Changes
 from tilewright.schedule.throughput import Step
 
 _TERMS = 8  # of a row, for each thread of its team
+_HELD = (16, 8, 32)  # the same, where they stay in registers; the first wins a tie
+_MOST_WORDS = 96  # of rows, in one thread's registers
+_MOST_LANES, _LARGEST_TEAM = 8, 1024
+_CAPACITIES = (512, 2048, 8192)  # of the teams that hold rows of a dynamic length
 _USUAL_TEAM = 128  # where the length is known only at run time
 _TEAMS_AT_ONCE = 16  # of that size, in one multiprocessor
 _LONGEST_ROW = 1 << 15  # beyond which a few rows are better split among many blocks
@@ -47,7 +55,12 @@ def candidates(group: Group, chip: Chip) -> Iterator[Candidate]:
         threads = team if team > chip.warp else THREADS
         plan = RowsPlan(team, threads, together, plans, members[0].rows)
         plan = replace(plan, changes=Changes(cuts=(count,) if rest else ()))
-        yield Candidate(plan, [demands.launch(chip), _step(plan, ops, x, chip), *rest])
+        scratch = [] if rest else group.scratch
+        held = (tuple(_holdings(ops, scratch, share, chip)) for share in _HELD)
+        for holdings in dict.fromkeys((*filter(None, held), ())):
+            plan = replace(plan, holdings=holdings)
+            step = _held_step(ops, scratch, x, chip) if holdings else _step(plan, ops, x, chip)
+            yield Candidate(plan, [demands.launch(chip), step, *rest])
     if together in (ALWAYS, NEVER):
         cuts = tuple(range(1, min(count + 1, len(group.members))))
         steps = [*alone[0].steps, *loops.apart(members[1:], chip), *rest]
@@ -87,7 +100,29 @@ def _team(length: Index, chip: Chip) -> int:
     if not isinstance(length, int):
         return _USUAL_TEAM
     wanted = max(min(length, chip.warp), length // _TERMS, 1)
-    return min(1 << (wanted - 1).bit_length(), THREADS)
+    # Fewer long rows at a time are likelier to stay in L2 from one op to the next.
+    return min(1 << (wanted - 1).bit_length(), _LARGEST_TEAM if length > _LONGEST_ROW else THREADS)
+
+
+def _holdings(
+    ops: Sequence[Elements], scratch: Sequence[Value], share: int, chip: Chip
+) -> Iterator[Holding]:
+    """One for a static length that the registers hold, and a few sizes for a dynamic one.
+
+    A thread gets `share` elements of the row, if a team can be large enough.
+    """
+    if not held_rows.can_hold(ops):
+        return
+    sizes, moved = held_rows.lengths(ops), list(held_rows.in_memory(ops, scratch))
+    widest = max((byte_size(op.view.elements[n]) for op, n in moved), default=1)
+    is_dense = all(known(op.arrays[n].strides[held_rows.along(op)], 1) for op, n in moved)
+    static, words = [size for size in sizes if isinstance(size, int)], held_rows.most_words(ops)
+    lanes = math.gcd(min(ptx.CHUNK_BYTES // widest, _MOST_LANES) if is_dense else 1, *static)
+    for longest in [max(static)] if len(static) == len(sizes) else _CAPACITIES:
+        wanted = max(min(longest // lanes, chip.warp), math.ceil(longest / share), 1)
+        team = min(1 << (wanted - 1).bit_length(), _LARGEST_TEAM)
+        if math.ceil(longest / team) * words <= min(_MOST_WORDS, chip.registers // team // 2):
+            yield Holding(team, team if team > chip.warp else THREADS // 2, lanes, longest)
 
 
 def _pays(team: int, chip: Chip) -> Rule[Extents]:
@@ -110,7 +145,22 @@ def _step(plan: RowsPlan, ops: Sequence[Elements], x: Extents, chip: Chip) -> St
     trips = 0
     for op, own in zip(ops, plan.members):
         length = math.prod(assumed(loop.size) for loop in (*op.outer.loops, *op.inner))
-        at_once = own.at_once if isinstance(own, ReductionPlan) else 1
+        at_once = own.at_once if isinstance(own, ReductionPlan) else plan.at_once
         trips += math.ceil(length / plan.team / at_once)
     size = demands.bytes_of(value for op in ops for value in op.view.operands)
-    return demands.streaming("rows", chip, size, assumed(x.rows) * plan.team, trips)
+    passed = sum(demands.bytes_of(op.view.operands) for op in ops)
+    return _streaming(size, passed, plan.team, trips, x, chip)
+
+
+def _held_step(ops: Sequence[Elements], scratch: Sequence[Value], x: Extents, chip: Chip) -> Step:
+    """A thread waits once for all its loads, and no scratch array is in memory."""
+    size = demands.bytes_of(op.view.operands[n] for op, n in held_rows.in_memory(ops, scratch))
+    return _streaming(size, size, math.ceil(assumed(x.length) / _HELD[0]), 1, x, chip)
+
+
+def _streaming(size: int, passed: int, team: int, trips: int, x: Extents, chip: Chip) -> Step:
+    """A row is one multiprocessor's, whose cache takes in a third of what it can hand on."""
+    rows = max(assumed(x.rows), 1)
+    step = demands.streaming("rows", chip, size, rows * team, trips)
+    cached = 3 * passed / min(rows, chip.multiprocessors)
+    return Step(step.name, {**step.demands, "shared bytes": cached})

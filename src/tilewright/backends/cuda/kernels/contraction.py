@@ -1,29 +1,34 @@
 """The kernel for `out += f(a) * g(b)` over any linear maps: matmuls and convolutions alike.
 
 The op's loops make four axes: batch, rows, columns and depth. Each block computes one tile of the
-result over the whole depth. A long sum of floats is taken in segments, so that it does not drift.
+result, over the whole depth or a range of it. A long sum of floats is taken in segments, so that it
+does not drift.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tilewright.backends.cuda.kernels import copies, fma, ptx
+from tilewright.backends.cuda.kernels.boxes import Mapped
+from tilewright.backends.cuda.kernels.channels import Channel, roles
 from tilewright.backends.cuda.kernels.copies import Source
-from tilewright.backends.cuda.kernels.epilogue import Epilogue
+from tilewright.backends.cuda.kernels.depth_ranges import DepthRanges, depth_ranges
+from tilewright.backends.cuda.kernels.epilogue import Epilogue, reserve_piece
 from tilewright.backends.cuda.kernels.instructions import EMITTERS
 from tilewright.backends.cuda.kernels.launch import Kernel, Kernels
 from tilewright.backends.cuda.kernels.operands import Array, Axis, Expression, Point
 from tilewright.backends.cuda.kernels.tensor_cores import Ring
 from tilewright.backends.cuda.kernels.tiles import Fragment, SharedTile, tile_bytes
+from tilewright.backends.cuda.kernels.wgmma import Wgmma
 from tilewright.backends.cuda.plans.contraction import ContractionPlan, Extents, Ways
 from tilewright.backends.cuda.plans.tilings import FMA, Tiling
 from tilewright.build import bodies
 from tilewright.build.contractions import Factor
-from tilewright.build.values import Index, Val, ceil_div, every, minimum
+from tilewright.build.values import Condition, Index, Val, Var, ceil_div, every, minimum
 from tilewright.dialects.structured import is_array
 from tilewright.ir.types import BF16, F16, F32
 from tilewright.kernels.groups import Group
@@ -63,6 +68,10 @@ class Problem:
         return self.batch, self.rows, self.columns, self.depth
 
     @property
+    def factor_axes(self) -> tuple[tuple[Axis, Axis], ...]:
+        return (self.rows, self.depth), (self.depth, self.columns)
+
+    @property
     def extents(self) -> Extents:
         return Extents(*(axis.walk.size for axis in self.axes))
 
@@ -79,8 +88,20 @@ class Problem:
         ]
 
 
-Summing = Callable[[Kernel, Tiling, Point, tuple[Index, Index]], Fragment]
-"""Emits the sums of one block, given its batch and the origin of its tile."""
+@dataclass(frozen=True)
+class Share:
+    """What a block computes at a time: a tile of the result, over a range of the depth."""
+
+    point: Point  # the batch and the range
+    batch: Point
+    origin: tuple[Index, Index]
+    start: Index
+    stop: Index
+
+
+Summing = Callable[[Kernel, Tiling, Share], Fragment]
+Finish = Callable[[Share], Iterator[tuple[Epilogue, Condition]]]
+"""Emits the caller's loop body for where the sums go, and says whether vectors serve there."""
 
 
 class ContractionKernel:
@@ -92,22 +113,33 @@ class ContractionKernel:
         self.p = Problem.of(nest, plan.placement, plan.instruction != FMA)
 
     def emit(self) -> None:
-        p = self.p
+        p, plan = self.p, self.plan
         for _ in self.e.when(every(p.batch.size > 0, p.rows.size > 0, p.columns.size > 0)):
-            if self.plan.instruction == FMA:
-                self._launch(partial(self._with_fmas, p.factors))
-                continue
             with ExitStack() as stack:
-                pairs = (p.rows, p.depth), (p.depth, p.columns)
-                sources = [
-                    stack.enter_context(
-                        copies.source_of(
-                            self.kernels, name, factor, p.batch, axes, self.plan.element
-                        )
-                    )
-                    for name, factor, axes in zip("ab", p.factors, pairs)
-                ]
-                self._launch(partial(self._on_tensor_cores, sources))
+                sources = [] if plan.instruction == FMA else self._sources(stack)
+                epilogue, count = self._epilogue(), plan.ranges(p.extents)
+                split = stack.enter_context(
+                    depth_ranges(self.kernels, p.batch, epilogue, plan.sums, count)
+                )
+                for tiling in self._tilings(plan.ways):
+                    ranges = split if tiling.spread else DepthRanges.one()
+                    finish = self._finish(epilogue, ranges)
+                    if tiling.has_producer:
+                        self._launch_with_producer(tiling, ranges, finish, sources)
+                    elif sources:
+                        self._launch(tiling, ranges, finish, partial(self._on_cores, sources))
+                    else:
+                        self._launch(tiling, ranges, finish, partial(self._with_fmas, p.factors))
+
+    def _sources(self, stack: ExitStack) -> list[Source]:
+        p, element = self.p, self.plan.element
+        is_mapped = any(tiling.has_producer for tiling, _ in self.plan.ways)
+        return [
+            stack.enter_context(
+                copies.source_of(self.kernels, name, factor, p.batch, axes, element, is_mapped)
+            )
+            for name, factor, axes in zip("ab", p.factors, p.factor_axes)
+        ]
 
     def _epilogue(self) -> Epilogue:
         """In the nest, the operands of the group's epilogue follow the contraction's own."""
@@ -139,47 +171,106 @@ class ContractionKernel:
         for holds in self.e.branches(rule.holds(self.p.extents)):
             yield from [tiling] if holds else self._tilings(ways[1:])
 
-    def _launch(self, summing: Summing) -> None:
-        p, band, epilogue = self.p, self.plan.band, self._epilogue()
-        has_vectors = epilogue.has_vectors(self.plan.sums)
-        for tiling in self._tilings(self.plan.ways):
-            (rows, columns), summary = tiling.shape, f"{self.plan.product}; {tiling}"
-            down, across = ceil_div(p.rows.size, rows), ceil_div(p.columns.size, columns)
-            blocks = p.batch.size * down * across
-            with self.kernels.launch(
-                "contraction", summary, blocks, tiling.threads, tiling.together
-            ) as k:
-                batch, tile = p.batch.point(k.block // (down * across)), k.block % (down * across)
-                first, inside = tile // (band * across) * band, tile % (band * across)
-                height = minimum(down - first, band)
-                origin = (first + inside % height) * rows, inside // height * columns
-                sums = summing(k, tiling, batch, origin)
-                k.layouts["accumulator"] = sums.layout
-                epilogue.within(batch).write(k, sums, origin, has_vectors)
+    def _kernel(self, tiling: Tiling, blocks: Index) -> AbstractContextManager[Kernel]:
+        summary = f"{self.plan.product}; {tiling}"
+        return self.kernels.launch("contraction", summary, blocks, tiling.threads, tiling.together)
 
-    def _segments(self, tiling: Tiling, sums: Fragment) -> Iterator[tuple[Index, Index]]:
+    def _finish(self, whole: Epilogue, ranges: DepthRanges) -> Finish:
+        """In the host's code, which tests the addresses."""
+        is_split = ranges.count > 1
+        ends = {True: ranges.partial, False: None if is_split is True else whole}
+        found = {key: (end, end.has_vectors(self.plan.sums)) for key, end in ends.items() if end}
+
+        def finish(share: Share) -> Iterator[tuple[Epilogue, Condition]]:
+            for is_partial in self.e.branches(is_split):
+                epilogue, has_vectors = found[is_partial]
+                yield epilogue.within(share.point if is_partial else share.batch), has_vectors
+
+        return finish
+
+    def _shares(self, tiling: Tiling, ranges: DepthRanges) -> tuple[Index, Callable[[Val], Share]]:
+        """How many there are, and that of each number. Neighbours go down a band."""
+        p, band, (rows, columns) = self.p, self.plan.band, tiling.shape
+        down, across = ceil_div(p.rows.size, rows), ceil_div(p.columns.size, columns)
+        tiles = p.extents.blocks(tiling)
+
+        def share(number: Val) -> Share:
+            part, number = (number // tiles, number % tiles) if ranges.partial else (0, number)
+            batch, tile = p.batch.point(number // (down * across)), number % (down * across)
+            first, inside = tile // (band * across) * band, tile % (band * across)
+            height = minimum(down - first, band)
+            origin = (first + inside % height) * rows, inside // height * columns
+            span = ranges.span(part, p.depth.size, tiling.depth)
+            return Share(batch | {ranges.loop: part}, batch, origin, *span)
+
+        return tiles * ranges.count, share
+
+    def _launch(
+        self, tiling: Tiling, ranges: DepthRanges, finish: Finish, summing: Summing
+    ) -> None:
+        """A block for each share."""
+        count, share_of = self._shares(tiling, ranges)
+        with self._kernel(tiling, count) as k:
+            share = share_of(k.block)
+            sums = summing(k, tiling, share)
+            k.layouts["accumulator"] = sums.layout
+            for epilogue, has_vectors in finish(share):
+                epilogue.write(k, sums, share.origin, has_vectors)
+
+    def _launch_with_producer(
+        self, tiling: Tiling, ranges: DepthRanges, finish: Finish, sources: Sequence[Source]
+    ) -> None:
+        """A block for each multiprocessor, which takes share after share."""
+        e, p, element, (rows, columns) = self.e, self.p, self.plan.element, tiling.shape
+        shapes = (rows, tiling.depth), (tiling.depth, columns)
+        a, b = (Mapped.of(source, p.batch, shape) for source, shape in zip(sources, shapes))
+        count, share_of = self._shares(tiling, ranges)
+        blocks = minimum(count, self.kernels.chip.multiprocessors)
+        with self._kernel(tiling, blocks) as k:
+            piece = reserve_piece(k, tiling.consumers)
+            first = a.reserve(k, "a", element), b.reserve(k, "b", element)
+            channel = Channel.open(k, tiling, tiling.stages, first)
+            cores = Wgmma(k, element, tiling.warps)
+            k.layouts["accumulator"] = cores.accumulator(tiling.shape)
+            for produces in roles(k, tiling):
+                turn = channel.first_turn()
+                with e.loop(k.block, count, blocks, [turn]) as number:
+                    share = share_of(number)
+                    if produces:
+                        with e.loop(share.start, share.stop, tiling.depth, [turn]) as depth:
+                            for (left, right), barrier in channel.fill(turn):
+                                a.copy(left, share.batch, (share.origin[0], depth), barrier)
+                                b.copy(right, share.batch, (depth, share.origin[1]), barrier)
+                            turn.set(channel.after(turn))
+                        continue
+                    sums = Fragment.zeros(e, k.layouts["accumulator"], F32)
+                    for _, length in self._segments(tiling, share, sums, turn):
+                        cores.consume(sums, channel, turn, ceil_div(length, tiling.depth))
+                    for epilogue, has_vectors in finish(share):
+                        epilogue.write_by_warps(k, sums, share.origin, has_vectors, piece)
+
+    def _segments(
+        self, tiling: Tiling, share: Share, sums: Fragment, *carry: Var
+    ) -> Iterator[tuple[Index, Index]]:
         """Emits the caller's loop body, which adds to `sums`, for a start and a length of depth."""
-        e, depth = self.e, self.p.depth.size
         if tiling.segment is None:
-            yield 0, depth
+            yield share.start, share.stop - share.start
             return
-        totals = Totals(e, sums.variables)
-        with e.loop(0, depth, tiling.segment, [*sums.variables, *totals.variables]) as start:
-            yield start, minimum(depth - start, tiling.segment)
+        totals = Totals(self.e, sums.variables)
+        carried = [*sums.variables, *totals.variables, *carry]
+        with self.e.loop(share.start, share.stop, tiling.segment, carried) as start:
+            yield start, minimum(share.stop - start, tiling.segment)
             totals.absorb()
         totals.give_back()
 
-    def _on_tensor_cores(
-        self,
-        whole: Sequence[Source],
-        k: Kernel,
-        tiling: Tiling,
-        batch: Point,
-        origin: tuple[Index, Index],
+    def _on_cores(
+        self, whole: Sequence[Source], k: Kernel, tiling: Tiling, share: Share
     ) -> Fragment:
         e, element, (rows, columns) = self.e, self.plan.element, tiling.shape
         cores, first = EMITTERS[self.plan.instruction](k, element, tiling.warps), []
-        sources = [source.within(batch) for source in whole]
+        origin, depth = share.origin, replace(self.p.depth, size=share.stop)  # so no copy runs on
+        axes = (self.p.rows, depth), (depth, self.p.columns)
+        sources = [replace(x.within(share.batch), axes=pair) for x, pair in zip(whole, axes)]
         for name, source, shape in zip(
             "ab", sources, ((rows, tiling.depth), (tiling.depth, columns))
         ):
@@ -201,7 +292,7 @@ class ContractionKernel:
             ptx.commit_copies(e)
 
         sums = Fragment.zeros(e, cores.accumulator(tiling.shape), F32)
-        for start, length in self._segments(tiling, sums):
+        for start, length in self._segments(tiling, share, sums):
             ring = Ring(tiling.stages, tiles, partial(fetch, start))
             cores.stream(sums, ring, ceil_div(length, tiling.depth))
             ptx.await_copies(e, 0)
@@ -210,23 +301,21 @@ class ContractionKernel:
         return sums
 
     def _with_fmas(
-        self,
-        factors: Sequence[Expression],
-        k: Kernel,
-        tiling: Tiling,
-        batch: Point,
-        origin: tuple[Index, Index],
+        self, factors: Sequence[Expression], k: Kernel, tiling: Tiling, share: Share
     ) -> Fragment:
         p, element, (rows, columns) = self.p, self.plan.sums, tiling.shape
-        a, b = (factor.within(batch) for factor in factors)
-        stages_a = fma.reserve_stages(k, (rows, fma.DEPTH), 1, element)
-        stages_b = fma.reserve_stages(k, (fma.DEPTH, columns), 0, element)
-        left = fma.Streamed(a, p.rows, origin[0], p.depth, 0, stages_a, 1)
-        right = fma.Streamed(b, p.columns, origin[1], p.depth, 0, stages_b, 0)
+        a, b = (factor.within(share.batch) for factor in factors)
+        left = fma.Streamed.of(
+            k, a, (p.rows, p.depth), (rows, tiling.depth), 1, element, in_vectors=True
+        )
+        right = fma.Streamed.of(
+            k, b, (p.depth, p.columns), (tiling.depth, columns), 0, element, in_vectors=True
+        )
+        left, right = replace(left, origin=share.origin[0]), replace(right, origin=share.origin[1])
         for name, operand in (("a", left), ("b", right)):
             k.layouts[f"{name} as copied"] = operand.reader(k.threads)
             k.layouts[f"{name} in shared memory"] = operand.stages.layout
         sums = Fragment.zeros(self.e, fma.accumulator(tiling.shape, tiling.warps, element), element)
-        for start, length in self._segments(tiling, sums):
+        for start, length in self._segments(tiling, share, sums):
             fma.multiply(k, sums, replace(left, start=start), replace(right, start=start), length)
         return sums

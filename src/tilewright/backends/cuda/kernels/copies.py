@@ -34,13 +34,14 @@ from tilewright.build.values import (
     product,
     round_up,
 )
+from tilewright.gpu import tensor_maps
 from tilewright.ir.types import MemRefType, Type
 from tilewright.kernels.nest import Walk
 from tilewright.layout import LinearLayout
 
-_BYTES = 2
-CHUNK = ptx.CHUNK_BYTES // _BYTES
-_WIDEST_SWIZZLE = 128
+BYTES = 2
+CHUNK = ptx.CHUNK_BYTES // BYTES
+WIDEST_SWIZZLE = 128
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Source:
 
     def shared_layout(self, shape: Place) -> LinearLayout:
         """The swizzle that `wgmma` reads. It frees `cp.async` and `ldmatrix` of conflicts too."""
-        swizzle = min(shape[self.fast] * _BYTES, _WIDEST_SWIZZLE)
-        return layout.nvmma_shared(shape, swizzle, 8 * _BYTES, transposed=self.fast == 0)
+        swizzle = min(shape[self.fast] * BYTES, WIDEST_SWIZZLE)
+        return layout.nvmma_shared(shape, swizzle, 8 * BYTES, transposed=self.fast == 0)
 
     def copy_layout(self, shape: Place, threads: int) -> LinearLayout:
         """Lanes lie along the rows of memory, and each thread stays in one column of chunks."""
@@ -75,10 +76,10 @@ class Source:
         address = tile.addresses(k.thread, thread_bases(threads))
         has_column = across.has_in_tile(origin[fast], tile.shape[fast], own[fast])
         start = array.offset + array.along(across, own[fast], origin[fast])
-        first = ptx.address_of(array.buffer) + start * _BYTES
+        first = ptx.address_of(array.buffer) + start * BYTES
         for place in register_places(threads)[::CHUNK]:
             has_row = down.has_in_tile(origin[slow], tile.shape[slow], own[slow], place[slow])
-            source = first + array.along(down, own[slow], place[slow], origin[slow]) * _BYTES
+            source = first + array.along(down, own[slow], place[slow], origin[slow]) * BYTES
             ptx.copy_chunk(e, address(place), source, has_column & has_row)
 
 
@@ -90,11 +91,15 @@ def source_of(
     batch: Axis,
     axes: tuple[Axis, Axis],
     element: Type,
+    is_mapped: bool,
 ) -> Iterator[Source]:
     """The operand where it lies, or repacked. One of the axes has runs that start at a chunk."""
     e, array, fast = kernels.e, factor.main, _fast(factor, axes)
     inner, in_place = axes[fast].inner, is_in_place(factor, axes)
     loops = [*batch.loops, *axes[1 - fast].loops, *axes[fast].loops]
+    if is_mapped:
+        steps = [array.strides[loop] for loop in loops[:-1] if not known(array.strides[loop], 0)]
+        in_place = every(in_place, *map(_suits_a_map, steps))
     moving = [x for x in loops[:-1] if any(not known(a.strides[x], 0) for a in factor.arrays)]
     moving.append(inner)
     sizes = [*(loop.size for loop in moving[:-1]), round_up(inner.size, CHUNK)]
@@ -118,6 +123,10 @@ def is_in_place(factor: Expression, axes: tuple[Axis, Axis]) -> Condition:
     return factor.convert is None and every(
         equal(inner.size % CHUNK, 0), factor.main.has_vectors(inner, CHUNK)
     )
+
+
+def _suits_a_map(stride: Index) -> Condition:
+    return every(stride > 0, stride < tensor_maps.STRIDE_LIMIT // BYTES)
 
 
 def _fast(factor: Expression, axes: tuple[Axis, Axis]) -> int:

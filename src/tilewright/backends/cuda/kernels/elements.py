@@ -48,7 +48,7 @@ class Elements:
     @staticmethod
     def sketch(view: Structured, rows: Sequence[int] = ()) -> Elements:
         """For planning. It adds nothing to the program."""
-        return Elements(Emitter(Block()), Nest.sketch(view), (), rows)
+        return Elements(Emitter(Block()), Nest.sketch(view), [None] * len(view.outputs), rows)
 
     @property
     def inputs(self) -> dict[int, Array]:

@@ -11,6 +11,7 @@ from tilewright.backends.cuda.kernels import pointwise, serial
 from tilewright.backends.cuda.kernels.attention import AttentionKernel
 from tilewright.backends.cuda.kernels.contraction import ContractionKernel
 from tilewright.backends.cuda.kernels.elements import Elements
+from tilewright.backends.cuda.kernels.held_rows import emit_held_rows, lengths
 from tilewright.backends.cuda.kernels.launch import KernelModule, Kernels, runs_on_device
 from tilewright.backends.cuda.kernels.reductions import ReductionKernel
 from tilewright.backends.cuda.kernels.rows import emit_rows, extents
@@ -25,9 +26,12 @@ from tilewright.backends.cuda.plans.loops import (
     TransposePlan,
 )
 from tilewright.build.emitter import Emitter
+from tilewright.build.tensors import given_sizes
+from tilewright.build.values import Index
 from tilewright.dialects import func
+from tilewright.dialects.common import constant_integer
 from tilewright.dialects.tilewright import ORIGINS
-from tilewright.ir import Operation
+from tilewright.ir import Operation, Value
 from tilewright.kernels.groups import Group, Member
 from tilewright.kernels.nest import Nest
 from tilewright.kernels.planning import follow_plans
@@ -54,6 +58,36 @@ def emit_kernels(module: Operation, chip: Chip) -> None:
     for function in func.functions(module).values():
         follow_plans(function, partial(_emit, others))
         _launch_loops(others, list(function.children()))
+        for op in [op for op in function.walk() if op.name == "memref.alloc"]:
+            _drop_if_unused(op)
+
+
+def _drop_if_unused(alloc: Operation) -> None:
+    """As scratch is that a kernel keeps in registers. Only its sizes are still asked for."""
+    views, users = [alloc.result], []
+    for view in views:
+        for user in view.users:
+            if user.name in ("memref.cast", "memref.reinterpret_cast"):
+                views.append(user.result)
+            elif user.name != "memref.dealloc" and _size(alloc, user) is None:
+                return
+            users.append(user)
+    for user in reversed(users):
+        if (size := _size(alloc, user)) is not None:
+            user.result.replace_uses(Emitter.before(user).values([size])[0])
+        user.erase()
+    alloc.erase()
+
+
+def _size(alloc: Operation, dim: Operation) -> Index | None:
+    if dim.name != "memref.dim" or (axis := constant_integer(dim["index"])) is None:
+        return None
+    source = dim["source"]
+    while cast := source.made_by("memref.cast"):
+        source = cast["source"]
+    if source is not alloc.result:
+        return None
+    return given_sizes(Emitter.before(dim), source.shaped, alloc.operands)[axis]
 
 
 def _inline(call: Operation, function: Operation) -> None:
@@ -75,21 +109,35 @@ def _emit(module: KernelModule, e: Emitter, group: Group, plan: Plan) -> None:
         case ContractionPlan():
             ContractionKernel(kernels, group, plan).emit()
         case RowsPlan():
-            _rows(kernels, group.members, plan)
+            _rows(kernels, group, plan)
         case _:
             _loops(kernels, group.first, plan)
 
 
-def _rows(kernels: Kernels, members: Sequence[Member], plan: RowsPlan) -> None:
-    e = kernels.e
+def _rows(kernels: Kernels, group: Group, plan: RowsPlan) -> None:
+    e, members = kernels.e, group.members
     ops = [Elements(e, Nest.of(e, each.view), each.initial, each.rows) for each in members]
     for together in e.branches(plan.together.holds(extents(ops))):
         if together:
-            emit_rows(kernels, ops, plan)
+            _together(kernels, ops, group.scratch, plan)
             continue
         for member, own in zip(members, plan.members):
             e.location = member.op.location
             _loops(replace(kernels, op=member.op.name), member, own)
+
+
+def _together(
+    kernels: Kernels, ops: Sequence[Elements], scratch: Sequence[Value], plan: RowsPlan
+) -> None:
+    if not plan.holdings:
+        emit_rows(kernels, ops, plan)
+        return
+    first, *others = plan.holdings
+    for holds in kernels.e.branches(first.takes(lengths(ops))):
+        if holds:
+            emit_held_rows(kernels, ops, scratch, first)
+        else:
+            _together(kernels, ops, scratch, replace(plan, holdings=tuple(others)))
 
 
 def _loops(kernels: Kernels, member: Member, plan: Plan) -> None:

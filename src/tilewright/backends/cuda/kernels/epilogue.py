@@ -13,11 +13,21 @@ from tilewright import layout
 from tilewright.backends.cuda.kernels import ptx
 from tilewright.backends.cuda.kernels.launch import Kernel
 from tilewright.backends.cuda.kernels.operands import Array, Axis, Point
-from tilewright.backends.cuda.kernels.tiles import Fragment, Place, SharedTile
+from tilewright.backends.cuda.kernels.tiles import (
+    Fragment,
+    Place,
+    SharedTile,
+    register_places,
+    thread_place,
+    tile_bytes,
+)
 from tilewright.build.values import Condition, Index, Val, equal, every, known
 from tilewright.ir.dtypes import byte_size
-from tilewright.ir.types import I32, INDEX, Type
+from tilewright.ir.types import F32, I32, INDEX, Type
 from tilewright.layout import LinearLayout, f2
+
+PIECE = 16, 64
+"""Of a tile of f32: the rows that one warp holds of a `wgmma`'s result, and some columns."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class Epilogue:
     sources: Sequence[Array]
     targets: Sequence[Array]
     compute: Callable[[Val, Sequence[Val]], Sequence[Val]]
-    reads_ahead: int = 1  # of the sources, that a thread has under way
+    reads_ahead: int = 4  # vectors or sources that a thread has under way
 
     @staticmethod
     def of_output(rows: Axis, columns: Axis, out: Array) -> Epilogue:
@@ -66,19 +76,47 @@ class Epilogue:
         tile.store(c, k.thread)
         ptx.barrier(e)
         for in_vectors in e.branches(has_vectors):
-            self._drain(k, tile, origin, self.lanes(element) if in_vectors else None)
+            self._drain(k.thread, k.threads, tile, origin, in_vectors)
+
+    def write_by_warps(
+        self,
+        k: Kernel,
+        c: Fragment,
+        origin: tuple[Index, Index],
+        has_vectors: Condition,
+        piece: SharedTile,
+    ) -> None:
+        """Each warp passes its rows through a `piece` of its own, and waits for no other warp."""
+        e, columns, lane = k.e, piece.shape[1], k.thread % k.warp
+        held = layout.mma("c", piece.shape)
+        row = origin[0] + thread_place(c.layout, k.thread - lane)[0]
+        with e.loop(0, c.layout.shape[1], columns) as column:
+            for first in range(0, c.layout.shape[1], columns):
+                for _ in e.when(column.eq(first)):  # registers cannot be indexed
+                    values = {(i, j): c.values[i, first + j] for i, j in register_places(held)}
+                    piece.store(Fragment(held, values), lane)
+            ptx.warp_barrier(e)
+            for in_vectors in e.branches(has_vectors):
+                self._drain(lane, k.warp, piece, (row, origin[1] + column), in_vectors)
+            ptx.warp_barrier(e)
 
     def _drain(
-        self, k: Kernel, tile: SharedTile, origin: tuple[Index, Index], lanes: int | None
+        self,
+        thread: Val,
+        threads: int,
+        tile: SharedTile,
+        origin: tuple[Index, Index],
+        in_vectors: bool,
     ) -> None:
-        e, (rows, columns), width = k.e, tile.shape, lanes or 1
-        stride, inner = k.threads * width, self.columns.inner
-        at_once = min(self.reads_ahead if self.sources else 1, rows * columns // stride)
+        lanes = self.lanes(tile.element) if in_vectors else None
+        e, (rows, columns), width = thread.e, tile.shape, lanes or 1
+        stride, inner = threads * width, self.columns.inner
+        at_once = min(self.reads_ahead if self.sources or lanes else 1, rows * columns // stride)
         places = [divmod(unit, columns) for unit in f2.units(f2.log2(rows * columns))]
         with e.loop(0, rows * columns, stride * at_once) as first:
             pending = []
             for turn in range(at_once):
-                number = first.to(I32) + turn * stride + k.thread * width
+                number = first.to(I32) + turn * stride + thread * width
                 row = origin[0] + (number // columns).to(INDEX, unsigned=True)
                 column = origin[1] + (number % columns).to(INDEX, unsigned=True)
                 is_inside = (row < self.rows.size) & self.columns.has(column)
@@ -88,13 +126,23 @@ class Epilogue:
                     for variable, array in zip(read, self.sources):
                         moves = not known(array.strides[inner], 0)
                         variable.set(array.load(array.at(point), lanes if moves else None))
-                pending.append((tile.addresses(number, places)((0, 0)), is_inside, point, read))
-            for address, is_inside, point, read in pending:
+                address = tile.addresses(number, places)((0, 0))
+                parts = ptx.load_shared(e, address, tile.element, width)
+                pending.append((parts, is_inside, point, read))
+            for parts, is_inside, point, read in pending:
                 for _ in e.when(is_inside):
-                    parts = ptx.load_shared(e, address, tile.element, width)
                     results = self.compute(e.vector(parts) if lanes else parts[0], read)
                     for result, array in zip(results, self.targets):
                         array.store(e.splat(result, lanes), array.at(point))
+
+
+def reserve_piece(k: Kernel, consumers: int) -> SharedTile:
+    """This warp's shared memory for `write_by_warps`."""
+    memory = k.layouts["result in shared memory"] = shared_layout(PIECE, F32)
+    size = tile_bytes(memory, F32)
+    return SharedTile(
+        memory, F32, k.reserve(consumers // k.warp * size) + k.thread // k.warp * size
+    )
 
 
 def shared_layout(shape: Place, element: Type) -> LinearLayout:

@@ -16,8 +16,11 @@ from tilewright.build.bodies import INDEX_OPS
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index, Val, ceil_div
 from tilewright.dialects.gpu import device, host, modules
+from tilewright.dialects.llvm.types import array, pointer
+from tilewright.gpu import tensor_maps
+from tilewright.gpu.binary import hints
 from tilewright.ir import Block, Builder, Operation, Trait, Value, symbols
-from tilewright.ir.attributes import UNIT, IntegerAttr, SymbolRef, i32_array
+from tilewright.ir.attributes import UNIT, Attribute, DictAttr, IntegerAttr, SymbolRef, i32_array
 from tilewright.ir.types import I1, I8, I32, INDEX, FunctionType, VectorType
 from tilewright.kernels.launches import LAUNCH, Launched
 from tilewright.layout import LinearLayout
@@ -26,6 +29,11 @@ _NAME_DIGITS = 8  # of a unit's name, in those of its kernels
 _TILE_ALIGNMENT = 1024  # the period of the widest swizzle
 _DEVICE_DIALECTS = ("arith", "math", "complex", "scf", "vector")
 _DEVICE_OPS = (*INDEX_OPS, "tilewright.require", "memref.load", "memref.store", "memref.get_global")
+_BY_VALUE: dict[str, Attribute] = {  # how a kernel takes a tensor map
+    "llvm.byval": array(tensor_maps.BYTES, I8),
+    "llvm.align": IntegerAttr(tensor_maps.ALIGNMENT),
+    hints.GRID_CONSTANT: UNIT,
+}
 
 
 class Kernel:
@@ -51,10 +59,10 @@ class Kernel:
         memory = e.make("gpu.dynamic_shared_memory", [], device.DYNAMIC_SHARED)
         return self.e.val(ptx.address_of(memory).to(I32).value)
 
-    def reserve(self, bytes: int) -> Val:
+    def reserve(self, bytes: int, alignment: int = _TILE_ALIGNMENT) -> Val:
         """Room in shared memory, and its address."""
-        start = self._reserved
-        self._reserved += -(-bytes // _TILE_ALIGNMENT) * _TILE_ALIGNMENT
+        start = -(-self._reserved // alignment) * alignment
+        self._reserved = start + bytes
         self.needs(self._reserved)
         return self.shared + start
 
@@ -87,7 +95,9 @@ class KernelModule:
             "function_type": FunctionType(tuple(value.type for value in body.arguments), ()),
             "known_block_size": i32_array((threads, 1, 1)),
             modules.KERNEL: UNIT,
-        } | ({"nvvm.minctasm": IntegerAttr(together, I32)} if together > 1 else {})
+        } | ({"nvvm.minctasm": IntegerAttr(together, I32)} if together else {})
+        if any(are_maps := [value.type == pointer() for value in body.arguments]):
+            attributes["arg_attrs"] = tuple(DictAttr.of(_BY_VALUE if x else {}) for x in are_maps)
         Builder(self._holder.body, location=b.location).op("gpu.func", (), (), attributes, [body])
         return SymbolRef(self._holder.attributes["sym_name"], (name,))
 
@@ -106,7 +116,7 @@ class Kernels:
 
     @contextmanager
     def launch(
-        self, kind: str, summary: str, blocks: Index, threads: int, together: int = 1
+        self, kind: str, summary: str, blocks: Index, threads: int, together: int = 0
     ) -> Iterator[Kernel]:
         """The values of the host that the body uses become the kernel's arguments."""
         e, body = self.e, Block()

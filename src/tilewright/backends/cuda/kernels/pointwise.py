@@ -14,6 +14,7 @@ from tilewright.backends.cuda.kernels.tiles import (
     Fragment,
     SharedTile,
     bases,
+    linear_map,
     register_places,
     thread_bases,
     thread_place,
@@ -45,18 +46,18 @@ def _has_vectors(elements: Elements, lanes: int) -> Condition:
 
 def emit_transpose(kernels: Kernels, elements: Elements, plan: TransposePlan) -> None:
     """A block reads a square tile with its lanes down, and computes it with them across."""
-    e, last, warp = kernels.e, elements.outer.inner, kernels.chip.warp
-    shape, across = (warp, warp), next(x for x in elements.outer.loops if x.number == plan.across)
+    e, last, warp, side = kernels.e, elements.outer.inner, kernels.chip.warp, plan.side
+    shape, across = (side, side), next(x for x in elements.outer.loops if x.number == plan.across)
     others = [loop for loop in elements.outer.loops if loop not in (across, last)]
     rest = Axis.of(e, Walk(others or [elements.nest.unit_loop()]))
     reader = layout.blocked([1, 1], [warp, 1], [1, THREADS // warp], shape=shape)
     writer = layout.blocked([1, 1], [1, warp], [THREADS // warp, 1], shape=shape)
     memory = layout.swizzled_shared(shape, 1, 1, warp)
-    down, along = ceil_div(across.size, warp), ceil_div(last.size, warp)
+    down, along = ceil_div(across.size, side), ceil_div(last.size, side)
     with kernels.launch("transpose", plan.summary, rest.size * down * along, THREADS) as k:
         k.layouts.update({"as read": reader, "in shared memory": memory, "as written": writer})
         fixed = rest.point(k.block // along // down) if others else {}
-        origin, tiles = (k.block // along % down * warp, k.block % along * warp), {}
+        origin, tiles = (k.block // along % down * side, k.block % along * side), {}
         row, column = (a + b for a, b in zip(origin, thread_place(reader, k.thread)))
         for operand in plan.turned:
             array = elements.arrays[operand]
@@ -71,10 +72,12 @@ def emit_transpose(kernels: Kernels, elements: Elements, plan: TransposePlan) ->
             tiles[operand].store(Fragment(reader, values), k.thread)
         ptx.barrier(e)
         row, column = (a + b for a, b in zip(origin, thread_place(writer, k.thread)))
-        places = [*thread_bases(writer), *bases(writer, "register")]
+        turns = bases(writer, "register")
+        places = [*thread_bases(writer), *turns]
         with e.loop(0, len(register_places(writer))) as turn:
-            point = {across: row + turn * (THREADS // warp), last: column}
-            for _ in e.when(every(point[across] < across.size, column < last.size)):
+            below, beside = (linear_map(turn, [b[dim] for b in turns]) for dim in (0, 1))
+            point = {across: row + below, last: column + beside}
+            for _ in e.when(every(point[across] < across.size, point[last] < last.size)):
                 given: dict[int, Val] = {}
                 for operand, tile in tiles.items():
                     address = tile.addresses(turn.to(I32) * THREADS + k.thread, places)((0, 0))

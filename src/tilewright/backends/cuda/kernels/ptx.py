@@ -108,9 +108,9 @@ def exp2(e: Emitter, x: Val) -> Val:
     return asm(e, "ex2.approx.ftz.f32 $0, $1;", [x], [F32], pure=True)[0]
 
 
-def difference(a: Val, b: Val) -> Val:
-    """Of `a` as it was rounded. LLVM and ptxas would both fuse a plain one with a product."""
-    return asm(a.e, f"sub.rn.{a.type} $0, $1, $2;", [a, b], [a.type], pure=True)[0]
+def fused(a: Val, b: Val, c: Val) -> Val:
+    """`a * b + c`, of `a` as it was rounded. LLVM would fuse a plain `a + c` with a's product."""
+    return asm(a.e, f"fma.rn.{a.type} $0, $1, $2, $3;", [a, b, c], [a.type], pure=True)[0]
 
 
 def register_type(type: Type) -> Type:
@@ -142,6 +142,15 @@ def exchange(x: Val, distance: int) -> Val:
         return from_bits(moved(bits), x.type)
     low, high = (moved(half.to(I32)).to(I64, unsigned=True) for half in (bits, bits >> 32))
     return from_bits(low | high << 32, x.type)
+
+
+def uniform(x: Val) -> Val:
+    """An i32 that all lanes agree on. Taken from lane 0, ptxas keeps it in a uniform register."""
+    return asm(x.e, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [x], [I32])[0]
+
+
+def in_any_lane(condition: Val) -> Val:
+    return asm(condition.e, "vote.sync.any.pred $0, $1, -1;", [condition], [I1])[0]
 
 
 def across_lanes(x: Val, distances: Sequence[int], combine: Callable[[Val, Val], Val]) -> Val:

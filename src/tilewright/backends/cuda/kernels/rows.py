@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from tilewright.backends.cuda.kernels import ptx
 from tilewright.backends.cuda.kernels.elements import Elements
 from tilewright.backends.cuda.kernels.launch import Kernel, Kernels
-from tilewright.backends.cuda.kernels.operands import Axis
+from tilewright.backends.cuda.kernels.operands import Axis, Point
 from tilewright.backends.cuda.kernels.reductions import ReductionKernel
 from tilewright.backends.cuda.plans.loops import Extents, ReductionPlan, RowsPlan
 from tilewright.build.values import (
+    Index,
     Var,
     ceil_div,
     maximum,
@@ -48,22 +49,34 @@ def emit_rows(kernels: Kernels, ops: Sequence[Elements], plan: RowsPlan) -> None
         for op in ops:
             point = dict(zip(op.rows, counters))
             if op in reductions:
-                join = functools.partial(_join, k, team)
-                reductions[op].by_team(point, lane, team, is_real, join)
+                reductions[op].by_team(point, lane, team, is_real, functools.partial(join, k, team))
             else:
-                with e.loop(lane, e.select(is_real, op.outer.size, 0), team) as position:
-                    op.compute(point | op.outer.point(position))
+                _elementwise(op, point, lane, e.select(is_real, op.outer.size, 0), plan)
             if op is not ops[-1]:
                 (ptx.barrier if team > k.warp else ptx.warp_barrier)(e)
 
 
-def _join(k: Kernel, team: int, totals: Sequence[tuple[Var, str]]) -> None:
+def _elementwise(op: Elements, row: Point, start: Index, stop: Index, plan: RowsPlan) -> None:
+    """A thread reads a few places before it writes any, so that the loads overlap."""
+    e, trip, size = op.e, plan.at_once * plan.team, op.outer.size
+    if not isinstance(size, int) or size >= trip:
+        end = start + maximum(stop - start + (plan.team - 1), 0) // trip * trip
+        with e.loop(start, end, trip) as first:
+            points = [row | op.outer.point(first + n) for n in range(0, trip, plan.team)]
+            read = [{n: op.read(n, point) for n in op.inputs} for point in points]
+            for point, given in zip(points, read):
+                op.compute(point, given=given)
+        start = end
+    with e.loop(start, stop, plan.team) as position:
+        op.compute(row | op.outer.point(position))
+
+
+def join(k: Kernel, team: int, totals: Sequence[tuple[Var, str]]) -> None:
     """Combines the totals of a block's warps."""
     e, warps = k.e, team // k.warp
     if warps <= 1:
         return
-    slots = [k.shared + n * warps * _SLOT for n in range(len(totals))]
-    k.needs(len(totals) * warps * _SLOT)
+    slots = [k.reserve(warps * _SLOT, _SLOT) for _ in totals]
     for _ in e.when((k.thread % k.warp).eq(0)):
         for slot, (total, _) in zip(slots, totals):
             ptx.store_shared(e, slot + k.thread // k.warp * _SLOT, [ptx.to_bits(total)])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from tilewright.backends.cuda.kernels import ptx
 from tilewright.backends.cuda.kernels.launch import Kernel
@@ -27,11 +27,14 @@ from tilewright.build.values import (
     times,
 )
 from tilewright.dialects.linalg_ext import Attention
-from tilewright.ir.types import I32, INDEX
+from tilewright.ir.types import I32, INDEX, bit_width
 from tilewright.kernels.nest import Nest
 from tilewright.kernels.scores import Scoring, loop_ranges
+from tilewright.kernels.sums import by_halves
 from tilewright.kernels.visibility import Interval, hides_all, shows_all
 from tilewright.layout import f2
+
+_MODERATE = 256.0  # a score whose rounding error is far below that of a 16-bit weight
 
 
 @dataclass(frozen=True)
@@ -67,23 +70,67 @@ class Problem:
 class Share:
     """What one block computes: a tile of the output, over one of some equal ranges of the keys."""
 
+    problem: Problem
     batch: Index
     origin: tuple[Index, Index]  # the first query and the first value
+    queries: int
+    keys: int  # of one block of them
     part: Index
     parts: Index
-    block_keys: int  # how many it takes at a time
+
+    def ranges(self, block: Index) -> list[Interval]:
+        """What the op's loops run through in a block of keys."""
+        p, key, query = self.problem, block * self.keys, self.origin[0]
+        stretches = (
+            (p.batch.divisors, self.batch, self.batch),
+            (p.queries.divisors, query, p.queries.clamped(query + self.queries - 1)),
+            (p.keys.divisors, key, p.keys.clamped(key + (self.keys - 1))),
+        )
+        return loop_ranges(p.keys.e, p.op.view.num_loops, stretches)
+
+    def hides(self, block: Index) -> Condition:
+        e, region = self.problem.keys.e, self.problem.op.op.body
+        return bodies.uses_indices(region) and hides_all(e, region, self.ranges(block))
+
+    def blocks(self, k: Kernel) -> tuple[Index, Index]:
+        """The start and the end of its range. The whole warp must take part."""
+        first, end = self._visible_blocks(k)
+        count, part, parts = maximum(end - first, 0), self.part, self.parts
+        return first + times(count, part) // parts, first + count * (part + 1) // parts
+
+    def _visible_blocks(self, k: Kernel) -> tuple[Index, Index]:
+        """From the first that the region's rule does not hide to after the last.
+
+        Each lane looks at its share of the blocks.
+        """
+        e, count = k.e, ceil_div(self.problem.keys.size, self.keys)
+        if self.hides(k.block) is False:
+            return 0, count
+        first, end = e.var(e.like(count).to(I32)), e.var(e.const(0, I32))
+        with e.loop((k.thread % k.warp).to(INDEX), count, k.warp, [first, end]) as block:
+            is_hidden = self.hides(block)
+            first.set(e.select(is_hidden, first, minimum(first, block.to(I32))))
+            end.set(e.select(is_hidden, end, block.to(I32) + 1))
+        distances = f2.units(f2.log2(k.warp))
+        low, high = (
+            ptx.uniform(ptx.across_lanes(x, distances, functools.partial(e.apply, name))).to(INDEX)
+            for x, name in ((first, "arith.minsi"), (end, "arith.maxsi"))
+        )
+        return low, high
 
 
 class Softmax:
-    """The state of one block's queries: the maximum and the sum of each row, and the output.
+    """The state of some queries: the maximum and the sum of each row, and the output.
 
     The lanes that share a row agree on its maximum, but each keeps its own part of the sum.
     """
 
-    def __init__(self, k: Kernel, problem: Problem, share: Share, output: Fragment):
-        self.k, self.e, self.problem, self.output, self.share = k, k.e, problem, output, share
-        self.batch, self.origin, self.block_keys = share.batch, share.origin, share.block_keys
-        e, self.region, self.type = k.e, problem.op.op.body, problem.op.compute_type
+    def __init__(self, k: Kernel, share: Share, output: Fragment, skipped: Index = 0):
+        """The output starts after `skipped` of the share's queries."""
+        e, problem = k.e, share.problem
+        self.k, self.e, self.problem, self.output, self.share = k, e, problem, output, share
+        self.batch, self.origin = share.batch, (share.origin[0] + skipped, share.origin[1])
+        self.region, self.type = problem.op.op.body, problem.op.compute_type
         self.arrays = {
             r: a.within(problem.batch.point(self.batch)) for r, a in problem.arrays.items()
         }
@@ -118,79 +165,67 @@ class Softmax:
                 is_inside = every(exists, p.values.has(value))
                 read("output", self.output.values[row, column], is_inside, query, value)
 
-    # Blocks of keys
-
-    def _ranges(self, block: Index) -> list[Interval]:
-        p, key, query = self.problem, block * self.block_keys, self.origin[0]
-        stretches = (
-            (p.batch.divisors, self.batch, self.batch),
-            (p.queries.divisors, query, p.queries.clamped(query + self.output.layout.shape[0] - 1)),
-            (p.keys.divisors, key, p.keys.clamped(key + (self.block_keys - 1))),
-        )
-        return loop_ranges(self.e, p.op.view.num_loops, stretches)
-
-    def is_hidden(self, block: Index) -> Condition:
-        has_rule = bodies.uses_indices(self.region)
-        return has_rule and hides_all(self.e, self.region, self._ranges(block))
-
-    def blocks(self) -> tuple[Index, Index]:
-        """The start and the end of this block's range."""
-        (first, end), part, parts = self._visible_blocks(), self.share.part, self.share.parts
-        count = maximum(end - first, 0)
-        return first + times(count, part) // parts, first + count * (part + 1) // parts
-
-    def _visible_blocks(self) -> tuple[Index, Index]:
-        """From the first that the region's rule does not hide to after the last.
-
-        Each lane looks at its share of the blocks.
-        """
-        e, count = self.e, ceil_div(self.problem.keys.size, self.block_keys)
-        if self.is_hidden(self.k.block) is False:
-            return 0, count
-        first, end = e.var(e.like(count).to(I32)), e.var(e.const(0, I32))
-        warp = self.k.warp
-        with e.loop((self.k.thread % warp).to(INDEX), count, warp, [first, end]) as block:
-            is_hidden = self.is_hidden(block)
-            first.set(e.select(is_hidden, first, minimum(first, block.to(I32))))
-            end.set(e.select(is_hidden, end, block.to(I32) + 1))
-        low, high = (
-            ptx.across_lanes(x, f2.units(f2.log2(warp)), functools.partial(e.apply, name)).to(INDEX)
-            for x, name in ((first, "arith.minsi"), (end, "arith.maxsi"))
-        )
-        return low, high
-
     def unless_hidden(self, block: Index) -> Iterator[None]:
-        return self.e.when(negated(self.is_hidden(block)), carry=self.variables)
+        return self.e.when(negated(self.share.hides(block)), carry=self.variables)
 
-    def weigh(self, scores: Fragment, block: Index) -> None:
-        """Turns products into weights, and rescales the state to the new maximum.
+    def weigh(self, scores: Fragment, block: Index) -> dict[int, Val]:
+        """Turns products into weights, and gives the factors for `rescale`.
 
         The maximum ignores NaN, which reaches the result through its own weight.
         """
-        larger = functools.partial(self.e.apply, "arith.maxnumf")
-        for score in scores.variables:
-            score.set(score * self.scale)
-        self._adjust(scores, block)
+        decays, (factor, tops) = {}, self._scale(scores, block)
         for row, peak in self.peaks.items():
             weights, total = scores.row(row), self.totals[row]
-            own = _tree(larger, [peak, *weights])
-            new = ptx.across_lanes(own, scores.row_sharers, larger)
+            new = _larger(peak, ptx.across_lanes(tops[row], scores.row_sharers, _larger))
             shift = shift_of(new)
-            decay = weight_of(self.scoring, peak - shift)
+            decays[row] = weight_of(self.scoring, peak - shift)
             peak.set(new)
             for weight in weights:
-                weight.set(weight_of(self.scoring, ptx.difference(weight, shift)))
-            total.set(_tree(Val.__add__, [total * decay, *weights]))
+                weight.set(weight_of(self.scoring, ptx.fused(weight, factor, -shift)))
+            total.set(by_halves(Val.__add__, [total * decays[row], *weights]))
+        return decays
+
+    def rescale(self, decays: Mapping[int, Val]) -> None:
+        """Brings the output to the new maximum."""
+        for row, decay in decays.items():
             for value in self.output.row(row):
                 value.set(value * decay)
 
-    def _adjust(self, scores: Fragment, block: Index) -> None:
-        """The region, the mask and the end of the keys. Most blocks need none of the three."""
-        e, p, region = self.e, self.problem, self.region
-        first = block * self.block_keys
+    def _scale(self, scores: Fragment, block: Index) -> tuple[Val, Mapping[int, Val]]:
+        """The factor that the scores still lack, and this thread's largest score in each row.
+
+        Most blocks need no region, no mask and no end of the keys, and leave the scale to the
+        instruction that subtracts the maximum. That takes the product unrounded, so the largest
+        weight is not quite 1. It does no harm where weights are rounded to 16 bits anyway, unless
+        the scores are huge.
+        """
+        e, p, first = self.e, self.problem, block * self.share.keys
+        own = replace(self.share, origin=self.origin, queries=self.output.layout.shape[0])
+        is_exact = self.region.arguments[0].type == self.type
+        is_plain = is_exact and shows_all(e, self.region, own.ranges(block))
+        tops = {row: e.var(by_halves(_larger, scores.row(row)) * self.scale) for row in self.peaks}
+        is_deferred = every(
+            bit_width(p.arrays["value"].buffer.element) <= 16 and "mask" not in p.arrays,
+            is_plain,
+            first + self.share.keys <= p.keys.size,
+            self.scale > 0.0,
+            *(e.apply("math.absf", top) <= _MODERATE for top in tops.values()),
+        )
+        factor = e.var(self.scale)
+        is_needed = ptx.in_any_lane(~is_deferred) if isinstance(is_deferred, Val) else True
+        for _ in e.when(is_needed, carry=[factor, *tops.values(), *scores.variables]):
+            for score in scores.variables:
+                score.set(score * self.scale)
+            self._adjust(scores, first, is_plain)
+            factor.set(1.0)
+            for row, top in tops.items():
+                top.set(by_halves(_larger, scores.row(row)))
+        return factor, tops
+
+    def _adjust(self, scores: Fragment, first: Index, is_plain: Condition) -> None:
+        """The region, the mask and the end of the keys, for the block from key `first` on."""
+        e, p = self.e, self.problem
         own = first + thread_place(scores.layout, self.k.thread)[1]
-        is_exact = region.arguments[0].type == self.type
-        is_plain = is_exact and shows_all(e, region, self._ranges(block))
 
         def points(column: int) -> Iterator[tuple[Var, Index, Index]]:
             key = p.keys.clamped(own + column)
@@ -206,7 +241,7 @@ class Softmax:
             for score, query, key in (x for column in scores.along(1) for x in points(column)):
                 at = mask.offset + mask.along(p.queries, query) + mask.along(p.keys, key)
                 score.set(score + self.scoring.bias(mask.load(at)))
-        for _ in e.when(every(first + self.block_keys > p.keys.size), carry=scores.variables):
+        for _ in e.when(every(first + self.share.keys > p.keys.size), carry=scores.variables):
             left = e.like(p.keys.size - own).to(I32)
             for (_, column), score in scores.values.items():
                 score.set(e.select(left > column, score, -math.inf))
@@ -253,9 +288,5 @@ def divided(p: Problem, output: Val, total: Val) -> Val:
     return Scoring(output.e, p.op).result(output * (1.0 / total), total, p.keys.size)
 
 
-def _tree(combine: Callable[[Val, Val], Val], values: Sequence[Val]) -> Val:
-    """Half by half, so that no long chain of instructions waits on itself."""
-    half = len(values) // 2
-    return (
-        combine(_tree(combine, values[:half]), _tree(combine, values[half:])) if half else values[0]
-    )
+def _larger(a: Val, b: Val) -> Val:
+    return a.e.apply("arith.maxnumf", a, b)

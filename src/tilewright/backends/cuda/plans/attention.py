@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tilewright.backends.cuda.chips import WARP
 from tilewright.backends.cuda.plans.tilings import FMA, Tiling
-from tilewright.build.values import Index, ceil_div, choose, maximum, minimum
+from tilewright.build.values import Index, ceil_div, choose, every, maximum, minimum
 from tilewright.ir.types import Shape, Type
 from tilewright.kernels.plans import (
     ALWAYS,
@@ -41,7 +42,9 @@ class Flash:
         heads = f", heads up to {self.head}" if self.head else ""
         (queries, values), keys = self.tiling.shape, self.tiling.depth
         tiles = f"{queries} queries by {keys} keys, {values} values"
-        return f"{self.instruction} on {self.element}{heads}; {tiles}"
+        sharing = f"{self.tiling.consumers // WARP} warps, {self.tiling.stages} stages"
+        text = f"{self.instruction} on {self.element}{heads}; {tiles}, {sharing}"
+        return ", ".join([text, *self.tiling.remarks])
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class AttentionPlan(Plan):
     loops: tuple[tuple[int, ...], ...]  # behind each of the extents
     ways: tuple[Flash, ...]  # by rising head; a call takes the first that is wide enough
     multiprocessors: int  # that ranges of keys should fill
+    is_uneven: bool  # whether a rule may hide more keys from some queries than from others
     fewest_keys: int = 256  # of one range, below which splitting costs more than it gains
 
     def __str__(self) -> str:
@@ -74,6 +78,10 @@ class AttentionPlan(Plan):
         if any(isinstance(limit, int) and limit <= 1 for limit in limits):
             return 1
         return choose(x.values > 0, maximum(minimum(*limits), 1), 1)
+
+    def shares_in_a_run(self, shares: Index) -> Index:
+        """How many neighbouring shares a block with a producer takes at a time."""
+        return choose(every(self.is_uneven, shares > self.multiprocessors), 2, 1)
 
     def variants(self, bounds: Shape, threads: int | None) -> Mapping[str, Sequence[Variant]]:
         if len(self.ways) == 1:

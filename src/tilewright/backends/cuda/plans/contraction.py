@@ -6,10 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.backends.cuda.plans.tilings import Tiling
-from tilewright.build.values import Index, ceil_div
+from tilewright.build.values import Index, ceil_div, choose, maximum, minimum, same
 from tilewright.ir.types import Shape, Type
 from tilewright.kernels.placements import Placement
 from tilewright.kernels.plans import Plan, Rule, Variant, first_that_holds, sizes_at, static_only
+from tilewright.kernels.sums import BLOCK
+
+JOINED_AT_ONCE = 8
+"""Ranges of the depth whose sums a thread has under way, and adds as a tree."""
+
+_MOST_RANGES = JOINED_AT_ONCE * BLOCK  # so that joining them is no long sum
+_FEWEST_STEPS = 8  # of one range, which must fill its own pipeline
+_STEPS_TO_SPLIT = 32  # half of which take about as long as the launch that joins the ranges
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,17 @@ class Extents:
     def blocks(self, tiling: Tiling) -> Index:
         rows, columns = tiling.shape
         return self.batch * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
+
+    def ranges(self, tiling: Tiling) -> Index:
+        """How many blocks share the depth of one tile."""
+        if not tiling.spread:
+            return 1
+        steps = ceil_div(self.depth, tiling.depth)
+        most = choose(steps >= _STEPS_TO_SPLIT, minimum(steps // _FEWEST_STEPS, _MOST_RANGES), 1)
+        limits = tiling.spread // maximum(self.blocks(tiling), 1), most
+        if any(isinstance(limit, int) and limit <= 1 for limit in limits):
+            return 1
+        return maximum(minimum(*limits), 1)
 
 
 Ways = tuple[tuple[Tiling, Rule[Extents]], ...]
@@ -52,6 +71,14 @@ class ContractionPlan(Plan):
         """For static sizes."""
         return next(tiling for tiling, rule in self.ways if rule.holds(sizes))
 
+    def ranges(self, sizes: Extents) -> Index:
+        """Of the depth, with whichever tiling the sizes get."""
+        count: Index = 1
+        for tiling, rule in reversed(self.ways):
+            if not same(own := sizes.ranges(tiling), count):
+                count = choose(rule.holds(sizes), own, count)
+        return count
+
     def variants(self, bounds: Shape, threads: int | None) -> Mapping[str, Sequence[Variant]]:
         if len(self.ways) == 1:
             return {}
@@ -66,5 +93,6 @@ class ContractionPlan(Plan):
         if (sizes := sizes_at(bounds, self.placement.axes, Extents)) is None:
             return {}
         tiling = self.tiling(sizes)
-        named = {"blocks": sizes.blocks(tiling), "steps": ceil_div(sizes.depth, tiling.depth)}
-        return static_only(named)
+        ranges, steps = sizes.ranges(tiling), ceil_div(sizes.depth, tiling.depth)
+        named = {"blocks": sizes.blocks(tiling) * ranges, "steps": ceil_div(steps, ranges)}
+        return static_only(named | ({"ranges of the depth": ranges} if tiling.spread else {}))

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.build.values import Index, maximum, minimum
+from tilewright.build.values import Condition, Index, equal, every, maximum, minimum
 from tilewright.ir.types import Shape
 from tilewright.kernels.plans import ALWAYS, Plan, Rule, Variant, first_that_holds
 
@@ -53,6 +53,7 @@ class TransposePlan(LoopsPlan):
     across: int  # the loop that the turned inputs lie along
     along: int  # and that which the output does
     turned: tuple[int, ...]
+    side: int  # of a tile
 
     @property
     def summary(self) -> str:
@@ -65,7 +66,7 @@ class ReductionPlan(LoopsPlan):
     lanes: int  # that share a result
     wanted_threads: int  # enough to hide the latency of the chip's memory
     fewest_terms: int = 64  # of one thread, below which splitting costs more than it gains
-    at_once: int = 4  # terms that a thread has under way
+    at_once: int = 8  # terms that a thread has under way
 
     @property
     def summary(self) -> str:
@@ -88,14 +89,35 @@ class Extents:
 
 
 @dataclass(frozen=True)
+class Holding:
+    """How a team keeps a row in its registers."""
+
+    team: int
+    threads: int  # of a block
+    lanes: int  # of a thread's vectors
+    longest: int  # row
+
+    def __str__(self) -> str:
+        return f"up to {self.longest} elements in the registers of {self.team} threads"
+
+    def takes(self, lengths: Sequence[Index]) -> Condition:
+        """`lengths` are those of the ops that walk the row."""
+        return every(*(every(n <= self.longest, equal(n % self.lanes, 0)) for n in lengths))
+
+
+@dataclass(frozen=True)
 class RowsPlan(Plan):
     team: int  # the threads of one row
     threads: int  # of a block
     together: Rule[Extents]  # where it fails, each op has its own kernel
     members: tuple[LoopsPlan, ...]  # for those, and for the order of a team's terms
     rows: tuple[int, ...]  # the first member's loops that count them
+    holdings: tuple[Holding, ...] = ()  # the first that takes the rows does, in place of `team`
+    at_once: int = 8  # elements that a thread of `team` has under way in an elementwise op
 
     def __str__(self) -> str:
+        if self.holdings:
+            return f"{len(self.members)} ops in turn, on rows of {self.holdings[-1]}"
         return f"{len(self.members)} ops in turn, with {self.team} threads for each row"
 
     def variants(self, bounds: Shape, threads: int | None) -> Mapping[str, Sequence[Variant]]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilewright.backends.cuda.chips import WARP
+from tilewright.backends.cuda.chips import WARP, WARPGROUP
 
 FMA = "fma"
 """The instruction that is not one of the tensor cores'."""
+
+_REGISTERS = {2: (56, 224), 3: (32, 160)}  # by warpgroups, so that all come to 65536 at most
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,41 @@ class Tiling:
     warps: tuple[int, int]
     stages: int
     segment: int | None = None  # of the depth that is summed at a time, and then added to totals
-    together: int = 1  # blocks for which ptxas must leave a multiprocessor the registers
+    together: int = 0  # blocks for which ptxas must leave a multiprocessor the registers, if any
+    has_producer: bool = False  # a warp that feeds `warps` by bulk copies
+    spread: int = 0  # blocks that a contraction with fewer tiles makes, by splitting its depth
+
+    @property
+    def consumers(self) -> int:
+        """The threads that hold the tile."""
+        return self.warps[0] * self.warps[1] * WARP
 
     @property
     def threads(self) -> int:
-        return self.warps[0] * self.warps[1] * WARP
+        return self.consumers + (WARPGROUP if self.has_producer else 0)
+
+    @property
+    def sums(self) -> int:
+        """That each of the consumers holds."""
+        return self.shape[0] * self.shape[1] // self.consumers
+
+    @property
+    def registers(self) -> tuple[int, int] | None:
+        """Of the producer's threads and of the others, where equal shares would be too few."""
+        return _REGISTERS.get(self.consumers // WARPGROUP) if self.has_producer else None
+
+    @property
+    def remarks(self) -> list[str]:
+        """What sets it apart from other tilings of its size."""
+        words = {
+            "filled by TMA": self.has_producer,
+            f"registers for {self.together} blocks": self.together > 1,
+            f"sums in segments of {self.segment}": self.segment,
+            f"depth split for up to {self.spread} blocks": self.spread,
+        }
+        return [remark for remark, holds in words.items() if holds]
 
     def __str__(self) -> str:
-        (rows, columns), warps = self.shape, self.threads // WARP
+        (rows, columns), warps = self.shape, self.consumers // WARP
         text = f"tiles of {rows}x{columns}x{self.depth}, {warps} warps, {self.stages} stages"
-        return f"{text}, sums in segments of {self.segment}" if self.segment else text
+        return ", ".join([text, *self.remarks])
