@@ -87,7 +87,7 @@ def test_ranks_are_started_to_be_timed(program):
 def test_a_named_gpu_needs_no_gpu():
     matmul = outside.ROOT / "benchmarks/workloads/matmul.mlir"
     found = report(matmul, "--function", "matmul_bf16", "--target", "cuda", "--chip", "sm_90a")
-    launch = found["kernels"][0]["launches"][-1]
+    launch = next(x for x in found["kernels"][0]["launches"] if "contraction" in x["function"])
     assert "wgmma.mma_async" in found["code"][launch["function"]]
     sums = LinearLayout.from_bases(**launch["layouts"]["accumulator"])
     assert sums.get_in_dim_size("warp") * 32 == launch["threads"]

@@ -300,7 +300,7 @@ def test_sizes_settle_which_launches_run():
     (taken,) = (k for k, verdict in verdicts(large, "Which tiling?").items() if verdict == "chosen")
     (launch,) = (each for each in large.launches if each.runs)
     assert taken in launch.summary and launch.blocks == large.blocking["blocks"]
-    assert {option.label.split()[0] for option in large.choices[0].options} == {"mma.sync", "fma"}
+    assert {option.label.split()[0] for option in large.choices[0].options} == {"mma.sync"}
 
     shapes = (70, 32), (32, 64)
     matmul = tilewright.compile(WORKLOADS / "matmul.mlir", "cuda-emulator", "sm_80")["matmul_bf16"]

@@ -8,7 +8,7 @@ costs.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tilewright.backends.cuda.candidates import demands, instructions, loops
@@ -89,15 +89,19 @@ def _ways(
     instruction: Instruction, p: Problem, element: Type, sums: Type, chip: Chip
 ) -> Iterator[Ways]:
     """Only the small tile leaves a thread the registers for totals, or for sums of 64 bits."""
-    x, small = p.extents, instruction.tilings[0]
+    x, is_wide = p.extents, byte_size(sums) > 4
     is_long = _long_sums(instruction, chip).settled(x) if sums in (F32, F64) else NEVER
-    is_small = is_long is ALWAYS or byte_size(sums) > 4
 
-    def suits(tiling: Tiling) -> bool:
-        is_tight = tiling.together > 1 or (instruction is FMA and tiling.sums > _ROOMY_SUMS)
-        if (is_small and tiling.shape != small.shape) or (is_tight and not _is_lean(p)):
-            return False
-        return _shared_bytes(tiling, element, sums) <= chip.shared_bytes
+    def suited(tilings: Iterable[Tiling]) -> Iterator[Tiling]:
+        for tiling in tilings:
+            if (is_wide or is_long is ALWAYS) and tiling.shape != instruction.tilings[0].shape:
+                continue
+            if _shared_bytes(tiling, element, sums) > chip.shared_bytes:
+                continue
+            if _is_lean(p) and not is_wide:
+                yield tiling
+            elif instruction is not FMA or tiling.sums <= _ROOMY_SUMS:
+                yield replace(tiling, together=min(tiling.together, 1))
 
     def careful(tiling: Tiling) -> Tiling:
         return replace(tiling, segment=instruction.segment)
@@ -105,17 +109,16 @@ def _ways(
     def alone(tiling: Tiling) -> Ways:
         return ((careful(tiling) if is_long is ALWAYS else tiling, ALWAYS),)
 
+    small, *others = suited(instruction.tilings)
     split = _split(small, x, chip.multiprocessors)
     first: Ways = () if is_long in (ALWAYS, NEVER) else ((careful(split), is_long),)
-    larger = [(t, _fills(t, small, chip).settled(x)) for t in instruction.tilings[:0:-1]]
-    larger = [(tiling, rule) for tiling, rule in larger if suits(tiling) and rule is not NEVER]
+    larger = [(tiling, _fills(tiling, small, chip).settled(x)) for tiling in reversed(others)]
+    larger = [(tiling, rule) for tiling, rule in larger if rule is not NEVER]
     if not isinstance(x.blocks(small), int):
         yield (*first, *(larger if instruction.has_producer else larger[:1]), *alone(split))
         return
     usual = larger[0][0] if larger else small  # the rule's choice wins a tie
-    for whole in filter(
-        suits, dict.fromkeys((usual, *instruction.tilings, *instruction.variations))
-    ):
+    for whole in dict.fromkeys((usual, small, *others, *suited(instruction.variations))):
         spreads = (_split(whole, x, n * chip.multiprocessors) for n in range(_MOST_TOGETHER + 1))
         distinct = {assumed(x.ranges(tiling)): tiling for tiling in reversed(list(spreads))}
         for tiling in reversed(distinct.values()):

@@ -36,6 +36,11 @@ def with_producer(shape: tuple[int, int], depth: int, stages: int) -> Tiling:
     return Tiling(shape, depth, (shape[0] // 16, 1), stages, together=1, has_producer=True)
 
 
+def _with_fmas(shape: tuple[int, int], together: int, depth: int = fma.DEPTH) -> Tiling:
+    """Unless it is told how many blocks will do, ptxas spills a few registers to fit another."""
+    return Tiling(shape, depth, (2, 2), fma.STAGES, together=together)
+
+
 # The largest tilings give a thread up to 128 sums, the most that leaves room in its 255 registers.
 # Tensor cores round once for 16 products, but towards zero, so their segments are 8 times as long.
 WGMMA = Instruction(
@@ -82,14 +87,9 @@ MMA = Instruction(
 FMA = Instruction(
     tilings.FMA,
     "f32 multiply-adds",
-    (
-        Tiling((64, 64), fma.DEPTH, (2, 2), fma.STAGES),
-        Tiling((128, 64), fma.DEPTH, (2, 2), fma.STAGES),
-        Tiling(
-            (128, 128), fma.DEPTH, (2, 2), fma.STAGES
-        ),  # 8 warps would spill, two blocks at once
-    ),
-    (Tiling((64, 64), 2 * fma.DEPTH, (2, 2), fma.STAGES),),
+    # With 8 warps each, two blocks of the largest would spill.
+    (_with_fmas((64, 64), 3), _with_fmas((128, 64), 2), _with_fmas((128, 128), 2)),
+    (_with_fmas((64, 64), 2, 2 * fma.DEPTH),),
     128,
     1 << 15,
 )
