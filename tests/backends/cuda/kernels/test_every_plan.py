@@ -45,6 +45,7 @@ SMALL = {
         "causal 128": partial(attention, "causal", "bf16", "bms", b=2, m=300, s=330, d=128),
         "plain 256": partial(attention, "plain", "f16", m=140, s=200, d=200, n=136),
         "masked 64": partial(attention, "masked", "bf16", "ms", m=135, s=270, d=37),
+        "capped 64": partial(attention, "capped", "bf16", "ms", m=135, s=140, d=64),
         "capped 128": partial(attention, "capped", "f16", m=135, s=270, d=72),
         "decoding": partial(attention, "plain", "f16", "s", g=3, m=1, s=1100, d=128),
         "any head": partial(attention, "causal", "f16", "msdn", m=70, s=150, d=40, n=72),

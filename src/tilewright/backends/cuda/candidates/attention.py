@@ -44,7 +44,7 @@ class _Tile:
     keys: int
     warps: int
     stages: int = 2
-    together: int = 0
+    together: int = 1  # left to itself, ptxas spills a few registers to fit another block
     light: int = _WIDE
     heavy: int = _WIDE
 
@@ -52,7 +52,7 @@ class _Tile:
 _TILES = {
     # A second block keeps the tensor cores busy during the softmax.
     WGMMA: (
-        _Tile(128, 64, 8, together=2, heavy=0),
+        _Tile(128, 64, 8, together=2, heavy=_NARROW),
         _Tile(128, 64, 8),
         _Tile(128, 128, 8, heavy=_NARROW),
         _Tile(64, 128, 4, heavy=_NARROW),
@@ -109,7 +109,7 @@ def _with_fmas(op: Attention, x: Extents, chip: Chip) -> Flash:
     is_wide = op.compute_type == F32 and isinstance(x.values, int)
     shape = 64, _value_tile(x.values) if is_wide else _NARROW
     keys = 64 if chip.shared_bytes > 48 * 1024 else 32
-    return Flash(FMA.name, op.compute_type, Tiling(shape, keys, (4, 1), 2))
+    return Flash(FMA.name, op.compute_type, Tiling(shape, keys, (4, 1), 2, together=1))
 
 
 def _ways(
@@ -141,7 +141,7 @@ def _suited(
         tiling = Tiling(shape, tile.keys, warps, tile.stages, together=tile.together)
         if instruction.has_producer:
             tiling = instructions.with_producer(shape, tile.keys, tile.stages)
-        has_room = _shared_bytes(tiling, head) * max(tile.together, 1) <= chip.shared_bytes
+        has_room = _shared_bytes(tiling, head) * tile.together <= chip.shared_bytes
         if has_room and values <= (tile.light if is_light else tile.heavy):
             yield Flash(instruction.name, element_of(op.operands["query"].type), tiling, head)
 
