@@ -8,29 +8,16 @@ import pytest
 from support.sharding import ranks
 from support.sharding.dialect_programs import MAKERS, programs
 from support.sharding.random_programs import Program
+from support.slips import ours
 from support.sweeps import sampled
 from support.upstream import mlir_opt_each
 
 from tilewright import dialects
 from tilewright.errors import Error
-from tilewright.ir import verify
 from tilewright.ir.definition import REGISTRY
 from tilewright.passes.canonicalize import canonicalize
 from tilewright.sharding.annotate import propagate_shardings
 from tilewright.sharding.partition import partition_functions
-from tilewright.text import print_ir
-
-
-def ours(text, *passes, generic=False):
-    """As `mlir_opt_each` gives it: nothing for a program that is refused."""
-    try:
-        module = dialects.parse(text)
-    except Error:
-        return ""
-    for run in passes:
-        run(module)
-    verify(module)
-    return print_ir(module, generic)
 
 
 def function(body, source, result=None, grid="2"):

@@ -85,6 +85,11 @@ def parse(
                 for op in list(module.walk()):
                     dlti.verify_attributes(op)
                     collectives.standardise(op)
+            if "gpu." in text:
+                from tilewright.dialects.gpu.modules import verify_attributes
+
+                for op in module.walk():
+                    verify_attributes(op)
     except Error as error:
         raise error.quoting(file, "\n" * (first_line - 1) + text) from None
     return module

@@ -55,6 +55,7 @@ class OpState:
     definition: OpDef
     start: int
     location: Location
+    is_named: bool = True  # whether the text names its results
     uses: dict[str, list[Use]] = field(default_factory=dict)
     types: dict[str, list[Type]] = field(default_factory=dict)
     attributes: dict[str, Attribute] = field(default_factory=dict)
@@ -216,7 +217,7 @@ class Parser(AttributeParser):
         if self.kind == "string":
             op = self._generic_operation(location)
         elif self.kind == "word":
-            op = self._custom_operation(location)
+            op = self._custom_operation(location, is_named=bool(names))
         elif names or self.kind == "stray":
             raise self.expected("an operation")
         else:
@@ -296,9 +297,9 @@ class Parser(AttributeParser):
                 return definition
         raise self._unknown(name, start)
 
-    def _custom_operation(self, location: Location) -> Operation:
+    def _custom_operation(self, location: Location, is_named: bool) -> Operation:
         start, definition = self.start, self.find_definition()
-        state = OpState(definition, start, location)
+        state = OpState(definition, start, location, is_named)
         definition.syntax.parse(self, state)
         definition = state.definition  # an older spelling may stand for another op
         operands, sizes = [], []

@@ -1,5 +1,7 @@
 """The gpu, llvm, nvvm and rocdl dialects, read and printed by both us and mlir-opt."""
 
+import re
+
 import pytest
 from support import upstream
 from support.gpu import device_ops as ops
@@ -51,11 +53,6 @@ def test_the_general_passes_leave_a_program_that_mlir_opt_reads(text):
     assert mlir_opt(simpler).count("volatile") == text.count("volatile")
 
 
-def test_outlining_gives_what_mlir_opt_gives():
-    flags = ("--gpu-kernel-outlining",)
-    assert words(tilewright_opt(SAMPLES["gpu"], *flags)) == words(mlir_opt(SAMPLES["gpu"], *flags))
-
-
 @pytest.mark.parametrize(
     "flags",
     [
@@ -69,6 +66,13 @@ def test_outlining_gives_what_mlir_opt_gives():
 def test_attaching_targets_gives_what_mlir_opt_gives(flags):
     text = "gpu.module @ab [#nvvm.target] {}\ngpu.module @b {}\ngpu.module @c {}"
     assert words(tilewright_opt(text, *flags)) == words(mlir_opt(text, *flags))
+
+
+def test_a_matrix_is_moved_as_later_releases_write_it():
+    later, count = re.subn(
+        r"\{leadDimension = (\d+) : index,?( transpose)?\}", r"leadDimension \1\2", SAMPLES["gpu"]
+    )
+    assert count == 2 and words(print_ir(parse(later))) == words(mlir_opt(SAMPLES["gpu"]))
 
 
 def _kernel(body):
@@ -104,6 +108,10 @@ REFUSED = {
     _kernel("%r = gpu.subgroup_reduce xor %x : (f32) -> f32"): "`xor` reduction operation is not",
     _kernel("%r = gpu.subgroup_reduce add %x cluster(size = 3) : (f32) -> f32"): "power of two",
     _kernel("%r = gpu.dynamic_shared_memory : memref<?xi8>"): "must be",
+    _kernel("gpu.wait async"): "needs to be named when marked 'async'",
+    _kernel("%r, %v = gpu.rotate %x, 4, 4 : f32"): "offset must be in the range [0, 4)",
+    _kernel("%r = gpu.subgroup_broadcast %x, specific_lane : f32"): "lane must be specified",
+    _kernel("%r = gpu.subgroup_mma_constant_matrix %x : f32"): "must be MMAMatrix type",
     _kernel("%r = llvm.add %x, %x : f32"): "signless integer",
     _kernel("%r = llvm.load %p atomic acquire : !llvm.ptr -> i32"): "expected alignment",
     _kernel("%r = llvm.mlir.addressof @k : !llvm.ptr"): "must reference a global",

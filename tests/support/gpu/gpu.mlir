@@ -25,6 +25,22 @@ module attributes {gpu.container_module} {
       %14 = gpu.subgroup_size : index
       %c = arith.constant 1 : i32
       %15, %valid = gpu.shuffle xor %x, %c, %c : f32
+      %turned, %inside = gpu.rotate %x, 3, 16 : f32
+      %first = gpu.subgroup_broadcast %n, first_active_lane : index
+      %chosen = gpu.subgroup_broadcast %x, specific_lane %c : f32
+      %A = gpu.subgroup_mma_load_matrix %a[%n, %n] {leadDimension = 4 : index, transpose}
+        : memref<?x4xf32> -> !gpu.mma_matrix<8x4xf32, "AOp">
+      %B = gpu.subgroup_mma_constant_matrix %x : !gpu.mma_matrix<4x8xf32, "BOp">
+      %C = gpu.subgroup_mma_constant_matrix %x : !gpu.mma_matrix<8x8xf32, "COp">
+      %D = gpu.subgroup_mma_compute %A, %B, %C {a_transpose}
+        : !gpu.mma_matrix<8x4xf32, "AOp">, !gpu.mma_matrix<4x8xf32, "BOp"> -> !gpu.mma_matrix<8x8xf32, "COp">
+      %E = gpu.subgroup_mma_elementwise negatef %D
+        : (!gpu.mma_matrix<8x8xf32, "COp">) -> !gpu.mma_matrix<8x8xf32, "COp">
+      %own = gpu.subgroup_mma_extract_thread_local %E[%n] : !gpu.mma_matrix<8x8xf32, "COp"> -> f32
+      %F = gpu.subgroup_mma_insert_thread_local %own, %D[%n]
+        : f32, !gpu.mma_matrix<8x8xf32, "COp"> -> !gpu.mma_matrix<8x8xf32, "COp">
+      gpu.subgroup_mma_store_matrix %F, %a[%n, %n] {leadDimension = 8 : index}
+        : !gpu.mma_matrix<8x8xf32, "COp">, memref<?x4xf32>
       gpu.barrier
       %16 = gpu.dynamic_shared_memory : memref<?xi8, #gpu.address_space<workgroup>>
       gpu.printf "hi %d %f\n", %c, %x : i32, f32
@@ -54,6 +70,7 @@ module attributes {gpu.container_module} {
     #gpu.object<#nvvm.target, "a">, #gpu.object<#nvvm.target, fatbin = "a">]
   func.func @host(%n: index, %x: f32, %h: memref<?x4xf32>, %stream: !llvm.ptr) {
     %c = arith.constant 1 : i32
+    gpu.set_default_device %c
     %t0 = gpu.wait async
     %a, %t1 = gpu.alloc async [%t0] (%n) : memref<?x4xf32>
     %shared = gpu.alloc host_shared () : memref<4xf32>

@@ -4,6 +4,8 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from support.slips import Slipping
+
 KINDS = ["sum", "max", "min", "product", "average", "bitwise_and", "bitwise_xor", "generic"]
 COLLECTIVES = {  # name: the divided dimension, the joined one, and the peer
     "all_gather": (None, "gather_axis", None),
@@ -34,23 +36,10 @@ def shaped(shape, element="f32", container="tensor"):
 
 
 @dataclass
-class Program:
-    """`marks` name what it holds on which our verifier may disagree with MLIR's.
+class Program(Slipping):
+    """We take sizes that are marked "uneven" or "unproven". MLIR overlooks the "meaningless"."""
 
-    We take "uneven" and "unproven" sizes. MLIR overlooks what is "meaningless".
-    """
-
-    rng: random.Random
-    faults: float
     grid: list = field(default_factory=list)
-    marks: set = field(default_factory=set)
-    text: str = ""
-
-    def slips(self, mark=None):
-        """Whether to make a mistake here."""
-        if happens := self.rng.random() < self.faults:
-            self.marks |= {mark} - {None}
-        return happens
 
     def count(self, axes):
         sizes = [self.grid[axis] if 0 <= axis < len(self.grid) else 1 for axis in axes]
@@ -256,10 +245,9 @@ MAKERS = {
 
 
 def programs(name, count, faults=0.07):
-    """`faults` is the chance of a mistake at each place that could have one."""
     rng, made = random.Random(name), []
     for _ in range(count):
         grid = [rng.choice([None, 1, 2, 2, 3]) for _ in range(rng.randint(1, 3))]
-        made.append(program := Program(rng, faults, grid))
+        made.append(program := Program(rng, faults, grid=grid))
         MAKERS[name](program, name)
     return made

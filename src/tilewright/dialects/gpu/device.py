@@ -6,6 +6,7 @@ from tilewright.dialects import common
 from tilewright.dialects.gpu import attributes as g
 from tilewright.ir import Operation, Trait
 from tilewright.ir.attributes import DialectAttr, IntegerAttr
+from tilewright.ir.slots import CONSTRAINTS, Constraint
 from tilewright.ir.types import (
     I8,
     I32,
@@ -14,6 +15,7 @@ from tilewright.ir.types import (
     IndexType,
     IntegerType,
     MemRefType,
+    Type,
     VectorType,
     element_of,
 )
@@ -82,31 +84,78 @@ define("gpu.barrier", "attr-dict")
 common.define_yield("gpu.yield")
 
 
-def _require_numbers(op: Operation, vectors: bool = True) -> None:
-    for value in op.operands:
-        is_vector = vectors and isinstance(value.type, VectorType) and value.type.rank == 1
-        scalar = element_of(value.type) if is_vector else value.type
-        if not isinstance(scalar, IntegerType | IndexType | FloatType):
-            also = ", or a vector of them of rank 1" if vectors else ""
-            raise op.error(f"needs an integer or a float{also}, but got '{value.type}'")
+def _is_scalar(type: Type) -> bool:
+    return isinstance(type, FloatType) or (isinstance(type, IntegerType) and not type.sign)
 
+
+def _is_scalar_or_row(type: Type) -> bool:
+    is_row = isinstance(type, VectorType) and type.rank == 1 and not type.scalable
+    return _is_scalar(element_of(type) if is_row else type)
+
+
+CONSTRAINTS.update(
+    gpu_scalar=Constraint("Integer or Float", _is_scalar),
+    gpu_row=Constraint(
+        "Integer or Float or fixed-length vector of Integer or Float values of ranks 1",
+        _is_scalar_or_row,
+    ),
+    gpu_printed=Constraint(
+        "variadic of integer or index or floating-point",
+        lambda found: isinstance(found, IntegerType | IndexType | FloatType),
+    ),
+)
 
 define(
     "gpu.shuffle",
     "$mode $value `,` $offset `,` $width attr-dict `:` type($value)",
-    operands="value offset:i32 width:i32",
+    operands="value:gpu_row offset:i32 width:i32",
     results="shuffleResult=value valid:i1",
     attributes={"mode": g.cases("gpu", "shuffle_mode", "xor up down idx")},
     result_names=lambda _: {"shuffleResult": 1, "valid": 1},
-    verify=_require_numbers,
+)
+
+
+def _verify_rotate(op: Operation) -> None:
+    offset, width = (op.attributes[name].value for name in ("offset", "width"))
+    if width <= 0 or width.bit_count() != 1:
+        raise op.error(f"needs a width that is a power of two, but got {width}")
+    if not 0 <= offset < width:
+        raise op.error(f"offset must be in the range [0, {width})")
+
+
+define(
+    "gpu.rotate",
+    "$value `,` $offset `,` $width attr-dict `:` type($value)",
+    operands="value:gpu_row",
+    results="rotateResult=value valid:i1",
+    attributes={"offset": fields.number(I32), "width": fields.number(I32)},
+    result_names=lambda _: {"rotateResult": 1, "valid": 1},
+    verify=_verify_rotate,
+)
+
+
+def _verify_broadcast(op: Operation) -> None:
+    is_specific = g.word_of(op.attributes["broadcast_type"]) == "specific_lane"
+    if is_specific and not op.group("lane"):
+        raise op.error("lane must be specified for `specific_lane` broadcast")
+    if op.group("lane") and not is_specific:
+        raise op.error("lane can only be specified for `specific_lane` broadcast")
+
+
+define(
+    "gpu.subgroup_broadcast",
+    "$src `,` $broadcast_type ($lane^)? attr-dict `:` type($result)",
+    operands="src=result lane?:i32",
+    results="result",
+    attributes={"broadcast_type": g.cases("gpu", "broadcast", "first_active_lane specific_lane")},
+    verify=_verify_broadcast,
 )
 
 define(
     "gpu.printf",
     "$format attr-dict (`,` $args^ `:` type($args))?",
-    operands="args*",
+    operands="args*:gpu_printed",
     attributes={"format": fields.STRING},
-    verify=lambda op: _require_numbers(op, vectors=False),
 )
 
 
@@ -131,25 +180,28 @@ def _require_kind(op: Operation) -> None:
 
 
 def _verify_all_reduce(op: Operation) -> None:
-    _require_numbers(op, vectors=False)
     if bool(op.regions[0].blocks) == ("op" in op.attributes):
         raise op.error("expected either an op attribute or a non-empty body")
     if "op" in op.attributes:
         _require_kind(op)
-    else:
-        common.require_yield(common.require_body(op, [op.result.type] * 2), [op.result.type])
+        return
+    common.require_body(op, [op.result.type] * 2)
+    ends = [block for block in op.regions[0].blocks if not block.terminator.successors]
+    if not ends or any(block.terminator.name != "gpu.yield" for block in ends):
+        raise op.error("expected gpu.yield op in region")
+    for block in ends:
+        common.require_yield(block, [op.result.type])
 
 
 define(
     "gpu.all_reduce",
     "custom(space) ($op^)? $value (`uniform` $uniform^)? $body attr-dict `:` "
     "functional-type($value, $result)",
-    operands="value",
+    operands="value:gpu_scalar",
     results="result=value",
     attributes={"op": _KIND.maybe(), "uniform": fields.UNIT},
     regions="body",
-    traits=Trait.ISOLATED,
-    terminator="gpu.yield",
+    traits=Trait.ISOLATED | Trait.MANY_BLOCKS,
     custom={
         "space": Syntax(lambda p, state: None, lambda p, op: " " * ("op" not in op.attributes))
     },
@@ -174,7 +226,6 @@ def _print_cluster(p: Printer, op: Operation) -> str:
 
 
 def _verify_subgroup_reduce(op: Operation) -> None:
-    _require_numbers(op)
     _require_kind(op)
     for name in ("size", "stride"):
         number = op.attributes.get(f"cluster_{name}", IntegerAttr(1)).value
@@ -188,7 +239,7 @@ define(
     "gpu.subgroup_reduce",
     "$op $value (`uniform` $uniform^)? custom(cluster) attr-dict `:` "
     "functional-type($value, $result)",
-    operands="value",
+    operands="value:gpu_row",
     results="result=value",
     attributes={
         "op": _KIND,

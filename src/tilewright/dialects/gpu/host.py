@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tilewright.dialects import common, func
+from tilewright.dialects import common, func, memref
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import modules
 from tilewright.ir import Builder, Operation, Trait, Value, symbols
-from tilewright.ir.attributes import SymbolRef
+from tilewright.ir.attributes import UNIT, SymbolRef
 from tilewright.ir.slots import CONSTRAINTS, Constraint
-from tilewright.ir.types import I32, I64, INDEX, Type, element_of, shapes_agree
+from tilewright.ir.types import I32, I64, INDEX, Type, UnrankedType, element_of, shapes_agree
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import Argument, OpState, Parser, Use
 from tilewright.text.printer import Printer
 
 CONSTRAINTS["token"] = Constraint("async token type", lambda found: found == g.TOKEN, g.TOKEN)
+CONSTRAINTS["unranked"] = Constraint(
+    "unranked.memref of any type values",
+    lambda found: isinstance(found, UnrankedType) and found.container == "memref",
+)
 
 # The operands of a launch that give each kind of size, by the word that introduces them.
 SIZES = {
@@ -32,6 +36,10 @@ _SIZE_SLOTS = " ".join([*SIZES["blocks"], *SIZES["threads"], *(f"{s}?" for s in 
 
 def _parse_async(p: Parser, state: OpState) -> None:
     if p.accept("async"):
+        if not state.is_named:
+            raise p.error(
+                f"'{state.definition.name}' needs to be named when marked 'async'", state.start
+            )
         state.types["asyncToken"] = [g.TOKEN]
     if p.token == "[":
         state.uses["asyncDependencies"] = p.enclosed("[]", p.use)
@@ -56,9 +64,7 @@ define(
     attributes={"hostShared": fields.UNIT},
     custom=_ASYNC,
     result_names=lambda op: {"memref": 1, "asyncToken": len(op.results) - 1},
-    verify=lambda op: common.require_dynamic_sizes(
-        op, op.results[0].type, op.group("dynamicSizes")
-    ),
+    verify=memref.verify_allocation,
 )
 define(
     "gpu.dealloc",
@@ -85,15 +91,24 @@ define(
     custom=_ASYNC,
     verify=_verify_memcpy,
 )
+
+
+def _verify_memset(op: Operation) -> None:
+    if element_of(op["value"].type) != op["value"].type:
+        raise op.error("failed to verify that all of {dst, value} have same element type")
+
+
 define(
     "gpu.memset",
     "custom(async) $dst `,` $value `:` type($dst) `,` type($value) attr-dict",
     operands=f"{_AFTER} dst:memref value=element(dst)",
     results=_DONE,
     custom=_ASYNC,
+    verify=_verify_memset,
 )
 for _name in ("host_register", "host_unregister"):
-    define(f"gpu.{_name}", "$value attr-dict `:` type($value)", operands="value:anymemref")
+    define(f"gpu.{_name}", "$value attr-dict `:` type($value)", operands="value:unranked")
+define("gpu.set_default_device", "attr-dict $devIndex", operands="devIndex:i32")
 
 
 def sizes(launch: Operation, word: str) -> list[Value]:
@@ -183,7 +198,7 @@ def _verify_call(op: Operation) -> None:
         raise op.error(f"kernel function '@{reference.name}::@{reference.nested[0]}' is undefined")
     if "function_type" not in kernel.attributes:
         raise op.error(f"referenced kernel '{reference.nested[0]}' is not a function")
-    if not modules.is_kernel(kernel):
+    if kernel.attributes.get(modules.KERNEL) is not UNIT:
         raise op.error(f"kernel function is missing the '{modules.KERNEL}' attribute")
     if kernel.name != "gpu.func":
         return
@@ -275,6 +290,8 @@ def _print_launch(p: Printer, op: Operation) -> str:
 
 def _verify_launch(op: Operation) -> None:
     _require_sizes(op)
+    if op["gridSizeX"].type != INDEX:
+        raise op.error(f"expects sizes of type index, but got '{op['gridSizeX'].type}'")
     count = index_count(op)
     if not op.regions[0].blocks or common.types_of(op.body.arguments[:count]) != [INDEX] * count:
         raise op.error("unexpected number of region arguments")
@@ -284,12 +301,16 @@ def _verify_launch(op: Operation) -> None:
             raise last.error("expected 'gpu.terminator' or a terminator with successors")
 
 
+_FLAT_SYMBOL = fields.TextField(
+    "flat symbol reference attribute", lambda v: isinstance(v, SymbolRef) and not v.nested
+).maybe()
+
 define(
     "gpu.launch",
     "custom(launch) attr-dict",
     operands=f"{_AFTER} {_SIZE_SLOTS} {SHARED}?:i32",
     results=_DONE,
-    attributes={"module": fields.SYMBOL.maybe(), "function": fields.SYMBOL.maybe()},
+    attributes={"module": _FLAT_SYMBOL, "function": _FLAT_SYMBOL},
     regions="body",
     traits=Trait.MANY_BLOCKS,
     custom={

@@ -18,6 +18,12 @@ KERNEL = "gpu.kernel"
 CONTAINER = "gpu.container_module"
 WORKGROUP_COUNT = "workgroup_attributions"
 KERNEL_MARKS = (KERNEL, "nvvm.kernel", "rocdl.kernel")
+# The attributes that promise a kernel's sizes, by the word that introduces those in a launch.
+KNOWN_SIZES = {
+    "threads": "known_block_size",
+    "blocks": "known_grid_size",
+    "clusters": "known_cluster_size",
+}
 
 _HANDLER = fields.TextField(
     "any attribute with the `OffloadingTranslationAttrTrait` trait.",
@@ -196,7 +202,7 @@ define(
         "function_type": fields.TextField("function type", lambda v: isinstance(v, FunctionType)),
         **dict.fromkeys(("arg_attrs", "res_attrs"), fields.DICTIONARIES.maybe()),
         **dict.fromkeys(ATTRIBUTION_NAMES[1:], fields.DICTIONARIES.maybe()),
-        **dict.fromkeys(("known_block_size", "known_grid_size", "known_cluster_size"), _SIZES),
+        **dict.fromkeys(KNOWN_SIZES.values(), _SIZES),
     },
     regions="body",
     traits=Trait.ISOLATED | Trait.MANY_BLOCKS,
@@ -205,3 +211,12 @@ define(
     verify=_verify_function,
 )
 common.define_yield("gpu.return", "gpu.func")
+
+
+def verify_attributes(op: Operation) -> None:
+    """The dialect's attributes that any op may have."""
+    if op.attributes.get(CONTAINER) is UNIT and op.name != "builtin.module":
+        raise op.error(f"expected '{CONTAINER}' attribute to be attached to 'builtin.module'")
+    for name in (f"gpu.{name}" for name in KNOWN_SIZES.values()):
+        if name in op.attributes and not _SIZES.accepts(op.attributes[name]):
+            raise op.error(f"{name} must be a dense i32 array, and must contain exactly 3 elements")

@@ -37,8 +37,8 @@ def layout_of(op: Operation, type: ShapedType) -> StridedLayout:
     return type.strided
 
 
-def _verify_allocation(op: Operation) -> None:
-    type = op.result.type
+def verify_allocation(op: Operation) -> None:
+    type = op.results[0].type
     assert isinstance(type, MemRefType)
     common.require_dynamic_sizes(op, type, op.group("dynamicSizes"))
     if isinstance(type.layout, StridedLayout):
@@ -67,7 +67,7 @@ for _name in ("alloc", "alloca"):
         attributes={"alignment": fields.ALIGNMENT},
         traits=Trait.ALLOCATES,
         named=_name,
-        verify=_verify_allocation,
+        verify=verify_allocation,
     )
 
 define("memref.dealloc", "$memref attr-dict `:` type($memref)", operands="memref:anymemref")

@@ -46,11 +46,11 @@ class _Tree:
 
 
 def lift(holder: Operation) -> None:
-    """For a function or an `scf.execute_region`. GPU kernels keep their branches."""
+    """For a function, or a region that yields results. GPU kernels keep their branches."""
     if holder.name in func.FUNCTIONS:
         types, end = func.function_type(holder).results, f"{holder.name.split('.')[0]}.return"
-    elif holder.name == "scf.execute_region":
-        types, end = tuple(types_of(holder.results)), "scf.yield"
+    elif holder.name in ("scf.execute_region", "gpu.all_reduce"):
+        types, end = tuple(types_of(holder.results)), f"{holder.name.split('.')[0]}.yield"
     else:
         return
     region, body = holder.regions[0], Block()
