@@ -21,6 +21,7 @@ PASSES = {
     "canonicalize": "passes.canonicalize:canonicalize",
     "cse": "passes.cse:cse",
     "gpu-kernel-outlining": "gpu.binary.outlining:outline_kernels",
+    "gpu-launch-sink-index-computations": "gpu.binary.sinking:sink_index_computations",
     "gpu-module-to-binary": "gpu.binary.passes:module_to_binary",
     "inline": "compiler.registry:inline_and_clean",
     "linalg-generalize-named-ops": "passes.generalize:generalize_named_ops",

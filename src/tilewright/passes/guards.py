@@ -153,7 +153,7 @@ def _scattered(e: Emitter, op: Operation) -> None:
     sizes = e.sizes(base)
     is_buffer = isinstance(base.type, MemRefType)
     strides = Strided.of(e, base).strides if is_buffer else Strided.row_major(sizes)
-    span = _span(sizes, strides, e)
+    span = span_of(sizes, strides, e)
     places = e.val(op["offsets"]).to(INDEX) + dot(_indices(e, op), strides)
     holds = ~mask | places.compare("ult", span)
     for _ in e.when(~e.reduce("and", holds)):
@@ -177,7 +177,7 @@ def _view(e: Emitter, op: Operation) -> None:
     e.require(equal(shift % width, 0), VIEW_MISALIGNED, shift, width)
 
 
-def _span(sizes: Sequence[Index], strides: Sequence[Index], e: Emitter) -> Index:
+def span_of(sizes: Sequence[Index], strides: Sequence[Index], e: Emitter) -> Index:
     """How many elements lie from the first of a view to its last, or 0 if it is empty."""
     reach = dot([size - 1 for size in sizes], strides) + 1
     return e.select(either(*(equal(size, 0) for size in sizes)), 0, reach)
@@ -319,7 +319,7 @@ def _reinterpret(e: Emitter, op: Operation) -> None:
         list(map(e.index, p)) for p in (slice.offsets, slice.sizes, slice.strides)
     )
     _require_sizes(e, sizes)
-    limit = known.offset + _span(known.sizes, known.strides, e)
+    limit = known.offset + span_of(known.sizes, known.strides, e)
     steps = [times(size - 1, stride) for size, stride in zip(sizes, strides)]
     exact = every(*(_fits(n, times(_magnitude(e, s), len(sizes))) for n, s in zip(sizes, strides)))
     for extreme in (minimum, maximum):

@@ -59,7 +59,7 @@ def check(text):
     for inner in gpu_modules(module):
         for target in TARGETS:
             try:
-                lower(inner)
-                translate(inner, target)
+                lower(copy := inner.clone({}), target)
+                translate(copy, target)
             except Error as error:
                 assert error.place is not None

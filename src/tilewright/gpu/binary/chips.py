@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from tilewright.dialects.gpu import attributes as g
 from tilewright.errors import ArgumentError
 
 # The chips that each version of PTX added.
@@ -46,6 +47,14 @@ def amd_version(chip: str) -> tuple[int, int, int]:
     if match := re.fullmatch(rf"gfx(\d\d?)(?:-(\d))?-generic{_AMD_MODES}", chip):
         return int(match[1]), int(match[2] or 0), 0
     raise ArgumentError(f"unknown AMD chip '{chip}'; their names are like gfx90a or gfx11-generic")
+
+
+def warp_size(target: g.Target) -> int:
+    """AMD's chips from gfx10 on have both sizes."""
+    if target.name == g.NVVM:
+        return 32
+    wants_32 = "no_wave64" in target.flags or "+wavefrontsize32" in target.settings["features"]
+    return 32 if amd_version(target.chip)[0] >= 10 and wants_32 else 64
 
 
 def with_ptx_version(chip: str, features: str, parameter_bytes: int = 0) -> str:

@@ -15,7 +15,7 @@ from tilewright.dialects.gpu import modules
 from tilewright.dialects.llvm import functions as lf
 from tilewright.dialects.llvm.types import spelled
 from tilewright.errors import UnsupportedError
-from tilewright.gpu.binary import buffers, hints, kernel_ops, llvm_ops  # noqa: F401
+from tilewright.gpu.binary import buffers, hints, kernel_ops, llvm_ops, shuffles  # noqa: F401
 from tilewright.gpu.binary.writer import DeviceModule, DeviceWriter, global_name, on_device
 from tilewright.ir import Block, Operation, Value, symbols
 from tilewright.ir.types import MemRefType, Type

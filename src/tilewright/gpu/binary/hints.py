@@ -34,7 +34,8 @@ def known_sizes(function: Operation, what: str) -> tuple[int, ...] | None:
     """Of the "block" or the "grid"."""
     name = f"known_{what}_size"
     sizes = function.attributes.get(name) or function.attributes.get(f"gpu.{name}")
-    return sizes.values if isinstance(sizes, DenseArray) and len(sizes.values) == 3 else None
+    # Outlining records a size of 0 too, with which a kernel is never launched.
+    return sizes.values if isinstance(sizes, DenseArray) and min(sizes.values) > 0 else None
 
 
 def parameter_text(function: Operation, position: int, type: str) -> str:

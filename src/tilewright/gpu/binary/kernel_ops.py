@@ -8,8 +8,8 @@ from tilewright.errors import UnsupportedError
 from tilewright.gpu.binary import chips, hints
 from tilewright.gpu.binary.writer import DeviceWriter, on_device
 from tilewright.ir import Operation, Value
-from tilewright.ir.types import F64, FloatType, VectorType, bit_width
-from tilewright.llvm.writer import Typed, llvm_type
+from tilewright.ir.types import F64, FloatType, bit_width
+from tilewright.llvm.writer import Typed
 
 _NVIDIA_REGISTERS = {
     "thread_id": "tid",
@@ -25,7 +25,6 @@ _AMD_REGISTERS = {"thread_id": "workitem.id", "block_id": "workgroup.id"}
 # In AMD's dispatch packet: three u16 for a block's sizes, and three u32 for the grid's, in threads.
 _PACKET_BLOCK, _PACKET_GRID = 4, 12
 _PACKET_SHARED = 28  # a u32 with all the bytes of workgroup memory
-_NVIDIA_SHUFFLES = {"xor": "bfly", "up": "up", "down": "down", "idx": "idx"}
 _AMD_ARGUMENTS = 7  # that one call appends to a printf
 
 
@@ -79,7 +78,7 @@ def _global_id(w: DeviceWriter, op: Operation) -> None:
     w[op.result] = w.add(w.multiply(block, size), thread)
 
 
-def _lane(w: DeviceWriter) -> str:
+def lane(w: DeviceWriter) -> str:
     if w.module.is_nvidia:
         return w.intrinsic("i32", "nvvm.read.ptx.sreg.laneid")
     low = w.intrinsic("i32", "amdgcn.mbcnt.lo", "i32 -1", "i32 0")
@@ -88,7 +87,7 @@ def _lane(w: DeviceWriter) -> str:
 
 @on_device("gpu.lane_id")
 def _lane_id(w: DeviceWriter, op: Operation) -> None:
-    w[op.result] = _index(w, _lane(w))
+    w[op.result] = _index(w, lane(w))
 
 
 @on_device("gpu.subgroup_size")
@@ -121,39 +120,6 @@ def barrier(w: DeviceWriter, op: Operation) -> None:
 def resize(w: DeviceWriter, name: str, before: int, after: int) -> str:
     how = "bitcast" if before == after else "zext" if before < after else "trunc"
     return w.let(f"{how} i{before} {name} to i{after}")
-
-
-@on_device("gpu.shuffle")
-def _shuffle(w: DeviceWriter, op: Operation) -> None:
-    """A lane whose source lies outside the first `width` keeps its own value."""
-    value, mode = op["value"], g.word_of(op.attributes["mode"])
-    offset, width, lane = w.values[op["offset"]], w.values[op["width"]], _lane(w)
-    if width != str(w.module.warp_size):
-        width = w.intrinsic("i32", "umin", f"i32 {width}", f"i32 {w.module.warp_size}")
-    how = {"xor": "xor", "up": "sub", "down": "add"}.get(mode)
-    source = w.let(f"{how} i32 {lane}, {offset}") if how else offset
-    w[op.results[1]] = valid = w.let(f"icmp ult i32 {source}, {width}")
-    source = w.let(f"select i1 {valid}, i32 {source}, i32 {lane}")
-    is_plain = width == "32" and offset.isdigit() and int(offset) < 32
-
-    def move(word: str) -> str:
-        if not w.module.is_nvidia:
-            address = w.let(f"shl i32 {source}, 2")
-            return w.intrinsic("i32", "amdgcn.ds.bpermute", f"i32 {address}", f"i32 {word}")
-        members = w.let(f"lshr i32 -1, {w.let(f'sub i32 32, {width}')}")
-        kind, where = (_NVIDIA_SHUFFLES[mode], offset) if is_plain else ("idx", source)
-        arguments = (members, word, where, 0 if kind == "up" else 31)
-        return w.intrinsic("i32", f"nvvm.shfl.sync.{kind}.i32", *(f"i32 {a}" for a in arguments))
-
-    bits = bit_width(value.type) * (value.type.lanes if isinstance(value.type, VectorType) else 1)
-    count = -(-bits // 32)
-    whole, vector = resize(w, w.let(f"bitcast {w[value]} to i{bits}"), bits, 32 * count), "poison"
-    words = Typed(f"<{count} x i32>", w.let(f"bitcast i{32 * count} {whole} to <{count} x i32>"))
-    for position in range(count):
-        moved = move(w.let(f"extractelement {words}, i32 {position}"))
-        vector = w.let(f"insertelement {words.type} {vector}, i32 {moved}, i32 {position}")
-    whole = resize(w, w.let(f"bitcast {words.type} {vector} to i{32 * count}"), 32 * count, bits)
-    w[op.results[0]] = w.let(f"bitcast i{bits} {whole} to {llvm_type(value.type)}")
 
 
 def _promoted(w: DeviceWriter, value: Value) -> Typed:

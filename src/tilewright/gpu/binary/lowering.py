@@ -11,11 +11,13 @@ from tilewright.dialects.gpu import device
 from tilewright.dialects.llvm import types as lt
 from tilewright.dialects.memref.atomics import ATOMIC_KINDS
 from tilewright.errors import UnsupportedError
+from tilewright.gpu.binary.matrices import lower_matrices
 from tilewright.ir import Block, Builder, Operation, Rewrites, Value, symbols
 from tilewright.ir import types as t
 from tilewright.ir.attributes import UNIT, IntegerAttr, SymbolRef
 from tilewright.llvm.maths import expand_maths
 from tilewright.llvm.narrow_floats import expand_narrow_floats
+from tilewright.passes.bufferize.transfers import transfer_row
 from tilewright.passes.decompose import decompose
 from tilewright.passes.lowering import lift_branches, lower_dialects
 from tilewright.passes.lowering.table import nest
@@ -27,8 +29,10 @@ _MAX_LANES = 64
 Combine = Callable[[Val, Val], Val]
 
 
-def lower(module: Operation) -> None:
+def lower(module: Operation, target: g.Target, is_guarded: bool = False) -> None:
+    """`is_guarded` says that the module has run-time checks, which its matrices then get too."""
     lift_branches(module)
+    lower_matrices(module, target, is_guarded)
     lower_dialects(module)
     _check_types(module)
     decompose(module)
@@ -79,6 +83,13 @@ def _to_bf16(b: Builder, op: Operation) -> list[Value] | None:
 @_REWRITES.on("tilewright.prefetch")
 def _prefetch(b: Builder, op: Operation) -> tuple[()]:
     return ()
+
+
+@_REWRITES.on("vector.transfer_read", "vector.transfer_write")
+def _transfer(_: Builder, op: Operation) -> list[Value]:
+    """Each is of one row by now."""
+    row = transfer_row(Emitter.before(op), op, op["base"], lambda value: value)
+    return [] if row is None else [row.value]
 
 
 @_REWRITES.on("memref.copy")

@@ -12,6 +12,7 @@ from tilewright.dialects.gpu import modules
 from tilewright.errors import ArgumentError, Error, UnsupportedError
 from tilewright.gpu.binary import child, chips, tools
 from tilewright.gpu.binary.functions import DeviceText, parameter_bytes, translate
+from tilewright.gpu.binary.lowering import lower
 from tilewright.ir import Operation
 from tilewright.ir.attributes import Attribute, DictAttr, IntegerAttr, i32_array
 from tilewright.ir.types import I32
@@ -40,12 +41,14 @@ class Request:
 def make_object(
     module: Operation, target: Attribute, request: Request, faults: list[Fault] | None = None
 ) -> g.Object:
-    """`module` must have been through `lowering.lower`. Every error gets a location."""
+    """The module stays as it was. Every error gets a location."""
     try:
         if not isinstance(target, g.Target):
             raise UnsupportedError(f"cannot make code for #{target.name}; only for NVIDIA and AMD")
+        lowered = module.clone({})
+        lower(lowered, target, is_guarded=faults is not None)
         make = _nvidia_object if target.name == g.NVVM else _amd_object
-        return make(module, target, request, faults)
+        return make(lowered, target, request, faults)
     except Error as error:
         if error.place is None:
             raise module.error(error.message, type(error)) from None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from tilewright.dialects import common
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import device, host, modules
 from tilewright.gpu.binary.passes import option_attribute
-from tilewright.ir import Block, Builder, Operation, Region, Value, symbols
+from tilewright.ir import Block, Builder, Operation, Region, Trait, Value, symbols
 from tilewright.ir.attributes import UNIT, SymbolRef, i32_array
 from tilewright.ir.types import INDEX, FunctionType
 
@@ -18,35 +19,50 @@ def outline_kernels(root: Operation, *, data_layout_str: str = "") -> None:
     """Move the body of each gpu.launch into a gpu.module, and launch it with gpu.launch_func."""
     layout = {"dlti.dl_spec": option_attribute(data_layout_str)} if data_layout_str else {}
     for holder in [op for op in root.walk() if op.name == "builtin.module"]:
-        for function in list(holder.body):
-            is_host = function.name not in ("builtin.module", "gpu.module")
+        numbers = itertools.count()
+        for function in [op for op in holder.body if op.name != "builtin.module"]:
             after = Builder.after(function)
-            for launch in (op for op in function.walk() if is_host and op.name == "gpu.launch"):
-                module = _outline(launch, function.attributes.get("sym_name", "launch"), after)
-                module.attributes.update(layout)
+            for launch in launches(function):
+                _outline(launch, after, numbers).attributes.update(layout)
                 holder.attributes[modules.CONTAINER] = UNIT
 
 
-def _outline(launch: Operation, around: str, after: Builder) -> Operation:
-    holder = after.block.op
-    assert holder is not None
-    name = launch.attributes.get("function", SymbolRef(f"{around}_kernel")).name
-    stem, taken = (
-        launch.attributes.get("module", SymbolRef(name)).name,
-        symbols.symbol_table(holder),
-    )
-    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count()))
-    module_name = next(each for each in names if each not in taken)
+def _inside_out(root: Operation) -> Iterator[Operation]:
+    """The ops within `root`, each after those that it holds."""
+    for op in root.children():
+        yield from _inside_out(op)
+        yield op
 
-    passed, body = launch.captures(), Block()
-    body.insert(kernel := _kernel(launch, name, passed))
-    after.location = launch.location
-    module = after.op("gpu.module", attributes={"sym_name": module_name}, bodies=[body])
-    _copy_symbols(kernel, module, taken)
+
+def launches(root: Operation) -> list[Operation]:
+    """Inner ones come first."""
+    return [op for op in (*_inside_out(root), root) if op.name == "gpu.launch"]
+
+
+def captured(launch: Operation) -> list[Value]:
+    """The values from outside that the body uses, in the order of upstream's parameters."""
+    outside = set(launch.captures())
+    return list({v: None for op in _inside_out(launch) for v in op.operands if v in outside})
+
+
+def _fresh(stem: str, holder: Operation, numbers: Iterator[int]) -> str:
+    taken = symbols.symbol_table(holder)
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in numbers))
+    return next(name for name in names if name not in taken)
+
+
+def _outline(launch: Operation, after: Builder, numbers: Iterator[int]) -> Operation:
+    """Gives the kernel's module. `numbers` tell apart the new modules that want one name."""
+    around = next(filter(symbols.is_symbol, launch.ancestors()), None)
+    stem = f"{around.attributes['sym_name'] if around else 'launch'}_kernel"
+    stem = launch.attributes.get("function", SymbolRef(stem)).name
+    module = _module_for(launch, stem, after, numbers)
+    name, passed = _fresh(stem, module, itertools.count()), captured(launch)
+    _copy_symbols(module.body.insert(_kernel(launch, name, passed)), module, launch)
 
     call = host.launch_func(
         Builder.before(launch),
-        SymbolRef(module_name, (name,)),
+        SymbolRef(module.attributes["sym_name"], (name,)),
         {word: host.sizes(launch, word) for word in host.SIZES},
         passed,
         launch.optional(host.SHARED),
@@ -55,6 +71,26 @@ def _outline(launch: Operation, around: str, after: Builder) -> Operation:
     )
     launch.replace_with(call.results)
     return module
+
+
+def _module_for(
+    launch: Operation, kernel: str, after: Builder, numbers: Iterator[int]
+) -> Operation:
+    """The one that the launch names, if that exists; else a new one."""
+    holder, stem = after.block.op, launch.attributes.get("module", SymbolRef(kernel)).name
+    assert holder is not None
+    named = symbols.symbol_table(holder).get(stem) if "module" in launch.attributes else None
+    if named is not None and named.name == "gpu.module":
+        return named
+    after.location = launch.location
+    attributes = {"sym_name": _fresh(stem, holder, numbers)}
+    return after.op("gpu.module", attributes=attributes, bodies=[Block()])
+
+
+def _constant(size: Value) -> int:
+    """-1 if it is none."""
+    maker = size.made_by("arith.constant", "index.constant")
+    return int(maker.attributes["value"].value) if maker else -1
 
 
 def _kernel(launch: Operation, name: str, passed: list[Value]) -> Operation:
@@ -77,21 +113,34 @@ def _kernel(launch: Operation, name: str, passed: list[Value]) -> Operation:
     attributes = {k: v for k, v in launch.attributes.items() if k in modules.ATTRIBUTION_NAMES}
     attributes |= {"sym_name": name, modules.KERNEL: UNIT}
     attributes["function_type"] = FunctionType(tuple(common.types_of(passed)), ())
-    for word, what in (("threads", "block"), ("blocks", "grid")):
-        sizes = [common.constant_integer(value) or 0 for value in host.sizes(launch, word)]
-        if all(0 < size < 2**31 for size in sizes):
-            attributes[f"known_{what}_size"] = i32_array(sizes)
+    for word in ("threads", "blocks"):
+        sizes = [_constant(value) for value in host.sizes(launch, word)]
+        if all(0 <= size < 2**32 for size in sizes):
+            attributes[modules.KNOWN_SIZES[word]] = i32_array([n - (n >> 31 << 32) for n in sizes])
     kernel = Operation("gpu.func", (), (), attributes, [region], (), launch.location)
     for op in kernel.walk():  # a block may use values of blocks that are written after it
         op.set_operands([mapping.get(value, value) for value in op.operands])
     return kernel
 
 
-def _copy_symbols(kernel: Operation, module: Operation, outside: dict[str, Operation]) -> None:
-    """The functions and globals that the kernel uses, and those that they use."""
-    pending, copied = [kernel], set()
+def _references(root: Operation) -> Iterator[SymbolRef]:
+    """In upstream's order, which takes a region as a whole and then the last of those in it."""
+    yield from symbols.references_of(root)
+    pending = [] if root.has(Trait.SYMBOL_TABLE) else list(root.regions)
     while pending:
-        for reference in symbols.references(pending.pop()):
-            if reference.name in outside and reference.name not in copied:
-                copied.add(reference.name)
-                pending.append(module.body.insert(outside[reference.name].clone({})))
+        for op in (op for block in pending.pop().blocks for op in block):
+            yield from symbols.references_of(op)
+            pending += [] if op.has(Trait.SYMBOL_TABLE) else op.regions
+
+
+def _copy_symbols(kernel: Operation, module: Operation, launch: Operation) -> None:
+    """The functions and globals that the kernel uses, and those that they use, if it lacks them."""
+    pending, present = [kernel], set(symbols.symbol_table(module))
+    holders = [op for op in launch.ancestors() if op.has(Trait.SYMBOL_TABLE)]
+    outside = {k: op for each in holders[::-1] for k, op in symbols.symbol_table(each).items()}
+    while pending:
+        for reference in _references(pending.pop()):
+            name = (reference.name, *reference.nested)[-1]
+            if name in outside and name not in present:
+                present.add(name)
+                pending.append(module.body.insert(outside[name].clone({})))

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import modules
 from tilewright.errors import ArgumentError, Error, VerifyError
-from tilewright.gpu.binary.lowering import lower
 from tilewright.gpu.binary.objects import Request, make_object
 from tilewright.ir import Builder, Operation
 from tilewright.ir.attributes import UNIT, Attribute, DictAttr
@@ -90,9 +89,7 @@ def objects_of(
     faults: list[Fault] | None = None,
 ) -> tuple[g.Object, ...]:
     """One for each target. The module stays as it was."""
-    copy = module.clone({})
-    lower(copy)
-    return tuple(make_object(copy, target, request, faults) for target in targets)
+    return tuple(make_object(module, target, request, faults) for target in targets)
 
 
 def to_binary(module: Operation, objects: tuple[g.Object, ...], handler: g.SelectObject) -> None:

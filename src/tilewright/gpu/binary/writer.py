@@ -46,17 +46,10 @@ class DeviceModule(ModuleWriter):
         super().__init__(module, "")
         self.target = target
         self.is_nvidia = target.name == g.NVVM
+        self.warp_size = chips.warp_size(target)
         self.faults = faults
         self.items: list[str] = []  # globals and functions
         self.callers: dict[str, Operation] = {}  # of intrinsics and libraries, to place errors
-
-    @property
-    def warp_size(self) -> int:
-        """AMD's chips from gfx10 on have both sizes."""
-        has_32 = not self.is_nvidia and chips.amd_version(self.target.chip)[0] >= 10
-        wants_32 = "no_wave64" in self.target.flags
-        wants_32 |= "+wavefrontsize32" in self.target.settings["features"]
-        return 32 if self.is_nvidia or (has_32 and wants_32) else 64
 
     def add_global(self, prefix: str, rest: str) -> str:
         self.items.append(f"{(name := f'@__{prefix}_{len(self.items)}')} = {rest}")

@@ -320,3 +320,34 @@ def test_a_kernel_prints_and_asserts(capfd):
     assert capfd.readouterr().out == "-3 1.50 1 7\n"
     with pytest.raises(RunError, match=r":11:5: error: .*n must not be \{0\}"):
         talks(0)
+
+
+TRANSFERS = """
+func.func @main(%x: memref<?x?xf32>, %y: memref<?x?xf32>, %device: i32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  gpu.set_default_device %device
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+      threads(%tx, %ty, %tz) in (%sx = %c2, %sy = %c1, %sz = %c1) {
+    %row = arith.muli %tx, %c2 : index
+    %pad = arith.constant -1.0 : f32
+    %v = vector.transfer_read %x[%row, %c0], %pad : memref<?x?xf32>, vector<2x4xf32>
+    vector.transfer_write %v, %y[%c0, %row]
+      {in_bounds = [true, true], permutation_map = affine_map<(i, j) -> (j, i)>}
+      : vector<2x4xf32>, memref<?x?xf32>
+    gpu.terminator
+  }
+  return
+}
+"""
+
+
+def test_a_kernel_transfers_padded_and_transposed_vectors_on_the_one_device():
+    transfers, x, y = main(TRANSFERS), np.arange(9, dtype="f").reshape(3, 3), np.zeros((4, 4), "f")
+    transfers(x, y, 0)
+    assert y.tolist() == np.pad(x, (0, 1), constant_values=-1).T.tolist()
+    with pytest.raises(RunError, match=r":12:5: error: index 3 is out of bounds"):
+        transfers(x, y[:3].copy(), 0)
+    with pytest.raises(RunError, match=r":6:3: error: cannot choose device 1"):
+        transfers(x, y, 1)

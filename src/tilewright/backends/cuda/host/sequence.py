@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute
+from tilewright.dialects import func
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import host, modules
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT
-from tilewright.ir.types import I1, FunctionType, Type
+from tilewright.ir.types import I1, INDEX, FunctionType, Type
+from tilewright.passes.symbol_dce import unused_symbols
 
 
 def host_ops(module: Operation) -> Iterator[Operation]:
@@ -22,6 +24,9 @@ def host_ops(module: Operation) -> Iterator[Operation]:
 def sequence_gpu_ops(module: Operation) -> None:
     """Leave only launches, without tokens. The order of the text satisfies every dependency."""
     module.attributes[modules.CONTAINER] = UNIT
+    for op in unused_symbols(module):
+        if op.name in func.FUNCTIONS:  # only kernels called it, and their modules have copies
+            op.erase()
     for op in list(host_ops(module)):
         if op.name.startswith("gpu.") and op.name != "gpu.binary":
             e = Emitter.before(op)
@@ -56,6 +61,10 @@ def _in_order(e: Emitter, op: Operation) -> list[Value]:
             sizes = {word: host.sizes(op, word) for word in host.SIZES}
             arguments, shared = op.group("kernelOperands"), op.optional(host.SHARED)
             host.launch_func(e, op.attributes["kernel"], sizes, arguments, shared)
+        case "set_default_device":
+            number = e.val(op["devIndex"])
+            message = "cannot choose device {}: a program has one device, whose number is 0"
+            e.require(number.eq(0), message, number.to(INDEX))
         case "dealloc" | "wait" | "host_register" | "host_unregister":
             pass  # buffers are freed after their last use, and the host waits when it reads one
         case _:
