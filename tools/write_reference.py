@@ -44,7 +44,7 @@ def _refusals(reasons: dict[str, str]) -> Iterator[str]:
 def ops_page() -> Iterator[str]:
     dialects.load_for("stablehlo. chlo. sdy.")
     everywhere = set(REGISTRY)
-    dialects.load_for("gpu. llvm. nvvm. rocdl.")
+    dialects.load_for("async. gpu. llvm. nvvm. rocdl.")
     own = {name for name in everywhere if name.startswith("tilewright.")}
     yield "# Supported ops\n"
     yield (

@@ -14,7 +14,7 @@ from tilewright.text import print_ir
 
 NOT_UPSTREAM = ("check.", "flow.", "iree_", "tilewright.", "tm_tensor.", "util.")
 NOT_UPSTREAM += ("stablehlo.", "chlo.", "sdy.")  # compared with JAX's MLIR instead
-OF_GPUS = ("gpu.", "llvm.", "nvvm.", "rocdl.")  # their samples are in tests/support/gpu
+OF_GPUS = ("async.", "gpu.", "llvm.", "nvvm.", "rocdl.")  # their samples are in tests/support/gpu
 GONE = RETIRED | {"vector.extractelement", "vector.insertelement"}  # from MLIR 22
 LOCATED = (*GENERIC, "--mlir-print-debuginfo")
 

@@ -28,7 +28,7 @@ def test_every_op_has_a_meaning():
     never_run |= {f"tilewright.{name}" for name in in_cpu_kernels}
     never_run.add("tilewright.tensor_map")  # of a GPU's host
     never_run |= {
-        name for name in REGISTRY if name.startswith(("gpu.", "llvm.", "nvvm.", "rocdl."))
+        name for name in REGISTRY if name.startswith(("async.", "gpu.", "llvm.", "nvvm.", "rocdl."))
     }
     respelt |= {name for name in REGISTRY if name.startswith(("stablehlo.", "chlo.", "sdy."))}
     assert set(REGISTRY) - respelt - never_run == set(MEANINGS)

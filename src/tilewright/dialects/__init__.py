@@ -49,14 +49,15 @@ from tilewright.ir.collector import collector_paused
 from tilewright.text.blobs import Blobs
 from tilewright.text.parser import Parser
 
-_ON_DEMAND = ("gpu", "llvm", "nvvm", "rocdl", "stablehlo", "chlo", "sdy")
+_ON_DEMAND = {name: name for name in ("gpu", "llvm", "nvvm", "rocdl", "stablehlo", "chlo", "sdy")}
+_ON_DEMAND["async"] = "tasks"
 
 
 def load_for(text: str) -> None:
     """Register the rarer dialects that `text` may mention."""
-    for name in _ON_DEMAND:
+    for name, module in _ON_DEMAND.items():
         if f"{name}." in text or f"#{name}<" in text:
-            import_module(f"{__name__}.{name}")
+            import_module(f"{__name__}.{module}")
 
 
 def parse(

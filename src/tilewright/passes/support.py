@@ -20,7 +20,7 @@ def check_support(module: Operation) -> None:
     """Raise a located error at the first op that the compiler cannot generate code for."""
     seen: set[t.Type] = set()
     for op in module.descendants():
-        if op.name.startswith("gpu.") and op.name not in _LAUNCHES:
+        if op.name.startswith(("gpu.", "async.")) and op.name not in _LAUNCHES:
             raise op.error('needs the target "cuda" or "cuda-emulator"', UnsupportedError)
         if op.name in _UNCHECKED:
             raise op.error("is for the compiler's own use", UnsupportedError)

@@ -1,4 +1,4 @@
-"""The gpu, llvm, nvvm and rocdl dialects, read and printed by both us and mlir-opt."""
+"""The gpu, async, llvm, nvvm and rocdl dialects, read and printed by both us and mlir-opt."""
 
 import re
 
@@ -15,6 +15,15 @@ from tilewright.text import print_ir
 
 SAMPLES = {
     "gpu": (ROOT / "tests/support/gpu/gpu.mlir").read_text(),
+    "async": """func.func @f(%x: f32) -> f32 {
+      %t, %v:2 = async.execute -> (!async.value<f32>, !async.value<f32>) {
+        async.yield %x, %x : f32, f32
+      }
+      %u = async.execute [%t, %t] (%v#0 as %y: !async.value<f32>) attributes {a.b} { async.yield }
+      async.await %u : !async.token
+      %z = async.await %v#1 : !async.value<f32> {a.b}
+      return %z : f32
+    }""",
     "llvm": ops.module("#nvvm.target", ops.LLVM + ops.FROM_LIBRARIES)
     + "llvm.func extern_weak hidden fastcc @varies(i32, ...) -> i32",
     "nvvm": ops.module('#nvvm.target<chip = "sm_90a">', ops.NVVM),
@@ -108,6 +117,7 @@ REFUSED = {
     _kernel("%r = gpu.subgroup_reduce xor %x : (f32) -> f32"): "`xor` reduction operation is not",
     _kernel("%r = gpu.subgroup_reduce add %x cluster(size = 3) : (f32) -> f32"): "power of two",
     _kernel("%r = gpu.dynamic_shared_memory : memref<?xi8>"): "must be",
+    _kernel("async.await %x : f32"): "must be async value type or async token type",
     _kernel("gpu.wait async"): "needs to be named when marked 'async'",
     _kernel("%r, %v = gpu.rotate %x, 4, 4 : f32"): "offset must be in the range [0, 4)",
     _kernel("%r = gpu.subgroup_broadcast %x, specific_lane : f32"): "lane must be specified",

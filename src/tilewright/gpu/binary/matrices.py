@@ -74,7 +74,9 @@ class _Lowering:
             case "load_matrix":
                 buffer, places = self._places(op["srcMemref"])
                 self._meet()
-                return [e.vector([e.load(buffer, at) for at in places])]
+                loaded = e.vector([e.load(buffer, at) for at in places])
+                self._meet()
+                return [loaded]
             case "store_matrix":
                 buffer, places = self._places(op["dstMemref"])
                 self._meet()

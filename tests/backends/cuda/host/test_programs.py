@@ -351,3 +351,41 @@ def test_a_kernel_transfers_padded_and_transposed_vectors_on_the_one_device():
         transfers(x, y[:3].copy(), 0)
     with pytest.raises(RunError, match=r":6:3: error: cannot choose device 1"):
         transfers(x, y, 1)
+
+
+TASKS = """
+func.func @main(%x: memref<4xi32>) -> i32 {
+  %c1 = arith.constant 1 : index
+  %c4 = arith.constant 4 : index
+  %copied, %copy = async.execute -> !async.value<memref<4xi32>> {
+    %d = gpu.alloc () : memref<4xi32>
+    gpu.memcpy %d, %x : memref<4xi32>, memref<4xi32>
+    async.yield %d : memref<4xi32>
+  }
+  %done, %second = async.execute [%copied] (%copy as %d: !async.value<memref<4xi32>>)
+      -> !async.value<i32> {
+    %inner = async.execute {
+      gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+          threads(%tx, %ty, %tz) in (%sx = %c4, %sy = %c1, %sz = %c1) {
+        %v = memref.load %d[%tx] : memref<4xi32>
+        %square = arith.muli %v, %v : i32
+        memref.store %square, %x[%tx] : memref<4xi32>
+        gpu.terminator
+      }
+      async.yield
+    }
+    async.await %inner : !async.token
+    %v = memref.load %x[%c1] : memref<4xi32>
+    async.yield %v : i32
+  }
+  %result = async.await %second : !async.value<i32>
+  return %result : i32
+}
+"""
+
+
+def test_async_tasks_run_in_order_and_hand_on_their_values():
+    x = np.arange(2, 6, dtype=np.int32)
+    assert main(TASKS)(x) == 9 and x.tolist() == [4, 9, 16, 25]
+    with pytest.raises(UnsupportedError, match="'async.execute' op needs the target"):
+        tilewright.compile(TASKS)["main"]

@@ -1,18 +1,19 @@
-"""Rewrites a program's own gpu ops for one stream, on which every buffer is device memory."""
+"""Rewrites a program's gpu and async ops for one stream, on which every buffer is device memory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute
-from tilewright.dialects import func
+from tilewright.dialects import func, tasks
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import host, modules
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Value
 from tilewright.ir.attributes import UNIT
 from tilewright.ir.types import I1, INDEX, FunctionType, Type
+from tilewright.passes.lowering.table import splice
 from tilewright.passes.symbol_dce import unused_symbols
 
 
@@ -28,7 +29,9 @@ def sequence_gpu_ops(module: Operation) -> None:
         if op.name in func.FUNCTIONS:  # only kernels called it, and their modules have copies
             op.erase()
     for op in list(host_ops(module)):
-        if op.name.startswith("gpu.") and op.name != "gpu.binary":
+        if op.name in ("async.execute", "async.await"):
+            op.replace_with(_at_once(Emitter.before(op), op))
+        elif op.name.startswith("gpu.") and op.name != "gpu.binary":
             e = Emitter.before(op)
             values = _in_order(e, op)
             op.replace_with([*values, *(e.constant(0, I1) for _ in op.results[len(values) :])])
@@ -42,7 +45,16 @@ def sequence_gpu_ops(module: Operation) -> None:
 
 
 def _untokened(type: Type) -> Type:
-    return I1 if type == g.TOKEN else type
+    if isinstance(type, tasks.Future):
+        return _untokened(type.held)
+    return I1 if type in (g.TOKEN, tasks.TOKEN) else type
+
+
+def _at_once(e: Emitter, op: Operation) -> Sequence[Value]:
+    """A task runs where it is written, so its values are there when they are awaited."""
+    if op.name == "async.await":
+        return op.operands[: len(op.results)]
+    return [e.constant(0, I1), *splice(e, op.body, op.group("inputs"))]
 
 
 def _in_order(e: Emitter, op: Operation) -> list[Value]:
