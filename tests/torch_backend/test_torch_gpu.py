@@ -63,7 +63,7 @@ class _CpuAsGpu:
         monkeypatch.setattr(devices, "gpu_of", lambda _: torch.device("cpu", 0))
         monkeypatch.setattr(
             "tilewright.torch_backend.settings.Settings.is_on_gpu",
-            lambda _, x: isinstance(x, torch.Tensor),
+            lambda _, x: isinstance(x, torch.Tensor) and x.dim() > 0,
         )
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: self.stream, False)
 
@@ -128,16 +128,24 @@ def test_a_call_on_the_current_stream_copies_nothing_and_can_be_captured(fake, m
     from tilewright.gpu.driver import open_device
 
     gpu, model, x = _CpuAsGpu(fake, monkeypatch), nn.Linear(4, 4), torch.randn(3, 4)
-    run = compiled(lambda x: model(model(x).tanh()), {})
-    run(x)
+    cache, positions = torch.zeros(8, 4), torch.tensor([1, 2, 3])
+
+    def step(cache, positions, x, temperature):
+        cache[positions] = model(x / temperature)
+        return model(cache.tanh())
+
+    run = compiled(step, {})
+    for temperature in (0.5, 0.7):  # from the second on, Dynamo passes it as a tensor on the CPU
+        run(cache, positions, x, temperature)
     gpu.stream, before = open_device().create_stream(), fake.calls.copy()
     with fake.capture(gpu.stream) as graph:
-        result = run(x)
+        result = run(cache, positions, x, 0.9)
     assert not any("Memcpy" in name or "Synchronize" in name for name in fake.calls - before)
-    x.mul_(2)
+    x.mul_(2), positions.add_(4)
+    expected = step(cache.clone(), positions, x, 0.9)
     graph.replay()
     open_device().synchronize()
-    torch.testing.assert_close(result, model(model(x).tanh()))
+    torch.testing.assert_close(result, expected)
     graph.destroy()
 
 

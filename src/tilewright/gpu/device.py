@@ -277,12 +277,11 @@ class DeviceArray:
             self.owner.share()
         return self
 
-    def for_graph(self) -> Allocation | None:
-        """Its memory, if that is ours, which a CUDA graph will use from now on."""
-        if not isinstance(memory := self.shared().owner, Allocation):
-            return None
-        memory.is_replayed = True
-        return memory
+    def give_to(self, graph: list[object] | None) -> None:
+        """A CUDA graph uses it from now on, and keeps it if it is ours."""
+        if graph is not None and isinstance(memory := self.shared().owner, Allocation):
+            memory.is_replayed = True
+            graph.append(memory)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.dlpack_device
@@ -367,7 +366,7 @@ def _export(
         carrier = _Carrier(array.shape, plain, bytearray(plain.itemsize), 0, [0] * len(array.shape))
         carrier.carried, carrier.flags.writeable = array.shared(), array.writable
         if stream != NO_WAIT:
-            device.order(stream or LEGACY_STREAM, array.stream)
+            _hand_over(array, stream or LEGACY_STREAM)
     capsule = carrier.__dlpack__(**({"max_version": max_version} if max_version else {}))
     tensor = dlpack.tensor_in(capsule)
     assert tensor is not None
@@ -381,9 +380,19 @@ def _export(
     return capsule
 
 
+def _hand_over(array: DeviceArray, stream: int) -> None:
+    """A stream that is being captured can wait only for another such, and need not."""
+    device = array.device
+    if is_captured := device.is_capturing(stream):
+        array.give_to(device.allocator(stream).graph)
+    if is_captured == device.is_capturing(array.stream):
+        device.order(stream, array.stream)
+
+
 def _copied(array: DeviceArray) -> DeviceArray:
     if not array.contiguous:
         return DeviceArray.from_numpy(array.device, array.numpy(), array.stream)
+    array.give_to(array.device.allocator(array.stream).graph)
     result = DeviceArray.empty(array.device, array.shape, array.dtype, array.stream)
     array.device.copy(result.address, array.address, array.nbytes, array.stream)
     return result

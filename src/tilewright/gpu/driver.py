@@ -158,10 +158,13 @@ class Gpu:
 
     def allocator(self, stream: int) -> Allocator:
         if stream <= LEGACY_STREAM:
+            self._pool.tidy(LEGACY_STREAM)
             return self._pool.legacy
-        if self._streams.is_capturing(stream):
-            return self._pool.of_capture(int(stream))
-        return self._pool.of_stream(int(stream), self._streams.identity(stream))
+        if self._streams.is_capturing(stream := int(stream)):
+            return self._pool.of_capture(stream)
+        found = self._pool.of_stream(stream, self._streams.identity(stream))
+        self._pool.tidy(stream)
+        return found
 
     def write(self, address: int, source: Array, stream: int = DEFAULT_STREAM) -> None:
         if size := len(data := device.bytes_of(source)):

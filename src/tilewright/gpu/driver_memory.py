@@ -7,8 +7,8 @@ arrays, since a finaliser cannot ask the driver: the stream may be gone, or bein
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -18,7 +18,8 @@ from tilewright.gpu.device import LEGACY_STREAM, Allocation, DeviceError
 from tilewright.gpu.driver_calls import DriverError
 
 _SMALLEST = 512
-_MOST_NEW = 1024  # blocks between two releases
+_MOST_IDLE = 1024  # blocks, however small
+_CALLS_BETWEEN_LOOKS = 32  # for graphs that have ended
 _libc = ctypes.CDLL(None)
 
 
@@ -38,23 +39,38 @@ def _drained(blocks: list[int]) -> Iterator[int]:
             yield blocks.pop()
 
 
+class _Shelf:
+    """One stream's spare blocks of one size."""
+
+    def __init__(self, pool: Pool, size: int):
+        self._pool, self.burden = pool, size + pool.allowance // _MOST_IDLE
+        self.blocks: list[int] = []
+
+    def put(self, address: int) -> None:
+        self.blocks.append(address)
+        self._pool.idle += self.burden
+
+    def retire(self, address: int) -> None:
+        self._pool.retired.append(address)
+        self._pool.idle += self.burden
+
+
 class StreamAllocator:
     graph = None
 
     def __init__(self, pool: Pool, stream: int, identity: int):
-        self._pool, self._retire, self._stream = pool, pool.retired.append, stream
-        self.identity = identity
-        self.spare: defaultdict[int, list[int]] = defaultdict(list)  # by size
+        self._pool, self._stream, self.identity = pool, stream, identity
+        self.shelves: dict[int, _Shelf] = {}  # by size
 
     def allocate(self, size: int) -> Allocation:
-        blocks = self.spare[size := _size_class(size)]
+        pool, size = self._pool, _size_class(size)
+        shelf = self.shelves.get(size) or self.shelves.setdefault(size, _Shelf(pool, size))
         try:
-            address = blocks.pop()
+            address = shelf.blocks.pop()
+            pool.idle -= shelf.burden
         except IndexError:
             address = 0
-        return Allocation(
-            address or self._pool.new(size, self._stream), blocks.append, self._retire
-        )
+        return Allocation(address or pool.new(size, self._stream), shelf.put, shelf.retire)
 
 
 class GraphAllocator:
@@ -66,7 +82,7 @@ class GraphAllocator:
         self.ending = ctypes.c_int64()  # the driver sets it once the graph and its runs have ended
 
     def allocate(self, size: int) -> Allocation:
-        call, retire = self._pool.call, self._pool.retired.append
+        call, retire = self._pool.call, _Shelf(self._pool, size).retire
         relaxed = self._pool.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         mode = call("cuThreadExchangeStreamCaptureMode", relaxed)  # or this would end the capture
         try:
@@ -74,22 +90,23 @@ class GraphAllocator:
         finally:
             call("cuThreadExchangeStreamCaptureMode", mode)
         self.graph.append(memory := Allocation(address, retire, retire))
+        memory.is_replayed = True
         return memory
 
 
 class Pool:
-    """Once `allowance` bytes are new, all blocks that nobody has taken go back to the driver."""
+    """Once `allowance` bytes are idle, the next call gives them all back to the driver."""
 
     def __init__(
         self, call: Callable[..., Any], api: Any, fence: Callable[[int], None], allowance: int
     ):
         """`fence` makes a stream wait for all the work that the device has been given."""
-        self.call, self.api, self._fence, self._allowance = call, api, fence, allowance
+        self.call, self.api, self._fence, self.allowance = call, api, fence, allowance
         self.retired: list[int] = []  # which work on any stream may still use
         self.legacy = StreamAllocator(self, LEGACY_STREAM, 0)
         self._streams = {LEGACY_STREAM: self.legacy}
         self._graphs: dict[int, GraphAllocator] = {}  # by the number of the capture
-        self._new_bytes = self._new_blocks = 0
+        self.idle = self._calls = 0
         self._lock = threading.RLock()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._graphs))  # a graph may outlive Python
 
@@ -101,6 +118,15 @@ class Pool:
             self._fence(stream)
             found.identity = identity
         return found
+
+    def tidy(self, stream: int) -> None:
+        """Before work on a stream that is not being captured."""
+        if self._graphs:
+            self._calls += 1
+            if not self._calls % _CALLS_BETWEEN_LOOKS:
+                self._forget_ended_graphs()
+        if self.idle > self.allowance:
+            self._release(stream)
 
     def of_capture(self, stream: int) -> GraphAllocator:
         _, number, graph, *_ = self.call("cuStreamGetCaptureInfo", stream)
@@ -119,14 +145,11 @@ class Pool:
             return self._graphs[int(number)]
 
     def _forget_ended_graphs(self) -> None:
-        for number in [n for n, each in self._graphs.items() if each.ending.value]:
-            self._graphs.pop(number).graph.clear()
+        with self._lock:
+            for number in [n for n, each in self._graphs.items() if each.ending.value]:
+                self._graphs.pop(number).graph.clear()
 
     def new(self, size: int, stream: int) -> int:
-        self._new_bytes += size
-        self._new_blocks += 1
-        if self._new_bytes > self._allowance or self._new_blocks > _MOST_NEW:
-            self._release(stream)
         try:
             return int(self.call("cuMemAllocAsync", size, stream))
         except DriverError as error:
@@ -137,17 +160,18 @@ class Pool:
 
     def reclaim(self, stream: int) -> None:
         """When memory has run out. What a stream has freed is free only once it gets there."""
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+        self._forget_ended_graphs()
         self._release(stream)
         self.call("cuCtxSynchronize")
 
     def _release(self, stream: int) -> None:
-        with self._lock:
-            self._forget_ended_graphs()
-        self._new_bytes = self._new_blocks = 0
+        self.idle = 0
         own, others = list[int](), list(_drained(self.retired))
         for handle, allocator in list(self._streams.items()):
-            for blocks in list(allocator.spare.values()):
-                (own if handle == stream else others).extend(_drained(blocks))
+            for shelf in list(allocator.shelves.values()):
+                (own if handle == stream else others).extend(_drained(shelf.blocks))
         try:
             if others:
                 self._fence(stream)

@@ -78,15 +78,19 @@ class Operand:
             return np.array(argument, self.dtype)
         if 0 in (shape := self.sizes(argument)):
             return np.empty(shape, self.dtype)
-        if not (address := argument.data_ptr()):
-            raise ArgumentError("a tensor of the compiled graph has no memory")
         described = {
             "version": 3,
-            "data": (address, False),
+            "data": (address_of(argument), False),
             "typestr": f"V{self.dtype.itemsize}",
             "shape": shape,
         }
         return np.asarray(SimpleNamespace(__array_interface__=described)).view(self.dtype)
+
+
+def address_of(tensor: Tensor) -> int:
+    if not (address := int(tensor.data_ptr())) and tensor.numel():
+        raise ArgumentError("a tensor of the compiled graph has no memory")
+    return address
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tilewright.importers.pytorch.graphs import Tensor
 from tilewright.importers.pytorch.numbers import element
 from tilewright.ir.dtypes import dtype_of
 from tilewright.runtime.executable import Profile
-from tilewright.torch_backend.calls import CompiledGraph, Operand, from_host
+from tilewright.torch_backend.calls import CompiledGraph, Operand, address_of, from_host
 
 
 class GpuGraph(CompiledGraph):
@@ -26,7 +26,7 @@ class GpuGraph(CompiledGraph):
     def _array(self, operand: Operand, argument: Any) -> Any:
         if not operand.is_on_gpu:
             return operand.array(argument)
-        return self._over(argument.data_ptr(), operand.sizes(argument), operand.dtype)
+        return self._over(address_of(argument), operand.sizes(argument), operand.dtype)
 
     def _over(self, address: int, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
         return DeviceArray(self._executable.device, address, shape, dtype, row_major(shape), None)

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.utils._sympy.printers import PythonPrinter
 
-from tilewright.build.elementwise import transpose
+from tilewright.build.elementwise import full, transpose
 from tilewright.build.values import Val
 from tilewright.errors import UnsupportedError
 from tilewright.importers.pytorch import graphs, numbers
@@ -166,6 +166,11 @@ class _Split:
         if layout.needs_copy:
             source = self._before_call(layouts.row_major_copy, source)
         self.operands.append((source, Operand.of(x.dtype, layout, self.settings.is_on_gpu(x))))
+        if self.settings.options.target != "cpu" and not (x.dim() or self.settings.is_on_gpu(x)):
+            # As Dynamo passes a float that varies. Kernels take it by value, with no copy.
+            number = self.main.e.val(self.main.argument(numbers.element(x.dtype)))
+            tracer.bind(x, full(self.main.e, [], number))
+            return
         stored = tracer.blank(layout.shape, x.dtype)
         type = numbers.tensor_type(stored)
         if store := self.stored.get(node):

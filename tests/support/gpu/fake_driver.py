@@ -5,7 +5,8 @@ large shared memory must be asked for, and queued work happens only when somethi
 Every stream is non-blocking, as PyTorch's are: a wait for one runs another's work only as far as
 an event says. Memory is freed in its stream's order, and faults if it is used later. A stream that
 is being captured gives its work to a graph, and a wait meanwhile spoils the capture.
-A process can load just one libcuda, so this is for a child process: `pytest -p gpu.fake_driver`.
+A process can load just one libcuda, so this is for a child process:
+`pytest -p support.gpu.fake_driver`.
 """
 
 import ctypes
@@ -89,7 +90,7 @@ class Graph:
 
     def __init__(self, driver):
         self.driver, self.work, self.destructors, self.is_spoilt = driver, [], [], False
-        self.number = next(driver.handles)
+        self.number, self.blocks = next(driver.handles), set()
         driver.objects[self.number] = self
 
     def replay(self, stream=LEGACY):
@@ -270,6 +271,8 @@ class FakeDriver:
         if stream not in self.captures:
             self.forbid_in_capture()
         address = self.obtain(pointer, size)
+        if stream in self.captures:
+            self.captures[stream].blocks.add(address)
         self.later(stream, lambda: self.device.heap.view(address, size).fill(0xFF))
 
     def cuMemFreeAsync(self, address, stream):
@@ -281,6 +284,8 @@ class FakeDriver:
         if address in self.leaving or address not in self.allocations:
             raise Refused(INVALID_VALUE)
         if stream in self.captures:  # the graph has it again in each run
+            if address not in self.captures[stream].blocks:
+                raise Refused(INVALID_VALUE)
             del self.allocations[address]
             return
         self.forbid_in_capture()
@@ -445,6 +450,7 @@ class FakeDriver:
             self.later(stream, found.reach)
 
     def cuEventSynchronize(self, event):
+        self.forbid_in_capture()
         self.objects[event].reach()
 
     def cuEventElapsedTime(self, milliseconds, start, end):

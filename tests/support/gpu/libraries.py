@@ -70,7 +70,7 @@ class Library:
         self.device, self.spare, self.lent = device, [], weakref.WeakSet()
         self.current, self.Array = SimpleNamespace(ptr=0), type("Array", (Array,), {})
         self.pooled = [] if name == "torch" else None  # PyTorch never destroys a stream
-        torch = SimpleNamespace(is_initialized=lambda: True)
+        torch = SimpleNamespace(is_initialized=lambda: True, empty_cache=self.spare.clear)
         raw = SimpleNamespace(_cuda_getCurrentRawStream=lambda _: self.current.ptr)
         cupy = SimpleNamespace(get_current_stream=lambda _: self.current)
         self.module = {

@@ -48,6 +48,11 @@ func.func @prefix(%a: tensor<4xf32>, %n: tensor<i64>) -> tensor<?xf32> {
   %r = tensor.extract_slice %a[0] [%size] [1] : tensor<4xf32> to tensor<?xf32>
   return %r : tensor<?xf32>
 }
+func.func @head(%a: tensor<4xf32>, %size: index) -> tensor<?xf32> {
+  %twice = arith.addf %a, %a : tensor<4xf32>
+  %r = tensor.extract_slice %twice[0] [%size] [1] : tensor<4xf32> to tensor<?xf32>
+  return %r : tensor<?xf32>
+}
 func.func @checked(%a: tensor<4xf32>) {
   check.expect_eq(%a, %a) : tensor<4xf32>
   return
@@ -90,6 +95,32 @@ def test_each_run_computes_anew_and_the_graph_keeps_all_that_it_needs(fake, stre
     device._pool.reclaim(1)
     gc.collect()
     assert launcher() is None
+
+
+def test_arrays_that_a_graph_only_copies_are_kept_and_waited_for(program, fake, stream):
+    head, x, out = program["head"], ours([1, 2, 3, 4]), ours([0] * 4)
+    with fake.capture(stream.ptr) as graph:
+        head(x, 4, out=out, stream=stream)
+        result = head(x, 3, stream=stream)
+    del out
+    open_device()._pool.reclaim(1)
+    later = ours([9] * 4)
+    graph.replay()
+    assert (result.numpy().tolist(), later.numpy().tolist()) == ([2, 4, 6], [9] * 4)
+
+
+def test_a_library_takes_an_earlier_result_while_it_captures(program, library, fake):
+    add, torch = program["add"], library("torch")
+    earlier = add(ours([1] * 4), ours([2] * 4))
+    open_device().synchronize()
+    with torch.stream():
+        out = torch.full(0)
+        with fake.capture(torch.current.ptr) as graph:
+            add(view := torch.from_dlpack(earlier), view, out=out)
+        del earlier, view
+        open_device()._pool.reclaim(1)
+        graph.replay(torch.current.ptr)
+        assert out.tolist() == [6] * 4
 
 
 def test_state_advances_with_each_run_and_not_with_the_capture(program, fake, stream):

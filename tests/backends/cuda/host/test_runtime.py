@@ -99,6 +99,20 @@ def test_a_call_leaves_no_buffer_however_it_ends(program, fake):
 
 
 @on_the_driver
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_the_next_call_gives_dropped_arrays_back_to_the_driver(program, fake, is_shared):
+    power, device = program["power"], open_device()
+    x, arrays = (
+        DeviceArray.from_numpy(device, X),
+        [DeviceArray.empty(device, [1 << 18], np.int8) for _ in range(100)],
+    )
+    addresses = {(array.shared() if is_shared else array).address for array in arrays}
+    del arrays
+    assert power(x, 1).numpy().tolist() == [[1, 2], [0, 1]]
+    assert not addresses & set(fake.allocations)
+
+
+@on_the_driver
 def test_a_call_that_is_short_of_memory_gets_that_of_dropped_arrays(program, fake):
     scratch, most = program["scratch"], fake_driver.MEMORY * 5 // 8
     DeviceArray.empty(open_device(), [most], np.int8)

@@ -182,10 +182,7 @@ class DeviceLauncher:
         self._fill(frame, _GIVEN, stream or LEGACY_STREAM, is_captured, open_sizes, *addresses)
         if self._interface.returned:
             return self._with_returned(frame, results, stream, profile, take or self.copy)
-        if self._calls_back or profile is not None:
-            WatchedCall(self._code, frame, stream).run(profile)
-        elif self._call(frame):
-            raise self._code.failure(frame)
+        self._run(frame, stream, profile)
         return results
 
     def result_shapes(self, arguments: Sequence[Any]) -> Mapping[int, tuple[int, ...]]:
@@ -213,7 +210,14 @@ class DeviceLauncher:
     def _give_to(self, graph: Any, arrays: Sequence[Any]) -> None:
         """A graph keeps the code, the weights and our own arrays. Other libraries see to theirs."""
         graph.append(self)
-        graph += filter(None, (array.for_graph() for array in arrays))
+        for array in arrays:
+            array.give_to(graph)
+
+    def _run(self, frame: Frame, stream: int, profile: Profile) -> None:
+        if self._calls_back or profile is not None:
+            WatchedCall(self._code, frame, stream).run(profile)
+        elif self._call(frame):
+            raise self._code.failure(frame)
 
     def _with_returned(
         self,
@@ -226,10 +230,7 @@ class DeviceLauncher:
         """All the results in order."""
         code, interface = self._code, self._interface
         try:
-            if self._calls_back or profile is not None:
-                WatchedCall(code, frame, stream).run(profile)
-            elif self._call(frame):
-                raise code.failure(frame)
+            self._run(frame, stream, profile)
             provided = {d.result: array for d, array in zip(interface.destinations, filled)}
             table = ctypes.addressof(frame) + 8 * self._returned_at
             others = iter(code.arrays(interface.returned, table, stream))

@@ -133,7 +133,9 @@ class Borrower:
         is_known = library in _LIBRARIES
         is_ordered = is_ours or is_known or self._is_captured
         array = device_dlpack.borrow(self._device, value, self.stream, is_ordered)
-        if not (is_ours or self._is_captured):  # ours are reused only after the work on them
+        if self._is_captured:
+            array.give_to(self._device.allocator(self.stream).graph)
+        elif not is_ours:  # ours are reused only after the work on them
             self._borrowed.append(array)
             is_constant = not writes and library == "jax"
             self._must_wait |= not (self._is_named or is_constant or is_known)
