@@ -43,13 +43,18 @@ def afresh():
 
 
 class _CpuAsGpu:
-    """Lets the CPU's tensors pass for those of the stand-in's device, which shares their memory."""
+    """Lets the CPU's tensors pass for those of the stand-in's device, which shares their memory.
+
+    Those without axes stay the CPU's.
+    """
 
     def __init__(self, fake, monkeypatch):
         self.fake, self.regions, real = fake, {}, torch.Tensor.data_ptr
         self.stream = 0
 
         def data_ptr(x):
+            if not x.dim():
+                return real(x)
             storage = x.untyped_storage()
             key = storage.data_ptr(), storage.nbytes()
             if key not in self.regions:

@@ -166,7 +166,7 @@ class _Split:
         if layout.needs_copy:
             source = self._before_call(layouts.row_major_copy, source)
         self.operands.append((source, Operand.of(x.dtype, layout, self.settings.is_on_gpu(x))))
-        if self.settings.options.target != "cpu" and not (x.dim() or self.settings.is_on_gpu(x)):
+        if self.settings.has_device and not (x.dim() or self.settings.is_on_gpu(x)):
             # As Dynamo passes a float that varies. Kernels take it by value, with no copy.
             number = self.main.e.val(self.main.argument(numbers.element(x.dtype)))
             tracer.bind(x, full(self.main.e, [], number))
@@ -175,7 +175,7 @@ class _Split:
         type = numbers.tensor_type(stored)
         if store := self.stored.get(node):
             buffer = self.main.argument(MemRefType(type.shape, type.element))
-            store.node.meta[OWN_LOWERING] = partial(store.emit, buffer)
+            store.node.meta[OWN_LOWERING] = partial(store.emit, buffer, self.settings.has_device)
             return
         tracer.bind(stored, self.main.argument(type))
         tracer.bind(x, layouts.viewed(tracer, tracer.value(stored), layout, x))

@@ -59,6 +59,11 @@ class Settings:
         path = None if folder is None else Path(folder)
         return Settings(options, bool(specialize), bool(freeze), path, not _wants_one_graph(), gpu)
 
+    @property
+    def has_device(self) -> bool:
+        """Whether kernels run on a GPU, or on the emulator."""
+        return self.options.target != "cpu"
+
     def is_on_gpu(self, x: Any) -> bool:
         return isinstance(x, torch.Tensor) and x.device == self.gpu
 

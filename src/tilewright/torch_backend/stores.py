@@ -11,10 +11,12 @@ from torch._C._dynamo.guards import compute_overlapping_tensors
 
 from tilewright.build import shapes
 from tilewright.build.elementwise import broadcast
+from tilewright.build.emitter import Emitter
 from tilewright.build.gathers import from_start
+from tilewright.build.scatters import nest
 from tilewright.build.shapes import replaced
 from tilewright.build.tensors import element_at
-from tilewright.build.values import Index
+from tilewright.build.values import Index, Val
 from tilewright.dialects import memref, views
 from tilewright.dialects.bufferization import BORROWS_BUFFER
 from tilewright.errors import ArgumentError
@@ -46,30 +48,45 @@ class SliceStore:
             return None
         return store if graphs.is_static(*x.shape, *x.stride()) and x.is_contiguous() else None
 
-    def emit(self, buffer: Value, c: Call, _: Tensor, *arguments: Any) -> Value:
-        """The node's lowering, given the input's memory."""
-        e, axis, type = c.e, self.axis, buffer.type
-        assert isinstance(type, MemRefType) and type.strided
+    def emit(self, buffer: Value, by_elements: bool, c: Call, _: Tensor, *arguments: Any) -> Value:
+        """The node's lowering, given the input's memory.
+
+        A GPU makes one kernel of a loop over elements, but would launch one for each slice.
+        """
+        e, axis = c.e, self.axis
         wraps = self.node.target is aten.index_put.default
         positions, new = (arguments[0][axis], arguments[1]) if wraps else arguments[1:]
         places = from_start(e, c[positions], c.sizes()[axis]) if wraps else c[positions]
         slices = broadcast(e, c[new], replaced(c.sizes(), axis, *c.sizes(positions)))
-        sizes, zeros = replaced(c.sizes(), axis, 1), [0] * type.rank
-        offsets = tuple(replaced(zeros, axis, None))
-        layout = memref.sliced_layout(type.strided, offsets, (1,) * type.rank)
         with e.loop(0, c.sizes(positions)[0]) as i:
-            piece = shapes.extract(e, slices, replaced(zeros, axis, i), sizes)
-            at: list[Index] = replaced(zeros, axis, element_at(e, places, [i]).to(INDEX))
-            operands, attributes = views.Slice(
-                e.mixed(at), e.mixed(sizes), [1] * type.rank
-            ).encode()
-            part = MemRefType(piece.shaped.shape, type.element, layout)
-            view = e.op("memref.subview", [buffer, *operands], [part], attributes).result
-            e.op("bufferization.materialize_in_destination", [piece, view], [], {"writable": UNIT})
+            store = _store_elements if by_elements else _store_slice
+            store(e, buffer, axis, slices, i, element_at(e, places, [i]).to(INDEX))
         promises = {"restrict": UNIT, BORROWS_BUFFER: UNIT}
         return e.op(
             "bufferization.to_tensor", [buffer], [numbers.tensor_type(c.out)], promises
         ).result
+
+
+def _store_slice(e: Emitter, buffer: Value, axis: int, slices: Value, i: Val, place: Val) -> None:
+    type = buffer.type
+    assert isinstance(type, MemRefType) and type.strided
+    sizes, zeros = replaced(e.sizes(buffer), axis, 1), [0] * type.rank
+    offsets = tuple(replaced(zeros, axis, None))
+    layout = memref.sliced_layout(type.strided, offsets, (1,) * type.rank)
+    piece = shapes.extract(e, slices, replaced(zeros, axis, i), sizes)
+    at: list[Index] = replaced(zeros, axis, place)
+    operands, attributes = views.Slice(e.mixed(at), e.mixed(sizes), [1] * type.rank).encode()
+    part = MemRefType(piece.shaped.shape, type.element, layout)
+    view = e.op("memref.subview", [buffer, *operands], [part], attributes).result
+    e.op("bufferization.materialize_in_destination", [piece, view], [], {"writable": UNIT})
+
+
+def _store_elements(
+    e: Emitter, buffer: Value, axis: int, slices: Value, i: Val, place: Val
+) -> None:
+    for at in nest(e, replaced(e.sizes(buffer), axis), []):
+        new = element_at(e, slices, [*at[:axis], i, *at[axis:]])
+        e.op("memref.store", [new.value, buffer, *e.values([*at[:axis], place, *at[axis:]])])
 
 
 def _slices_written(node: Node) -> SliceStore | None:
