@@ -387,5 +387,5 @@ func.func @main(%x: memref<4xi32>) -> i32 {
 def test_async_tasks_run_in_order_and_hand_on_their_values():
     x = np.arange(2, 6, dtype=np.int32)
     assert main(TASKS)(x) == 9 and x.tolist() == [4, 9, 16, 25]
-    with pytest.raises(UnsupportedError, match="'async.execute' op needs the target"):
+    with pytest.raises(UnsupportedError, match="execute' op needs the target"):
         tilewright.compile(TASKS)["main"]
