@@ -45,15 +45,21 @@ def ancestors(tensor: Value) -> list[Value]:
 
 
 def is_unpacked(tensor: Value, bits: int) -> bool:
-    """Whether it comes from stored integers, or from floats of fewer than so many bits."""
+    """Whether it comes from stored integers, or from floats of fewer than so many bits.
+
+    Activations do not count for meeting some 16-bit weights, as a norm's do.
+    """
+    found = ancestors(tensor)
+    is_computed = any(not _is_stored(x) and not cheap_maker(x) for x in found)
 
     def is_narrow(x: Value) -> bool:
         element = x.shaped.element
         if isinstance(element, IntegerType):
             return 1 < element.width <= bits
-        return isinstance(element, FloatType) and bit_width(element) < bits
+        limit = min(bits, 16) if is_computed else bits
+        return isinstance(element, FloatType) and bit_width(element) < limit
 
-    return any(is_narrow(x) and _is_stored(x) for x in ancestors(tensor))
+    return any(is_narrow(x) and _is_stored(x) for x in found)
 
 
 def _is_stored(tensor: Value) -> bool:
