@@ -53,6 +53,10 @@ class Generator(ABC):
         """What runs before the passes that all backends share."""
         return ()
 
+    def buffer_passes(self) -> Passes:
+        """What runs once tensors have buffers, before kernels are planned."""
+        return ()
+
     @abstractmethod
     def sums_in_blocks(self, view: Structured, output: int) -> bool:
         """Whether its kernels keep this sum from drifting. If not, a long one is done in f64."""

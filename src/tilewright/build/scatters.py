@@ -11,13 +11,24 @@ from tilewright.build.indices import picked
 from tilewright.build.reductions import SUM, reduce
 from tilewright.build.shapes import regroup
 from tilewright.build.tensors import element_at, empty, sizes_of
-from tilewright.build.values import Index, Val, Var, product
-from tilewright.ir import Block, Value
+from tilewright.build.values import Condition, Index, Val, Var, product
+from tilewright.ir import Block, Operation, Value
 from tilewright.ir.attributes import DenseArray, IntegerAttr
 from tilewright.ir.types import I1, I64, INDEX
 
 Update = Callable[[Val, Val], Val]
 """What a place holds next, from what it holds and what is written to it."""
+
+
+BY_ELEMENTS = "tilewright.by_elements"
+"""On a scatter: it becomes loops over single elements, however wide its windows are."""
+
+_WIDE_WINDOW = 64  # elements; a smaller window is not worth a kernel of its own
+
+
+def has_wide_windows(scatter: Operation, window: Sequence[Index]) -> Condition:
+    """Whether each is updated by a structured op."""
+    return BY_ELEMENTS not in scatter.attributes and product(window) >= _WIDE_WINDOW
 
 
 def overwrite(old: Val, new: Val) -> Val:

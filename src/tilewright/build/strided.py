@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tilewright.build.emitter import Emitter
 from tilewright.build.values import Index, Val, times
+from tilewright.dialects.encodings import encoding_of
 from tilewright.ir import Value
 from tilewright.ir.attributes import DYNAMIC, DenseArray
 from tilewright.ir.types import INDEX, MemRefType, ShapedType
@@ -29,7 +30,7 @@ class Strided:
         assert isinstance(type, MemRefType) and type.strided is not None
         sizes, whole = e.sizes(memref), memref
         offset: Index = 0
-        strides = Strided.row_major(sizes)
+        strides = _dense(type, sizes)
         if type.layout is not None:
             base = MemRefType((), type.element, None, type.memory_space)
             types = [base, *[INDEX] * (1 + 2 * type.rank)]
@@ -54,10 +55,11 @@ class Strided:
         def number(static: int | None) -> Index:
             return e.val(e.block.add_argument(INDEX)) if static is None else static
 
-        buffer = e.val(e.block.add_argument(MemRefType((None,), type.element)))
+        flat = MemRefType((None,), type.element, None, encoding_of(type))
+        buffer = e.val(e.block.add_argument(flat))
         sizes = list(map(number, type.shape))
         if not isinstance(type, MemRefType) or type.layout is None or type.strided is None:
-            return Strided(buffer, 0, sizes, Strided.row_major(sizes))
+            return Strided(buffer, 0, sizes, _dense(type, sizes))
         strides = list(map(number, type.strided.strides))
         return Strided(buffer, number(type.strided.offset), sizes, strides)
 
@@ -74,3 +76,11 @@ class Strided:
         for axis in group[1:]:
             stride = self.buffer.e.select(self.sizes[axis] > 1, self.strides[axis], stride)
         return stride
+
+
+def _dense(type: ShapedType, sizes: Sequence[Index]) -> list[Index]:
+    """The strides of an array without gaps, whose encoding may give its axes another order."""
+    encoding = encoding_of(type)
+    order = (encoding and encoding.order) or range(len(sizes))
+    strides = dict(zip(order, Strided.row_major([sizes[axis] for axis in order])))
+    return [strides[axis] for axis in range(len(sizes))]

@@ -105,6 +105,7 @@ def passes_for(
         ("pass-destinations", pass_destinations),
         # To code.
         ("emit-sorts", emit_sorts),
+        *generator.buffer_passes(),
         ("plan-kernels", partial(plan_kernels, rank=generator.ranked, winners=winners)),
         ("outline-kernels", partial(outline_kernels, suits=generator.can_outline)),
         *([("compile-kernels", units.take)] if units else []),

@@ -40,6 +40,15 @@ class Panels(DialectAttr):
         body += ", nibbles" if nibbles else ""
         return Panels("tilewright.panels", body, None, width, depth, columns, nibbles)
 
+    @property
+    def order(self) -> tuple[int, ...] | None:
+        """Panels of one column are just the axes in another order, the last fastest."""
+        return self.columns + self.depth if self.width == 1 else None
+
+    @property
+    def moves_nothing(self) -> bool:
+        return not self.nibbles and self.order == tuple(sorted(self.columns + self.depth))
+
     def encoded(self, array: Array) -> Array:
         """The memory of a tensor with these elements."""
         rows = math.prod(array.shape[axis] for axis in self.depth)

@@ -93,6 +93,9 @@ define(
     attributes={"message": fields.STRING},
 )
 
+# In a GPU's kernel: ends the thread if an earlier kernel of the call has failed a requirement.
+define("tilewright.unless_failed", "attr-dict")
+
 # The code made for one source op. `work` counts its arithmetic operations, for reports.
 define(
     "tilewright.kernel",

@@ -9,8 +9,10 @@ from itertools import pairwise, permutations
 from tilewright.build.emitter import Emitter
 from tilewright.build.strided import Strided
 from tilewright.build.values import Index, Val, dot, known, maximum, minimum, product, times
+from tilewright.dialects.encodings import encoding_of
 from tilewright.dialects.structured import Structured, is_array
 from tilewright.ir import Block
+from tilewright.ir.types import Type
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Nest:
                 size = e.const(0)
             loops.append(Loop(number, size, tuple(each[number] for each in strides)))
         row_major = [
-            None if getattr(value.type, "layout", None) is not None else indexing.positions
+            indexing.positions if _is_row_major(value.type) else None
             for value, indexing in zip(view.operands, view.maps)
         ]
         return Nest(view, arrays, offsets, loops, row_major)
@@ -165,6 +167,11 @@ class Nest:
             if (outer.number, inner.number) not in pairwise(self.row_major[operand] or ()):
                 return False
         return True
+
+
+def _is_row_major(type: Type) -> bool:
+    encoding = encoding_of(type)
+    return getattr(type, "layout", None) is None and not (encoding and encoding.order)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def encode_weights(module: Operation, encodings: Encodings) -> None:
             shaped, old = operands[n].shaped, operands[n].op
             type = TensorType(shaped.shape, shaped.element, encoding)
             if isinstance(value := _weights(view, n), Deferred):
-                value = packed(value, encoding).retyped(type)
+                value = (value if encoding.moves_nothing else packed(value, encoding)).retyped(type)
             else:
                 value = retyped(value, type)
             assert old is not None

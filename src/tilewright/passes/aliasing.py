@@ -66,8 +66,8 @@ def protect_constants(module: Operation) -> None:
     constants = [op for op in module.body if op.name == "memref.global"]
     constants = [op for op in constants if "constant" in op.attributes]
     for op in list(module.walk()) if constants else ():
-        for buffer in _written(op):
-            e, root = Emitter.before(op), _root(buffer)
+        for buffer in written_by(op):
+            e, root = Emitter.before(op), root_of(buffer)
             if maker := root.made_by("memref.get_global"):
                 e.require(memref.global_of(maker) not in constants, "stores to a constant")
             elif not root.made_by(*_ALLOCATIONS) and not _is_passed_in(root):
@@ -78,7 +78,7 @@ def protect_constants(module: Operation) -> None:
                     e.require(negated(touches), "stores to a constant")
 
 
-def _written(op: Operation) -> Sequence[Value]:
+def written_by(op: Operation) -> Sequence[Value]:
     if op.definition is None or not any(map(_is_buffer, op.operands)) or not op.may_write:
         return ()
     if op.name in ("memref.dealloc", "tilewright.prefetch"):
@@ -100,7 +100,7 @@ def _views(buffer: Value) -> list[Operation]:
     return chain
 
 
-def _root(buffer: Value) -> Value:
+def root_of(buffer: Value) -> Value:
     return next((op.operands[0] for op in reversed(_views(buffer))), buffer)
 
 
@@ -114,8 +114,8 @@ def _is_known(root: Value) -> bool:
     return bool(root.made_by(*_ALLOCATIONS, "memref.get_global")) or _is_passed_in(root)
 
 
-def _are_apart(a: Value, b: Value) -> bool:
-    a, b = _root(a), _root(b)
+def are_apart(a: Value, b: Value) -> bool:
+    a, b = root_of(a), root_of(b)
     if (x := a.made_by("memref.get_global")) and (y := b.made_by("memref.get_global")):
         return memref.global_of(x) is not memref.global_of(y)
     return a is not b and _is_known(a) and _is_known(b) and (a.op or b.op) is not None
@@ -125,7 +125,7 @@ def _may_repeat(buffer: Value) -> bool:
     """Whether two indices of a view might give one element."""
     if getattr(buffer.type, "layout", None) is None:
         return False
-    return not _is_known(_root(buffer)) or any(
+    return not _is_known(root_of(buffer)) or any(
         op.name == "memref.reinterpret_cast"
         or (op.name == "memref.subview" and not all(static_sizes(op, "strides")))
         for op in _views(buffer)
@@ -172,7 +172,7 @@ def may_overlap(e: Emitter, written: Sequence[Value], used: Sequence[Value]) -> 
     """Whether a store to one of some memrefs might be seen by another name or index."""
     hazards = [_Extent.of(e, buffer).repeats(e) for buffer in written if _may_repeat(buffer)]
     for a, b in itertools.product(written, used):
-        if a is not b and not _are_apart(a, b):
+        if a is not b and not are_apart(a, b):
             hazards.append(_Extent.of(e, a).meets(_Extent.of(e, b)))
     return either(*hazards)
 
@@ -186,7 +186,7 @@ def _hazards(e: Emitter, view: Structured) -> Iterator[Condition]:
         if _may_repeat(output):
             yield _Extent.of(e, output).repeats(e)
         for n, other in enumerate(others):
-            if n == position or not _is_buffer(other) or _are_apart(output, other):
+            if n == position or not _is_buffer(other) or are_apart(output, other):
                 continue
             # An input that is read at just the element being written does no harm.
             in_step = is_pointwise and n < len(view.inputs) and view.maps[n] == map
@@ -231,7 +231,7 @@ def _in_order(e: Emitter, view: Structured, bounds: Sequence[Index], counters: l
 def _order_copy(e: Emitter, op: Operation) -> None:
     """All of the source is read before any of the target is written."""
     source, target = op.operands
-    if _are_apart(source, target):
+    if are_apart(source, target):
         return
     for overlaps in e.branches(_Extent.of(e, source).meets(_Extent.of(e, target))):
         copied = source

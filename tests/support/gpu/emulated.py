@@ -49,16 +49,17 @@ def gpu_runs(chip):
 class Emulated:
     """Every kernel is also given to ptxas. Where a GPU runs the chip's code, results are its."""
 
-    def __init__(self, source, name="f", chip="sm_80"):
+    def __init__(self, source, name="f", chip="sm_80", **options):
         text = source.read_text() if isinstance(source, Path) else source
         text += f"\n// {chips.chip_named(chip)}"  # which keeps small chips apart in the cache
-        self.function = tilewright.compile(text, target="cuda-emulator", chip=chip)[name]
+        self.function = tilewright.compile(text, target="cuda-emulator", chip=chip, **options)[name]
         self.device, self.reports = cuda.emulator(chip), []
-        images = self.function._executable._interface.images
+        launcher = self.function._executable
+        images = getattr(launcher, "_launcher", launcher)._interface.images  # if it takes turns
         self.assembler_log = "".join(assembled(image, chip) for image in images)
         self.on_gpu = None
         if gpu_runs(chip):
-            self.on_gpu = tilewright.compile(text, target="cuda", chip=chip)[name]
+            self.on_gpu = tilewright.compile(text, target="cuda", chip=chip, **options)[name]
 
     def __call__(self, *arguments):
         self.device.reports.clear()

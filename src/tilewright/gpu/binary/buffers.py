@@ -117,6 +117,11 @@ def _pointer(w: DeviceWriter, op: Operation) -> None:
     w[op.result] = w.let(f"ptrtoint {pointer} to i64")
 
 
+@on_device("tilewright.retype")
+def _retype(w: DeviceWriter, op: Operation) -> None:
+    w.memrefs[op.result] = w.memrefs[op["source"]]
+
+
 def _alignment(op: Operation, value: Value) -> int:
     """A GPU splits a vector access into elements unless it is known to be aligned as a whole."""
     given = op.attributes.get("alignment")

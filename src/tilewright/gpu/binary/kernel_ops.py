@@ -162,3 +162,16 @@ def _printf(w: DeviceWriter, op: Operation) -> None:
 def _assert(w: DeviceWriter, op: Operation) -> None:
     message = op.attributes["msg"].replace("{", "{{").replace("}", "}}")
     w.require(w.values[op.operands[0]], op, message if w.reports else op.attributes["msg"])
+
+
+@on_device("tilewright.unless_failed")
+def _unless_failed(w: DeviceWriter, op: Operation) -> None:
+    """A call has no record until it launches a kernel that can fail."""
+    recorded, failed, good = w.fresh("recorded"), w.fresh("failed"), w.fresh("ok")
+    w.do(f"br i1 {w.let('icmp ne ptr %frame, null')}, label %{recorded}, label %{good}")
+    w.start(recorded)
+    fault = w.let("load atomic i64, ptr %frame monotonic, align 8")
+    w.do(f"br i1 {w.let(f'icmp ne i64 {fault}, 0')}, label %{failed}, label %{good}")
+    w.start(failed)
+    w.do("ret void")
+    w.start(good)

@@ -8,10 +8,10 @@ from tilewright.affine import AffineMap, Const, Dim, Expr
 from tilewright.build.elementwise import Read, full, mapped
 from tilewright.build.generics import generic
 from tilewright.build.indices import counter
-from tilewright.build.scatters import nest, set_element
+from tilewright.build.scatters import BY_ELEMENTS, has_wide_windows, nest, set_element
 from tilewright.build.shapes import extract, insert, regroup
 from tilewright.build.tensors import element_at, sizes_of
-from tilewright.build.values import Index, Val, Var, equal, every, product
+from tilewright.build.values import Condition, Index, Val, Var, equal, every
 from tilewright.dialects.stablehlo.attributes import SliceAxes, integers, others
 from tilewright.dialects.structured import PARALLEL
 from tilewright.ir import Operation, Value
@@ -19,8 +19,6 @@ from tilewright.passes.stablehlo.listed import as_index, indices
 from tilewright.passes.stablehlo.lowering import Lowering, Scalars, lowers
 from tilewright.passes.stablehlo.shapes import clamped, widened
 from tilewright.passes.stablehlo.split_scatters import splittable
-
-_WIDE_WINDOW = 64  # elements; a smaller window is not worth a kernel of its own
 
 
 def _batch_sizes(e: Lowering, axes: SliceAxes, table: Value, places: Value) -> dict[int, Index]:
@@ -107,10 +105,14 @@ def _scatter(e: Lowering, op: Operation, *operands: Value) -> Sequence[Value]:
         for axis, index in zip(counting, position):
             start[axis] = index
         is_inside = every(*(every(i >= 0, i + n <= m) for i, n, m in zip(corner, window, limits)))
+        target, source = (results, corner), (updates, start)
+        if BY_ELEMENTS in op.attributes:  # so that no branch stands outside all loops
+            _write_elements(e, axes, update, target, source, window, is_inside)
+            continue
         for _ in e.when(is_inside, results):
-            for is_wide in e.branches(product(window) >= _WIDE_WINDOW, results):
+            for is_wide in e.branches(has_wide_windows(op, window), results):
                 write = _write_window if is_wide else _write_elements
-                write(e, axes, update, (results, corner), (updates, start), window)
+                write(e, axes, update, target, source, window)
     return [result.value for result in results]
 
 
@@ -121,15 +123,17 @@ def _write_elements(
     target: tuple[Sequence[Var], Sequence[Index]],
     source: tuple[Sequence[Value], Sequence[Index]],
     window: Sequence[Index],
+    is_inside: Condition = True,
 ) -> None:
     (tables, corner), (updates, start), spanned = target, source, axes.spanned(len(window))
     for inside in nest(e, [window[axis] for axis in spanned], tables):
         to, at = list(corner), list(start)
         for axis, own, index in zip(spanned, axes.window, inside):
             to[axis], at[own] = index + corner[axis], index
-        old = [element_at(e, table.value, to) for table in tables]
-        for table, new in zip(tables, update(*old, *(element_at(e, x, at) for x in updates))):
-            set_element(e, table, to, new)
+        for _ in e.when(is_inside, tables):
+            old = [element_at(e, table.value, to) for table in tables]
+            for table, new in zip(tables, update(*old, *(element_at(e, x, at) for x in updates))):
+                set_element(e, table, to, new)
 
 
 def _write_window(

@@ -215,8 +215,8 @@ def test_an_elementwise_op_joins_the_product_only_where_it_may(first, other, sec
     assert any(", then" in plan for plan in ours.op_plans(*arrays)) == is_absorbed
 
 
-@pytest.mark.parametrize(("element", "repacks"), [("f32", 0), ("f16", 1)])
-def test_a_factor_may_be_an_expression_of_several_arrays(element, repacks):
+@pytest.mark.parametrize(("element", "kind"), [("f32", "contraction"), ("f16", "stream")])
+def test_a_factor_may_be_an_expression_of_several_arrays(element, kind):
     shapes = (9, 3, 16), (21, 3, 16), (21,), (21, 3), (9, 21)
     elements = element, "i8", element, element, "f32"
     types = list(map(tensor, shapes, elements))
@@ -244,8 +244,9 @@ def test_a_factor_may_be_an_expression_of_several_arrays(element, repacks):
     weights = (q.astype(x.dtype) - zero[:, None, None]) * scale[:, :, None]
     expected = product_of(x.reshape(9, -1), weights.reshape(21, -1).T) + c
     assert relative_error(function(x, q, zero, scale, c), expected) < 1e-6
-    (report,) = function.launched("contraction")
-    assert len(function.launched("repack")) == bool(report.named("mma.sync")) == repacks
+    (report,) = function.launched(kind)
+    assert bool(report.named("mma.sync")) == (element == "f16")
+    assert not function.launched("repack")
 
 
 @pytest.mark.parametrize(("element", "columns"), [("f32", 21), ("f16", 24)])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from tilewright.backends.cuda.candidates import demands
+from tilewright.backends.cuda.candidates import demands, picks
 from tilewright.backends.cuda.candidates.demands import assumed
 from tilewright.backends.cuda.chips import WARP, Chip
 from tilewright.backends.cuda.kernels import ptx
@@ -81,6 +81,9 @@ def _alone(view: Structured, chip: Chip) -> Iterator[Candidate]:
         trips = math.ceil(terms / sharers / plan.at_once)
         step = demands.streaming("terms", chip, size, results * sharers, trips)
         yield Candidate(plan, [*[launch] * min(ranges, 2), step])
+        return
+    if picking := picks.candidate(elements, chip):
+        yield picking
         return
     strided = 0  # bytes of L2, which gives a whole sector for each element that lies across
     if turning := _transposing(elements):

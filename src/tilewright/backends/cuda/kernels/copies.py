@@ -100,6 +100,9 @@ def source_of(
     if is_mapped:
         steps = [array.strides[loop] for loop in loops[:-1] if not known(array.strides[loop], 0)]
         in_place = every(in_place, *map(_suits_a_map, steps))
+    if in_place is True:
+        yield Source(array, axes, fast)
+        return
     moving = [x for x in loops[:-1] if any(not known(a.strides[x], 0) for a in factor.arrays)]
     moving.append(inner)
     sizes = [*(loop.size for loop in moving[:-1]), round_up(inner.size, CHUNK)]

@@ -7,14 +7,16 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.backends.cuda.chips import Chip
-from tilewright.backends.cuda.kernels import pointwise, serial
+from tilewright.backends.cuda.kernels import pointwise, scatters, serial
 from tilewright.backends.cuda.kernels.attention import AttentionKernel
 from tilewright.backends.cuda.kernels.contraction import ContractionKernel
 from tilewright.backends.cuda.kernels.elements import Elements
 from tilewright.backends.cuda.kernels.held_rows import emit_held_rows, lengths
 from tilewright.backends.cuda.kernels.launch import KernelModule, Kernels, runs_on_device
+from tilewright.backends.cuda.kernels.picks import emit_pick
 from tilewright.backends.cuda.kernels.reductions import ReductionKernel
 from tilewright.backends.cuda.kernels.rows import emit_rows, extents
+from tilewright.backends.cuda.kernels.streaming import StreamingKernel
 from tilewright.backends.cuda.plans.attention import AttentionPlan
 from tilewright.backends.cuda.plans.contraction import ContractionPlan
 from tilewright.backends.cuda.plans.loops import (
@@ -25,6 +27,8 @@ from tilewright.backends.cuda.plans.loops import (
     RowsPlan,
     TransposePlan,
 )
+from tilewright.backends.cuda.plans.picks import PickPlan
+from tilewright.backends.cuda.plans.streaming import StreamingPlan
 from tilewright.build.emitter import Emitter
 from tilewright.build.tensors import given_sizes
 from tilewright.build.values import Index
@@ -101,13 +105,17 @@ def _inline(call: Operation, function: Operation) -> None:
     call.erase()
 
 
-def _emit(module: KernelModule, e: Emitter, group: Group, plan: Plan) -> None:
+def _emit(module: KernelModule, e: Emitter, group: Group, plan: Plan | None) -> None:
+    assert plan is not None
     kernels = Kernels(module, e, group.first.op.name)
     match plan:
         case AttentionPlan():
             AttentionKernel(kernels, group.first.view, plan).emit()
         case ContractionPlan():
             ContractionKernel(kernels, group, plan).emit()
+        case StreamingPlan():
+            otherwise = partial(_emit, module, e, group, plan.otherwise)
+            StreamingKernel(kernels, group, plan, otherwise).emit()
         case RowsPlan():
             _rows(kernels, group, plan)
         case _:
@@ -146,6 +154,8 @@ def _loops(kernels: Kernels, member: Member, plan: Plan) -> None:
     match plan:
         case ReductionPlan():
             ReductionKernel(kernels, elements, plan).emit()
+        case PickPlan():
+            emit_pick(kernels, elements, plan)
         case TransposePlan():
             pointwise.emit_transpose(kernels, elements, plan)
         case PointwisePlan():
@@ -164,6 +174,6 @@ def _launch_loops(module: KernelModule, ops: Sequence[Operation]) -> None:
         elif op.name == "tilewright.parallel":
             _launch_loops(module, [serial.as_loop(op)])
         elif serial.can_run_in_one_thread(op):
-            serial.run_in_one_thread(kernels, op)
+            scatters.run_loop(kernels, op)
         else:
             _launch_loops(module, list(op.children()))

@@ -20,6 +20,7 @@ from tilewright.build.values import (
     round_up,
     times,
 )
+from tilewright.dialects.encodings import NIBBLES, encoding_of
 from tilewright.ir.attributes import IntegerAttr
 from tilewright.ir.dtypes import byte_size
 from tilewright.ir.types import I32, VectorType
@@ -91,6 +92,11 @@ class Array:
         strides = {loop: loop.strides[operand] for loop in loops}
         return Array(nest.buffer(operand), nest.offsets[operand], strides)
 
+    @property
+    def has_nibbles(self) -> bool:
+        encoding = encoding_of(self.buffer.type)
+        return encoding is not None and encoding.nibbles
+
     def distance(self, point: Point) -> Index:
         return dot(point.values(), [self.strides[loop] for loop in point])
 
@@ -111,6 +117,8 @@ class Array:
         if not known(self.strides[along], 1):
             return False
         others = [stride for loop, stride in self.strides.items() if loop is not along]
+        if encoding_of(self.buffer.type):  # a weight, which starts an allocation
+            return every(*(equal(s % lanes, 0) for s in (*others, self.offset)))
         width = byte_size(self.buffer.element)
         start = ptx.address_of(self.buffer) + times(self.offset, width)
         return every(*(equal(s % lanes, 0) for s in others), equal(start % (lanes * width), 0))
@@ -118,6 +126,11 @@ class Array:
     def load(self, at: Index, lanes: int | None = None) -> Val:
         """One element, or an aligned vector."""
         e = self.buffer.e
+        if self.has_nibbles:
+            word = e.load(e.retyped(self.buffer, I32), at // NIBBLES)
+            word >>= e.like(at % NIBBLES * 4).to(I32)
+            parts = [(word >> 4 * n).to(self.buffer.element) for n in range(lanes or 1)]
+            return e.vector(parts) if lanes else parts[0]
         if lanes is None:
             return e.load(self.buffer, at)
         type = VectorType((lanes,), self.buffer.element)

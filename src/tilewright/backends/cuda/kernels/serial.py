@@ -16,12 +16,15 @@ _TAKEN = (
 )
 
 
+UNLESS_FAILED = "tilewright.unless_failed"
+
+
 def can_run_in_one_thread(op: Operation) -> bool:
     """Whether this op works through memory, and the host can learn its results afterwards."""
     if op.name not in _TAKEN or not runs_on_device(op):
         return False
     uses_memory = any(map(_is_buffer, (v for inner in op.walk() for v in inner.operands)))
-    return uses_memory and all(_origin(r) is not None for r in filter(_is_buffer, op.results))
+    return uses_memory and all(origin(r, op) is not None for r in filter(_is_buffer, op.results))
 
 
 def run_in_one_thread(kernels: Kernels, op: Operation) -> None:
@@ -32,11 +35,13 @@ def run_in_one_thread(kernels: Kernels, op: Operation) -> None:
         if not _is_buffer(result)
     }
     with kernels.launch("serial", "one thread runs it", 1, 1):
+        e.op(UNLESS_FAILED)
         copy = e.insert(op.clone({}))
         for result, box in boxes.items():
             e.store(e.val(copy.results[result.index]), box, 0)
     results = [
-        e.load(boxes[r], 0, e.val(r).lanes).value if r in boxes else _origin(r) for r in op.results
+        e.load(boxes[r], 0, e.val(r).lanes).value if r in boxes else origin(r, op)
+        for r in op.results
     ]
     for box in boxes.values():
         e.op("memref.dealloc", [box.value])
@@ -71,10 +76,9 @@ def _tasks_in_turn(e: Emitter, op: Operation, thread: Index, threads: Index) -> 
             e.insert(inner.clone(values))
 
 
-def _origin(result: Value) -> Value | None:
-    """The value from outside a loop that one of its results always is, if there is one."""
-    loop, origins, seen, pending = result.op, set(), set(), [result]
-    assert loop is not None
+def origin(carried: Value, loop: Operation) -> Value | None:
+    """The value from outside a loop that one of its values always is, if there is one."""
+    origins, seen, pending = set(), set(), [carried]
     while pending:
         if (value := pending.pop()) in seen:
             continue

@@ -8,9 +8,9 @@ from tilewright.affine import AffineMap
 from tilewright.build.emitter import Emitter
 from tilewright.build.generics import compute
 from tilewright.build.indices import counters
-from tilewright.build.scatters import nest
+from tilewright.build.scatters import has_wide_windows, nest
 from tilewright.build.tensors import tensor_type
-from tilewright.build.values import Condition, Index, Val, Var, every, product, reinterpret
+from tilewright.build.values import Condition, Index, Val, Var, every, reinterpret
 from tilewright.dialects import views
 from tilewright.dialects.linalg_ext import indexed
 from tilewright.dialects.linalg_ext.indexed import Indexed
@@ -19,8 +19,6 @@ from tilewright.ir.types import I1, INDEX, IntegerType, TensorType
 from tilewright.passes.decompose import elements
 from tilewright.passes.decompose.elements import carried, read
 from tilewright.passes.decompose.table import on
-
-_WIDE_WINDOW = 64  # elements; a smaller window is not worth a kernel of its own
 
 
 def _starts(e: Emitter, found: Indexed, batch: Sequence[Val]) -> list[Val]:
@@ -56,7 +54,7 @@ def _scatter(e: Emitter, op: Operation) -> Sequence[Value]:
     found = Indexed.of(op)
     table, sizes = e.var(e.val(found.table)), e.sizes(found.slices)
     window = sizes[found.batch_rank :]
-    is_wide = isinstance(table.type, TensorType) and product(window) >= _WIDE_WINDOW
+    is_wide = isinstance(table.type, TensorType) and has_wide_windows(op, window)
     for batch in nest(e, sizes[: found.batch_rank], carried(table)):
         is_active = every(_is_active(e, found, batch), *(size > 0 for size in window))
         for _ in e.when(is_active, carried(table)):
