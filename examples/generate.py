@@ -25,6 +25,8 @@ from generation.settings import Settings
 
 import tilewright
 
+TARGETS = ("cpu", "cuda", "cuda-emulator")
+
 
 def positive(text: str) -> int:
     if int(text) < 1:
@@ -45,6 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         default=4096,
         help="the tokens that the KV cache holds, up to the model's limit; default %(default)s",
     )
+    add("--target", choices=TARGETS, default="cpu", help="where the model and its cache are")
     add("--threads", type=positive, help="by default one for each usable core")
     add(
         "--saved",
@@ -59,6 +62,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--eager runs only f32 weights")
     if arguments.eager and arguments.mpi:
         parser.error("--eager runs in one process")
+    if arguments.eager and arguments.target != "cpu":
+        parser.error("--eager runs on the CPU")
     if arguments.context < 2:
         parser.error("--context must be at least 2")
     if any("\ud800" <= letter <= "\udfff" for letter in arguments.prompt):
@@ -81,7 +86,9 @@ def compiled(arguments: argparse.Namespace, comm: object) -> tuple[Step, Setting
     folder = saved.obtain(arguments.saved, arguments.model, arguments.weights, arguments.context)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts idle threads, which spin at first
     with prompts.encoding(arguments.prompt, folder) as tokens:
-        program = tilewright.compile(folder / saved.PROGRAM, threads=arguments.threads, comm=comm)
+        program = tilewright.compile(
+            folder / saved.PROGRAM, target=arguments.target, threads=arguments.threads, comm=comm
+        )
         return program["main"], Settings.load(folder), tokens()
 
 

@@ -10,6 +10,7 @@ import pytest
 from support import outside
 from support.commands import EXAMPLES
 from support.sharding import ranks
+from support.sweeps import IS_FULL
 
 import tilewright
 
@@ -117,6 +118,24 @@ def test_the_example_exports_once_and_then_starts_without_pytorch(tmp_path, monk
             step(np.full(count, 5), position)
     found += stream
     assert found[:12] == tokens and len(prompt) + len(found) == CONTEXT + 1
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        pytest.param(
+            "cuda-emulator", marks=pytest.mark.skipif(not IS_FULL, reason="only in a full sweep")
+        ),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ],
+)
+def test_the_example_on_a_gpu(target, tmp_path, monkeypatch, capsys):
+    model, tokenizer = write_model(tmp_path / "model")
+    flags = [f"--model={tmp_path / 'model'}", f"--saved={tmp_path / 'saved'}", "--tokens=6"]
+    monkeypatch.setattr(sys, "argv", ["generate.py", WORDS, *flags, f"--target={target}"])
+    assert generate.main() == 0
+    tokens = reply(model, chat(tokenizer, WORDS), 6)
+    assert capsys.readouterr().out == f"{tokenizer.decode(tokens, skip_special_tokens=True)}\n"
 
 
 def test_an_export_that_is_cut_short_or_out_of_date_is_not_used(tmp_path, monkeypatch):
