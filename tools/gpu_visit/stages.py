@@ -18,6 +18,7 @@ from gpu_visit import ROOT
 from gpu_visit.jobs import Job, Reading
 
 PYTHON = sys.executable
+NEEDED = ("gpu", "ptxas", "libdevice", "torch")  # of what `doctor` looks for
 TILEWRIGHT = (PYTHON, "-m", "tilewright")
 CUDA_TESTS = ROOT / "tests/backends/cuda"
 WORKERS = min(len(os.sched_getaffinity(0)), 12)
@@ -71,7 +72,7 @@ class Visit:
 def machine(visit: Visit) -> list[Job]:
     def doctor(output: str) -> Reading:
         found = json.loads(output)["findings"]
-        needed = [x for x in found if x["is_required"] or x["name"] in ("gpu", "ptxas")]
+        needed = [x for x in found if x["is_required"] or x["name"] in NEEDED]
         return found, [f"{x['name']}: {x['detail']}" for x in needed if x["status"] != "ok"]
 
     def fixed(name: str, *command: object, read=lambda output: (output, [])) -> Job:

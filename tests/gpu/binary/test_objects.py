@@ -83,8 +83,16 @@ def extra_and_lld(tmp_path, monkeypatch):
     for name in ("ld.lld", "mlir-opt", "llvm-objdump"):
         (tmp_path / f"bin/{name}-22").symlink_to(outside.tool(f"{name}-22", name))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setattr(tools, "_SYSTEM_CUDA", tmp_path / "cuda")
     for name in ("CUDA_ROOT", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_ROOT", "ROCM_HOME"):
         monkeypatch.delenv(name, raising=False)
+
+
+def test_the_system_s_toolkit_is_found_with_no_setting(monkeypatch, tmp_path):
+    (ptxas := tmp_path / "bin/ptxas").parent.mkdir()
+    ptxas.touch()
+    monkeypatch.setattr(tools, "_SYSTEM_CUDA", tmp_path)
+    assert tools.find_ptxas()[-1] == ptxas
 
 
 @pytest.fixture

@@ -113,5 +113,7 @@ def assembled(ptx, chip):
         Path(folder, "kernels.ptx").write_bytes(ptx)
         command = [tool, "-v", "-arch", chip, "kernels.ptx"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if "'gpu-name'" in done.stderr:
+        missing(f"{tool} does not know {chip}")
     assert done.returncode == 0, done.stderr
     return done.stderr

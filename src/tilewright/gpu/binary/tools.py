@@ -18,6 +18,7 @@ from pathlib import Path
 from tilewright.errors import UnsupportedError, install_advice
 
 _EXTRA = f"{install_advice('cuda')}, or name a CUDA toolkit with `toolkit=`"
+_SYSTEM_CUDA = Path("/usr/local/cuda")  # NVIDIA's installers leave it off the PATH
 _ROCM = "name a ROCm installation with `toolkit=` or ROCM_PATH"
 
 
@@ -36,7 +37,8 @@ def _cuda_roots(toolkit: str) -> list[Path]:
     usual = [wheel / name for name in ("cuda_nvcc", "nvfatbin", "cu13") for wheel in wheels]
     roots = _roots(toolkit, ("CUDA_ROOT", "CUDA_HOME", "CUDA_PATH"), usual)
     on_path = shutil.which("ptxas")
-    return [*roots, Path(on_path).resolve().parent.parent] if on_path else roots
+    roots += [Path(on_path).resolve().parent.parent] if on_path else []
+    return [*roots, _SYSTEM_CUDA]
 
 
 def _rocm_roots(toolkit: str) -> list[Path]:
