@@ -45,8 +45,11 @@ def test_we_accept_and_refuse_what_mlir_opt_does():
         verdicts.add((name, bool(theirs)))
         mine = ours(program.text)
         if mine and not theirs:
-            assert program.marks & {"uneven", "unproven"}, program.text
+            assert "unproven" in program.marks and "uneven" not in program.marks, program.text
             rewritten.append(mine)
+        elif program.marks == {"uneven"} and (printed := ours(f"module {{{program.text}}}")):
+            assert not mine and not theirs, program.text
+            rewritten.append(printed)
         elif "meaningless" in program.marks:
             assert not mine, program.text
         else:
@@ -144,7 +147,7 @@ def test_partitioned_text_with_sizes_that_mlir_cannot_infer_opens_and_runs(grid,
         body = f"""%a = "shard.all_slice"(%x) <{{{group}, slice_axis = 0 : index}}>
           : ({seven}) -> {some}
         %y = "shard.all_gather"(%a) <{{{group}, gather_axis = 0 : index}}> : ({some}) -> {seven}"""
-    text, x = function(body, seven, grid=grid), np.arange(7, dtype="f")
+    text, x = f"module {{{function(body, seven, grid=grid)}}}", np.arange(7, dtype="f")
     assert_valid_upstream([ours(text), ours(text, canonicalize)])
     ranks.assert_same(ranks.in_process(text, 2)["f"](x), x)
 

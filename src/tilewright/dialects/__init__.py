@@ -85,6 +85,8 @@ def parse(
             if "dlti." in text or "shard." in text or "mesh." in text:
                 for op in list(module.walk()):
                     dlti.verify_attributes(op)
+                    if not parser.has_module_op:
+                        collectives.refuse_uneven(op)
                     collectives.standardise(op)
             if "gpu." in text:
                 from tilewright.dialects.gpu.modules import verify_attributes

@@ -77,6 +77,7 @@ class Parser(AttributeParser):
         self._blocks: dict[str, tuple[Block, int]] = {}
         self._default_dialect = "builtin"
         self._incomplete: dict[Operation, Callable[[Operation], None]] = {}
+        self.has_module_op = False  # whether the file is one `module`, as all that is printed is
 
     def file_module(self) -> Operation:
         """The whole text. Ops that are not inside one `module` are put in one."""
@@ -100,6 +101,7 @@ class Parser(AttributeParser):
         ):
             module = body.first
             module.detach()
+            self.has_module_op = True
             return module
         whole_file = Location(self.place(0), DebugInfo.of_place(Place(self.file, 0, 0)))
         return Operation("builtin.module", regions=[Region(body)], location=whole_file)

@@ -37,7 +37,7 @@ def shaped(shape, element="f32", container="tensor"):
 
 @dataclass
 class Program(Slipping):
-    """We take sizes that are marked "uneven" or "unproven". MLIR overlooks the "meaningless"."""
+    """We take "unproven" sizes, and "uneven" ones in a module. MLIR takes the "meaningless"."""
 
     grid: list = field(default_factory=list)
 

@@ -134,6 +134,16 @@ def _may_state(op: Operation, dim: int, count: int | None) -> bool:
     return not source[dim] and (count is not None or result[dim] == 0)
 
 
+def refuse_uneven(op: Operation) -> None:
+    """As MLIR does. Version 0.1 printed such ops, so a file that it may have printed is spared."""
+    if op.name in sizes.DIVIDED and sizes.is_uneven(
+        op, count := shard.group_size(op, grid_axes(op))
+    ):
+        size = op["input"].shaped.shape[op.attributes[sizes.DIVIDED[op.name]].value]
+        message = f"divides a size of {size}, which is not divisible by the group's size, {count}"
+        raise op.error(f"{message}; for uneven shards, make that size ? with a tensor.cast first")
+
+
 def standardise(op: Operation) -> None:
     """Moves to casts the sizes that we accept on a collective and MLIR does not.
 
