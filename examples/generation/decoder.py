@@ -24,7 +24,7 @@ class _Slots(transformers.StaticLayer):
         self.is_initialized = True
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
-        places = self.cumulative_length + torch.arange(keys.shape[2])
+        places = self.cumulative_length + torch.arange(keys.shape[2], device=keys.device)
         return self.keys.index_copy_(2, places, keys), self.values.index_copy_(2, places, values)
 
 
@@ -54,7 +54,8 @@ class Decoder(torch.nn.Module):
             f"the tokens do not fit in the cache, which holds positions 0 to {self.context - 1}",
         )
         layers = [_Slots(held.key, held.value, position) for held in self.cache]
-        cache, places = transformers.Cache(layers=layers), position + torch.arange(count)
+        cache = transformers.Cache(layers=layers)
+        places = position + torch.arange(count, device=tokens.device)
         return {"logits": last_logits(self.model, tokens, cache, position_ids=places[None])}
 
 

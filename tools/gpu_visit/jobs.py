@@ -17,6 +17,8 @@ Reading = tuple[Any, list[str]]
 """A job's result, and its failures."""
 
 _SLACK = 2.5  # times its share of the stage, after which a job is taken to hang
+_LEAST = 120  # seconds, before which none is: the first must load libraries from a cold disk
+_GRACE = 4  # seconds in which one that is interrupted may still print its report
 _NOTE_SECONDS = 5
 _TAIL = 2000  # characters
 
@@ -64,6 +66,9 @@ class _Running:
     def end(self, note: Note) -> None:
         """With all that it has started."""
         status = self.process.poll()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.send_signal(signal.SIGINT)
+            self.process.wait(_GRACE)
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
@@ -98,11 +103,12 @@ def run(
                 left, weights = end - time.monotonic(), sum(each.weight for each in waiting)
                 job = waiting.pop(0)
                 share = left * min(width * job.weight / weights, 1)
+                limit = min(max(_SLACK * share, _LEAST), left)
                 if left <= 0:
                     unstarted(job, "out of time")
                     continue
                 try:
-                    running.append(_Running(job, share, min(_SLACK * share, left), environment))
+                    running.append(_Running(job, share, limit, environment))
                 except OSError as error:
                     unstarted(job, str(error))
             time.sleep(0.02)

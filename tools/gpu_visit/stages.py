@@ -144,7 +144,7 @@ def _tune(visit: Visit, program: Matmul | Attention, *options: str) -> Job:
 
     def command(share: float) -> list[object]:
         """A search ends some time after its budget."""
-        budget = 0.01 if visit.is_rehearsal else 0.6 * share
+        budget = 0.3 if visit.is_rehearsal else 0.6 * share
         inputs = [f"--input={'x'.join(map(str, shape))}x{program.type}" for shape in program.shapes]
         given = [path, f"--function={program.function}", *inputs, f"--seconds={budget:.2f}"]
         return [*TILEWRIGHT, "tune", *given, "--target=cuda", "--json", *options]

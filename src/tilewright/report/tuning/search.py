@@ -61,6 +61,10 @@ def outcomes_of(subjects: Sequence[Subject], tunings: Tunings | None) -> list[Ou
     return outcomes
 
 
+def _repeats(seconds: float) -> int:
+    return min(max(round(_SAMPLE / (seconds or _SAMPLE)), 1), _MOST_REPEATS)
+
+
 @dataclass(frozen=True)
 class Search:
     """With no `tunings`, candidates are only checked."""
@@ -85,13 +89,11 @@ class Search:
             while (left := [each for each in outcomes if each.is_open]) and self.clock() < end:
                 while left and (now := self.clock()) < end:
                     weight = left[0].subject.weight / (sum(x.subject.weight for x in left) or 1)
-                    share = (weight + 1 / len(left)) / 2
-                    self._turn(
-                        outcome := left.pop(0), now + share * (end - now), partial(show, outcome)
-                    )
+                    share, outcome = (weight + 1 / len(left)) / 2, left.pop(0)
+                    self._turn(outcome, now + share * (end - now), end, partial(show, outcome))
 
-    def _turn(self, outcome: Outcome, end: float, show: Callable[[], None]) -> None:
-        """It tries at least one batch."""
+    def _turn(self, outcome: Outcome, own_end: float, end: float, show: Callable[[], None]) -> None:
+        """It tries at least one batch, unless the whole search ends meanwhile."""
         subject = outcome.subject
         show()
         default, *holder = self._compiled(subject, [None, *filter(None, [outcome.winner])])
@@ -99,21 +101,28 @@ class Search:
             if isinstance(default, str):
                 raise Error(default)
             self.runner.start(trials.operands_of(subject), default)
-            pace = self.runner.time(default, 1) if self.tunings else _SAMPLE
+            pace = self._pace(default) if self.tunings else _SAMPLE
         except Error as error:
             outcome.obstacle = f"its default plan cannot run by itself: {error.message}"
             return
-        repeats = min(max(round(_SAMPLE / (pace or _SAMPLE)), 1), _MOST_REPEATS)
-        entrants, first = [each for each in holder if isinstance(each, Trial)], outcome.tried
-        for trial in self._checked(outcome, lambda: outcome.tried == first or self.clock() < end):
+        entrants, repeats = [each for each in holder if isinstance(each, Trial)], _repeats(pace)
+        for trial in self._checked(outcome, own_end, end):
             if self.tunings and self._qualifies(outcome, trial, pace, repeats):
                 entrants.append(trial)
             show()
         if self.tunings:
             entrants.sort(key=lambda each: outcome.seconds.get(each.name, 0))  # the holder first
-            outcome.finding = self._decided(outcome, default, entrants[:_FINALISTS], repeats)
-            self.tunings.keep(subject.identity, outcome.finding)
+            finding = self._decided(outcome, default, entrants[:_FINALISTS], repeats)
+            if failure := outcome.failures.get(default.name):
+                outcome.obstacle = f"its default plan failed: {failure}"
+                return
+            self.tunings.keep(subject.identity, finding)
+            outcome.finding = finding
         outcome.is_new = True
+
+    def _pace(self, trial: Trial) -> float:
+        """The first run finds cold caches, and one alone may be too short for the timer."""
+        return self.runner.time(trial, _repeats(self.runner.time(trial, 1)))
 
     def _compiled(self, subject: Subject, plans: Sequence[Plan | None]) -> list[Trial | str]:
         """Each plan's trial, or why it has none. Nothing is timed meanwhile."""
@@ -124,10 +133,10 @@ class Search:
         made = side_by_side([partial(one, plan) for plan in plans])
         return [x if isinstance(x, Trial) else f"it does not compile: {x.message}" for x in made]
 
-    def _checked(self, outcome: Outcome, has_time: Callable[[], bool]) -> Iterator[Trial]:
+    def _checked(self, outcome: Outcome, own_end: float, end: float) -> Iterator[Trial]:
         """The next candidates that give the default's result."""
         subject, size = outcome.subject, min(usable_cores(), _BATCH)
-        while outcome.is_open and has_time():
+        while outcome.is_open:
             plans = [each.plan for each in subject.others[outcome.tried :][:size]]
             for plan, trial in zip(plans, self._compiled(subject, plans)):
                 try:
@@ -139,6 +148,10 @@ class Search:
                 else:
                     yield trial
                 outcome.tried += 1
+                if (now := self.clock()) >= end:
+                    break
+            if now >= own_end:
+                return
 
     def _qualifies(self, outcome: Outcome, trial: Trial, pace: float, repeats: int) -> bool:
         try:
@@ -175,6 +188,6 @@ class Search:
                 self.runner.check(trial)
             except Error as error:
                 outcome.failures[trial.name] = error.message
-            if duel.is_won and outcome.failures.keys().isdisjoint((trial.name, default.name)):
+            if duel.is_won and trial.name not in outcome.failures:
                 return Finding(shapes, trial.name, duel.challenger, duel.holder, outcome.tried)
         return Finding(shapes, None, usual, usual, outcome.tried)
