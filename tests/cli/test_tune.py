@@ -221,3 +221,14 @@ def test_it_refuses_to_search_where_nothing_can_be_kept(tune, file, monkeypatch)
     assert "cannot write" in tune(file, status=1, as_json=False)
     monkeypatch.setenv("TILEWRIGHT_CACHE_SIZE", "0")
     assert "TILEWRIGHT_CACHE_SIZE is 0" in tune(file, status=1, as_json=False)
+
+
+def test_what_only_passes_between_a_kernel_s_ops_is_not_compared(tune, file):
+    """One plan holds a row's maximum and sum in registers, and another stores them."""
+    file.write_text("""!t = tensor<3x40xf32>
+    func.func @f(%x: !t) -> !t {
+      %r = linalg.softmax dimension(1) ins(%x : !t) outs(%x : !t) -> !t
+      return %r : !t
+    }""")
+    candidates = tune(file, "--target=cuda-emulator", most=9)["kernels"][0]["candidates"]
+    assert len(candidates) > 1 and not any(each["failure"] for each in candidates)

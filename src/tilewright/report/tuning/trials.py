@@ -84,6 +84,7 @@ def operands_of(subject: Subject) -> Operands:
     group, (views, scalars) = Group.of(subject.group), _parameters(subject)
     written = {value for view in group.views for value in view.outputs}
     results = {v for view in group.views[0 if group.keeps_sums else 1 :] for v in view.outputs}
+    results -= set(group.scratch)
     buffers = []
     for value, view in views.items():
         encoding, dtype = encoding_of(value.type), dtype_name(value.shaped.element)
