@@ -66,6 +66,7 @@ class Mma:
         carried = [variable for words in held for variable in words.values()]
         tile_depth = ring.tiles(0)[1].shape[0]
         with e.loop(0, steps, carry=[*c.variables, *carried]) as step:
+            ptx.keep_rolled(e)
             for depth in range(0, tile_depth, DEPTH):
                 if depth + DEPTH < tile_depth:
                     following = load(step, depth + DEPTH)

@@ -64,6 +64,11 @@ def warp_barrier(e: Emitter) -> None:
     asm(e, "bar.warp.sync -1;")
 
 
+def keep_rolled(e: Emitter) -> None:
+    """First in a loop's body. Unrolled, a loop that fills the registers would spill."""
+    asm(e, '.pragma "nounroll";')
+
+
 def address_of(buffer: Val) -> Val:
     return buffer.e.make("memref.extract_aligned_pointer_as_index", [buffer], INDEX)
 
