@@ -60,7 +60,7 @@ _TILES = {
     ),
     FED_WGMMA: (
         _Tile(128, 128, 8, heavy=0),
-        _Tile(192, 128, 12, light=_NARROW, heavy=0),
+        _Tile(192, 64, 12, stages=3, light=_NARROW, heavy=0),
         _Tile(128, 64, 8, stages=3),
         _Tile(128, 64, 8),
     ),
