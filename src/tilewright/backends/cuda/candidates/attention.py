@@ -52,7 +52,7 @@ class _Tile:
 _TILES = {
     # A second block keeps the tensor cores busy during the softmax.
     WGMMA: (
-        _Tile(128, 64, 8, together=2, heavy=_NARROW),
+        _Tile(128, 64, 8, together=2, heavy=0),
         _Tile(128, 64, 8),
         _Tile(128, 128, 8, heavy=_NARROW),
         _Tile(64, 128, 4, heavy=_NARROW),

@@ -100,7 +100,7 @@ def _ways(
                 continue
             if _is_lean(p) and not is_wide:
                 yield tiling
-            elif instruction is not FMA or tiling.sums <= _ROOMY_SUMS:
+            elif instruction.is_asynchronous or tiling.sums <= _ROOMY_SUMS:
                 yield replace(tiling, together=min(tiling.together, 1))
 
     def careful(tiling: Tiling) -> Tiling:
@@ -126,9 +126,11 @@ def _ways(
 
 
 def _is_lean(p: Problem) -> bool:
-    """Whether the main loop needs no registers to divide by dynamic sizes, or for more arrays."""
+    """Whether addresses take few registers. Only `fma` has room to divide, by constants."""
+    if p.is_narrow:
+        return all(axis.is_plain for axis in p.axes[1:])
     divisors = (loop.size for axis in p.axes[1:] for loop in axis.loops[1:])
-    is_direct = p.is_narrow or all(len(factor.arrays) == 1 for factor in p.factors)
+    is_direct = all(len(factor.arrays) == 1 for factor in p.factors)
     return is_direct and all(isinstance(size, int) for size in divisors)
 
 

@@ -73,10 +73,13 @@ FED_WGMMA = replace(
 MMA = Instruction(
     "mma.sync",
     "mma.sync multiply-adds",
-    (Tiling((64, 64), 32, (2, 2), 4), Tiling((128, 128), 32, (2, 2), 4)),
+    (
+        Tiling((64, 64), 32, (2, 2), 4),
+        Tiling((128, 64), 32, (2, 2), 4),
+        Tiling((128, 128), 32, (2, 2), 4),
+    ),
     (
         Tiling((64, 64), 64, (2, 2), 5),
-        Tiling((128, 64), 32, (2, 2), 4),
         Tiling((128, 64), 64, (2, 2), 3),
         Tiling((128, 128), 32, (2, 2), 3),
         Tiling((128, 256), 32, (2, 4), 4),

@@ -9,7 +9,7 @@ from tilewright.backends.cuda.chips import WARP, WARPGROUP
 FMA = "fma"
 """The instruction that is not one of the tensor cores'."""
 
-_REGISTERS = {2: (56, 224), 3: (32, 160)}  # by warpgroups, so that all come to 65536 at most
+_REGISTERS = {2: (56, 224), 3: (56, 152)}  # by warpgroups, so that all come to 65536 at most
 
 
 @dataclass(frozen=True)
