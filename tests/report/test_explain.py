@@ -288,6 +288,17 @@ def test_a_result_of_dynamic_size_counts_in_the_bytes(target):
     assert kernel.bytes == 4 * (3 * 5 + 5 * 7 + 3 * 7)
 
 
+def test_rows_that_stay_in_registers_are_explained():
+    type = "tensor<?x64xf32>"
+    source = read(f"""func.func @f(%x: {type}) -> {type} {{
+      %y = linalg.softmax dimension(1) ins(%x : {type}) outs(%x : {type}) -> {type}
+      return %y : {type}
+    }}""")
+    backend = backend_for(Options("cuda-emulator"), runs=False)
+    (kernel,) = explain(source, source.parse(), "f", backend, [np.ones((3, 64), "f")]).kernels
+    assert kernel.nests[0].operands[0].shape == (3, 64)
+
+
 def test_sizes_settle_which_launches_run():
     def kernel(*shapes):
         arguments = [np.zeros(shape, ml_dtypes.bfloat16) for shape in shapes]

@@ -94,6 +94,8 @@ class Sizes:
 
     def _shape(self, op: Operation, value: Value) -> Shape | None:
         shape = value.shaped.shape
+        if op.block is None:  # a plan's scratch, which its kernel keeps in registers
+            return None
         if op.name in ("memref.alloc", "memref.alloca"):
             dynamic = iter(op.operands)
             return self._numbers([next(dynamic) if size is None else size for size in shape])
