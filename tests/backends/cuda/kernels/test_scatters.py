@@ -37,6 +37,8 @@ def test_updates_of_one_place_keep_their_order(body):
             np.testing.assert_array_equal(function(new, at, table), expected)
         assert len(seen.reads) <= 2
         assert len(function.launched("scatter")) == 1 and not function.launched("serial")
+    function(np.ones((1, 640), "f"), np.int32([[1]]), np.ones((2, 640), "f"))
+    assert function.launched("scatter")[0].named("st.global").executions == 640 // 32
     for wrong in (-1, 5):
         with pytest.raises(tilewright.Error, match=f"index {wrong} is out of bounds"):
             function(np.ones((2, 70), "f"), np.int32([[0], [wrong]]), np.ones((5, 70), "f"))
@@ -104,7 +106,8 @@ def test_the_host_does_not_read_the_position_of_an_update():
         with traffic(function.device) as seen:
             np.testing.assert_array_equal(function(cache, new, np.int32(at)), expected)
         assert seen.reads == [RECORD, cache.nbytes]
-        assert function.launched("scatter")
+        (report,) = function.launched("scatter")
+        assert report.named("st.global").executions == -(-new.size // 32)  # whole warps
 
 
 CHECKED = """

@@ -79,6 +79,10 @@ def _is_inside(value: Value, op: Operation) -> bool:
     return holder is not None and (holder is op or op in holder.ancestors())
 
 
+def _varies(value: Value, loop: Operation) -> bool:
+    return _is_inside(value, loop) and constant_integer(value) is None
+
+
 def _is_buffer(value: Value) -> bool:
     return isinstance(value.type, MemRefType)
 
@@ -143,11 +147,7 @@ def _counted(index: Value, outermost: Operation) -> tuple[Operation, Value | Non
         if loop is None or loop.name != "scf.for" or counter.index:
             continue
         is_plain = _is_inside(counter, outermost) and _trips(loop, outermost) is not None
-        if (
-            is_plain
-            and all(map(_is_buffer, loop.results))
-            and not (start and _is_inside(start, loop))
-        ):
+        if is_plain and all(map(_is_buffer, loop.results)) and not (start and _varies(start, loop)):
             return loop, start
     return None
 
@@ -156,7 +156,7 @@ def _trips(loop: Operation, outermost: Operation) -> Value | None:
     """If the host knows them, and the loop counts from 0 by ones."""
     first, stop, step = loop.operands[:3]
     is_plain = (constant_integer(first), constant_integer(step)) == (0, 1) and stop.type == INDEX
-    return stop if is_plain and not _is_inside(stop, outermost) else None
+    return stop if is_plain and not _varies(stop, outermost) else None
 
 
 def _launch(kernels: Kernels, loop: Operation, scatter: _Scatter) -> None:
@@ -204,7 +204,7 @@ def _take_own_trips(loop: Operation, start: Value | None, own: Val, extent: Inde
     e = Emitter.before(loop)
     first, step = e.val(own.value), e.like(_moved(e, extent))
     if start is not None:
-        first = (first + step - e.apply("arith.remsi", e.val(start), step)) % step
+        first = (first + step - e.apply("arith.remsi", e.like(e.index(start)), step)) % step
     loop.set_operands([first.value, loop.operands[1], step.value, *loop.operands[3:]])
 
 
