@@ -58,8 +58,9 @@ def array_of(tensor):
     return tensor.numpy()
 
 
-USUAL = [("llama", "bfloat16", "int4", "sm_80"), ("llama", "bfloat16", None, "sm_90a")]
+USUAL = [("llama", "bfloat16", "int4", "sm_80")]
 OTHERS = [
+    ("llama", "bfloat16", None, "sm_90a"),
     ("llama", "bfloat16", "int4", "sm_90a"),
     ("llama", "bfloat16", None, "sm_80"),
     ("llama", "float16", "int8", "sm_90a"),

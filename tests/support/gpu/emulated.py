@@ -18,6 +18,7 @@ from tilewright.backends.cuda import backend as cuda
 from tilewright.backends.cuda import chips
 from tilewright.backends.cuda.generator import CudaGenerator
 from tilewright.backends.function import profile
+from tilewright.backends.global_arrays import store_globals_in_memrefs
 from tilewright.compiler.pipeline import passes_for
 from tilewright.dialects import parse
 from tilewright.gpu.binary.tools import find_ptxas
@@ -98,7 +99,7 @@ def following_plan(is_wanted, source, name="f", chip="sm_80"):
 
 def offered_plans(text, chip):
     """Those of the kernel that has the most, in their order of rank."""
-    module = parse(text)
+    store_globals_in_memrefs(module := parse(text))
     for name, run in passes_for(CudaGenerator(chip, assembles=False)):
         run(module)
         if name == "plan-kernels":

@@ -1,12 +1,14 @@
 """Products with weights that are read as they are stored, against float64 NumPy."""
 
+import operator
 from dataclasses import replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 import pytest
 from support import outside
-from support.gpu.emulated import CHIPS, Emulated
+from support.gpu.emulated import CHIPS, Emulated, offered_plans, preferring
 from support.programs import affine_maps, relative_error
 from support.sweeps import IS_FULL, sampled
 from support.weights import type_of, with_weights
@@ -123,7 +125,7 @@ class Quantised:
         assert relative_error(self(x, **instead), expected) < 1e-6, rows
 
 
-CASES = [("int4", "bf16", "sm_90a"), ("int8", "f16", "sm_80"), ("int4", "f32", "sm_80")]
+CASES = [("int8", "f16", "sm_80"), ("int4", "f32", "sm_80")]
 EVERY_CASE = [(kind, element, chip) for kind in LEVELS for element in DTYPES for chip in CHIPS]
 
 
@@ -193,7 +195,7 @@ def test_weights_that_are_arguments_are_streamed_if_they_are_aligned():
     assert not product.function.launched("stream")
 
 
-@pytest.mark.parametrize("element", sampled(["f32"], list(DTYPES)))
+@pytest.mark.parametrize("element", sampled(["f16"], list(DTYPES)))
 def test_a_long_sum_of_like_terms_does_not_drift(element):
     depth = 1 << 15
     product = Quantised("int8", element, 16, depth, scales=np.full((16, depth // GROUP), 0.1))
@@ -201,6 +203,70 @@ def test_a_long_sum_of_like_terms_does_not_drift(element):
     expected = x.astype(product.dtype).astype(float) @ product.weights.T
     assert relative_error(product(x), expected) < 3e-7
     assert "segments" in product.function.op_plans(x.astype(product.dtype).reshape(1, -1, 32, 1))[0]
+
+
+def linear(rows, depth, columns, element):
+    """Of weights `%w`, which have their depth first."""
+    x, w, y = (
+        f"tensor<{a}x{b}x{type}>"
+        for a, b, type in (
+            (rows, depth, element),
+            (depth, columns, element),
+            (rows, columns, "f32"),
+        )
+    )
+    return f"""func.func @f(%x: {x}, %start: {y}) -> {y} {{
+      LOAD
+      %y = linalg.matmul ins(%x, %w : {x}, {w}) outs(%start : {y}) -> {y}
+      return %y : {y}
+    }}"""
+
+
+def test_a_slice_may_be_aligned_in_an_array_that_is_not():
+    x, w = "tensor<2x64xf16>", np.random.default_rng(4).standard_normal((64, 16)).astype("f2")
+    cut = f"LOAD\n%x = tensor.extract_slice %wide[0, 7] [2, 64] [1, 1] : tensor<2x72xf16> to {x}"
+    text = linear(2, 64, 16, "f16").replace(f"%x: {x}", "%wide: tensor<2x72xf16>")
+    function = Emulated(with_weights(text.replace("LOAD", cut), {"w": w}), parameters={"w": w})
+    numbers = np.arange(145, dtype=np.float16)
+    room = DeviceArray.from_numpy(function.device, numbers)
+    wide = replace(room, address=room.address + 2, shape=(2, 72), strides=(72, 1))
+    expected = numbers[1:].reshape(2, 72)[:, 7:71].astype(float) @ w.astype(float)
+    assert relative_error(function(wide, np.zeros((2, 16), "f")).numpy(), expected) < 1e-6
+    assert function.launched("stream")
+
+
+PLAIN = [(3, "bf16", "sm_90a"), ("?", "f16", "sm_90a"), (1, "f32", "sm_80"), (70, "bf16", "sm_90a")]
+
+
+@pytest.mark.parametrize(("rows", "element", "chip"), sampled(PLAIN[:1], PLAIN))
+def test_every_plan_reads_weights_in_the_order_that_binding_gives_them(rows, element, chip):
+    rng, dtype = np.random.default_rng(3), DTYPES[element]
+    w = rng.standard_normal((1096, 21)).astype(dtype)
+    text = with_weights(linear(rows, *w.shape, element), {"w": w})
+    plans = [each.plan for each in offered_plans(text, chip)]
+    for plan in sampled(plans[:1], plans):
+        with preferring(partial(operator.eq, plan)) as comment:
+            function = Emulated(comment + text, "f", chip, parameters={"w": w})
+        function.assert_no_spills()
+        for count in (11, 20) if rows == "?" else (rows,):
+            x = rng.standard_normal((count, len(w))).astype(dtype)
+            start = rng.standard_normal((count, 21), np.float32)
+            expected = x.astype(float) @ w.astype(float) + start
+            assert relative_error(function(x, start), expected) < 2e-6, plan
+            if plan is plans[0]:
+                assert not function.launched("repack")
+                assert bool(function.launched("stream")) == (count <= 16)
+
+
+@pytest.mark.skipif(not IS_FULL, reason="only in a full sweep")
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("columns", [64, 128])
+def test_each_wide_strip_at_the_sizes_of_a_model(columns, chip):
+    with preferring(lambda plan: f"strips of 64x{columns}" in str(plan)):
+        Quantised("int8", "bf16", 4096 + columns, 4096, chip).function.assert_no_spills()
+        product = Quantised("int4", "f16", 200 + columns, 672, chip)
+    product.check(70)
+    assert product.function.reports[0].grid[0] == 2 * -(-(200 + columns) // columns)
 
 
 @pytest.mark.skipif(not IS_FULL, reason="only in a full sweep")

@@ -27,6 +27,7 @@ from tilewright.build.values import (
     ceil_div,
     choose,
     either,
+    equal,
     every,
     negated,
     product,
@@ -129,7 +130,8 @@ def lies_in_rows(a: Expression, depth: Axis, element: Type) -> Condition:
     if a.convert or not all(same(main.strides[x], n) for x, n in zip(depth.loops, dense)):
         return False
     outer = {x: stride for x, stride in main.strides.items() if x not in depth.loops[:-1]}
-    return replace(main, strides=outer).has_vectors(depth.inner, lanes)
+    is_aligned = replace(main, strides=outer).has_vectors(depth.inner, lanes)
+    return every(is_aligned, equal(main.offset % lanes, 0))  # words count from the buffer's start
 
 
 def _either(condition: Val, a: Index, b: Index) -> Index:
