@@ -40,7 +40,8 @@ def parse_arguments() -> argparse.Namespace:
     add("prompt", nargs="?", default="Why is the sky blue?")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder")
     add("--tokens", type=positive, default=64, help="the most to generate")
-    add("--weights", choices=saved.WEIGHTS, default="f32", help="the type of the large matrices")
+    add("--dtype", choices=saved.WEIGHTS[:2], default="f32", help="of activations and the cache")
+    add("--weights", choices=saved.WEIGHTS, help="of the large matrices; by default the --dtype")
     add(
         "--context",
         type=positive,
@@ -58,8 +59,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--mpi", action="store_true", help="under mpiexec: split the model among the job's ranks")
     add("--eager", action="store_true", help="run eager PyTorch, to compare")
     arguments = parser.parse_args()
-    if arguments.eager and arguments.weights != "f32":
-        parser.error("--eager runs only f32 weights")
+    arguments.weights = arguments.weights or arguments.dtype
+    if arguments.weights == "f32" and arguments.dtype != "f32":
+        parser.error(f"--dtype {arguments.dtype} has no f32 weights")
+    if arguments.eager and arguments.weights != arguments.dtype:
+        parser.error(f"--eager runs only {arguments.dtype} weights")
     if arguments.eager and arguments.mpi:
         parser.error("--eager runs in one process")
     if arguments.eager and arguments.target != "cpu":
@@ -83,7 +87,9 @@ def job() -> Iterator[object]:
 
 
 def compiled(arguments: argparse.Namespace, comm: object) -> tuple[Step, Settings, list[int]]:
-    folder = saved.obtain(arguments.saved, arguments.model, arguments.weights, arguments.context)
+    folder = saved.obtain(
+        arguments.saved, arguments.model, arguments.weights, arguments.context, arguments.dtype
+    )
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts idle threads, which spin at first
     with prompts.encoding(arguments.prompt, folder) as tokens:
         program = tilewright.compile(
@@ -97,7 +103,7 @@ def eager(arguments: argparse.Namespace) -> tuple[Step, Settings, list[int]]:
     from generation.original import Original
 
     torch.set_num_threads(arguments.threads or torch.get_num_threads())
-    original = Original(arguments.model, arguments.context)
+    original = Original(arguments.model, arguments.context, arguments.dtype)
     settings = original.settings()
     return original.step, settings, prompts.encoded(arguments.prompt, original.tokenizer, settings)
 

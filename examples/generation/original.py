@@ -12,13 +12,13 @@ from generation.settings import TOKENIZER, Settings
 
 
 class Original:
-    def __init__(self, name: str, context: int):
+    def __init__(self, name: str, context: int, dtype: str = "f32"):
         """The cache is made no longer than the model's own limit."""
         transformers.logging.disable_progress_bar()
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
             self.model = transformers.AutoModelForCausalLM.from_pretrained(
-                name, dtype=torch.float32
+                name, dtype={"f32": torch.float32, "bf16": torch.bfloat16}[dtype]
             )
         except (OSError, ValueError) as error:
             raise ValueError(f"cannot load {name}: {error}") from None
@@ -62,4 +62,4 @@ class Original:
         """What the exported program computes. `position` is 0, or follows the call before."""
         if position == 0:
             self._cache = transformers.DynamicCache()
-        return decoder.last_logits(self.model, torch.tensor(tokens), self._cache).numpy()
+        return decoder.last_logits(self.model, torch.tensor(tokens), self._cache).float().numpy()

@@ -12,25 +12,25 @@ WEIGHTS = ("f32", "bf16", "int8", "int4")
 PROGRAM = "model.mlir"
 
 
-def obtain(root: Path, model: str, weights: str, context: int) -> Path:
+def obtain(root: Path, model: str, weights: str, context: int, dtype: str = "f32") -> Path:
     """The folder for a model's name or folder. It is written if this is the first time."""
-    if (found := place(root, model, weights, context)).exists():
+    if (found := place(root, model, weights, context, dtype)).exists():
         return found
-    if (whole := place(root, model, "f32", context)).exists():
+    if (whole := place(root, model, dtype, context, dtype)).exists():
         return _written(found, lambda draft: _convert(whole, draft, weights))
     print(f"exporting {model}, which is done only once", file=sys.stderr)
     from generation.original import Original
 
-    original = Original(model, context)  # which may download a newer revision
+    original = Original(model, context, dtype)  # which may download a newer revision
 
     def write(draft: Path) -> None:
         original.save_text(draft)
-        _save(tilewright.compile(original.exported()), draft, weights)
+        _save(tilewright.compile(original.exported()), draft, None if weights == dtype else weights)
 
-    return _written(place(root, model, weights, context), write)
+    return _written(place(root, model, weights, context, dtype), write)
 
 
-def place(root: Path, model: str, weights: str, context: int) -> Path:
+def place(root: Path, model: str, weights: str, context: int, dtype: str = "f32") -> Path:
     if os.path.isdir(model):
         model = os.path.realpath(model)
         stamps = {x.name: x.stat() for x in Path(model).iterdir() if x.is_file()}
@@ -38,7 +38,8 @@ def place(root: Path, model: str, weights: str, context: int) -> Path:
     else:
         version = _downloaded_revision(model)
     digest = hashlib.sha256(ascii((model, version)).encode()).hexdigest()
-    return root / f"{os.path.basename(model)[:40]}-{digest[:16]}-{weights}-{context}"
+    types = weights if dtype == "f32" else f"{weights}-in-{dtype}"
+    return root / f"{os.path.basename(model)[:40]}-{digest[:16]}-{types}-{context}"
 
 
 def _downloaded_revision(model: str) -> str:
@@ -79,8 +80,8 @@ def _convert(whole: Path, draft: Path, weights: str) -> None:
     _save(tilewright.compile(whole / PROGRAM), draft, weights)
 
 
-def _save(program: "tilewright.Program", draft: Path, weights: str) -> None:
-    if weights == "f32":
+def _save(program: "tilewright.Program", draft: Path, weights: str | None) -> None:
+    if weights is None:
         program.save(draft / PROGRAM)
     else:
         print(program.save(draft / PROGRAM, weights=weights), file=sys.stderr)

@@ -138,6 +138,21 @@ def test_the_example_on_a_gpu(target, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out == f"{tokenizer.decode(tokens, skip_special_tokens=True)}\n"
 
 
+@pytest.mark.skipif(not IS_FULL, reason="only in a full sweep")
+def test_a_model_in_bf16_gets_a_folder_of_its_own(tmp_path, monkeypatch, capsys):
+    write_model(tmp_path / "model")
+    flags = [f"--model={tmp_path / 'model'}", f"--saved={tmp_path / 'saved'}", "--tokens=1"]
+    replies = set()
+    for more in ("--eager", "--target=cuda-emulator", "--weights=int8"):
+        monkeypatch.setattr(sys, "argv", ["generate.py", WORDS, *flags, "--dtype=bf16", more])
+        assert generate.main() == 0
+        replies.add(capsys.readouterr().out)
+    assert len(replies) == 1
+    wanted = tmp_path / "saved", str(tmp_path / "model"), "int8", 4096
+    assert "bf16>" in (saved.place(*wanted, "bf16") / saved.PROGRAM).read_text()
+    assert not saved.place(*wanted).exists()
+
+
 def test_an_export_that_is_cut_short_or_out_of_date_is_not_used(tmp_path, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
