@@ -83,6 +83,8 @@ def written_by(op: Operation) -> Sequence[Value]:
         return ()
     if op.name in ("memref.dealloc", "tilewright.prefetch"):
         return ()
+    if view := structured(op):
+        return list(filter(_is_buffer, view.outputs))
     slot = next((name for name in _WRITTEN_SLOTS if name in op.definition.operand_index), None)
     return list(filter(_is_buffer, op.group(slot))) if slot else ()
 

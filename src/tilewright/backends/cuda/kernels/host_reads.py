@@ -13,16 +13,18 @@ from typing import Any
 
 from tilewright.backends.cuda.kernels.launch import runs_on_device
 from tilewright.backends.cuda.kernels.moving_slices import (
+    OPAQUE,
     is_arithmetic,
     is_result,
     loop_over_moving_slices,
+    may_change,
 )
 from tilewright.backends.cuda.kernels.serial import can_run_in_one_thread, origin
 from tilewright.build.emitter import Emitter
 from tilewright.dialects import func
 from tilewright.ir import Operation, Value, symbols
 from tilewright.ir.types import MemRefType
-from tilewright.passes.aliasing import are_apart, root_of, written_by
+from tilewright.passes.aliasing import root_of, written_by
 
 _REQUIRE = "tilewright.require"
 
@@ -44,7 +46,7 @@ def _after_last_change(function: Operation) -> set[Operation]:
         if can_run_in_one_thread(op):
             return False
         is_own = all(is_result(x) or x.made_by("memref.alloc") for x in _roots(op, op))
-        return op.name in func.CALLS or not is_own or any(map(changes, op.children()))
+        return op.name in OPAQUE or not is_own or any(map(changes, op.children()))
 
     found: set[Operation] = set()
     for op in reversed(list(function.body)):
@@ -81,8 +83,7 @@ def _sink(load: Operation, settled: set[Operation]) -> None:
                 freeing.append(op)
                 continue
             touched = op.operands if op.name == "memref.dealloc" else _roots(op, outer)
-            is_apart = (are_apart(x, root) or (is_result(x) and x is not root) for x in touched)
-            if op.name in func.CALLS or not all(is_apart):
+            if may_change(op, touched, root):
                 return
     loops = _in_loops(needing)
     for loop in loops:

@@ -6,14 +6,14 @@ copied by a loop over its elements, which can read the start for itself.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tilewright.build import bodies, generics
 from tilewright.build.emitter import Emitter
 from tilewright.build.indices import affine_value
 from tilewright.build.scatters import nest
 from tilewright.build.values import Index, times
-from tilewright.dialects import memref, views
+from tilewright.dialects import func, memref, views
 from tilewright.dialects.common import constant_integer
 from tilewright.dialects.groups import GROUP
 from tilewright.dialects.structured import VIEWS, Structured, is_array
@@ -21,6 +21,9 @@ from tilewright.ir import Operation, Trait, Value
 from tilewright.ir.types import MemRefType, ShapedType
 from tilewright.passes.aliasing import are_apart, root_of, written_by
 from tilewright.passes.bufferize.buffers import DESTINATIONS
+
+OPAQUE = (*func.CALLS, "gpu.launch_func")
+"""Ops that do not say what they write."""
 
 _RESHAPES = ("memref.expand_shape", "memref.collapse_shape")
 _MOST_COPIED = 1 << 20  # elements; a larger copy takes longer than the wait that it saves
@@ -70,8 +73,7 @@ def _read_from_a_copy(cut: Operation) -> None:
     while readers and last.next:
         last = last.next
         readers.discard(last)
-        written = (root_of(x) for op in last.walk() for x in written_by(op))
-        if not all(are_apart(x, root) or (is_result(x) and x is not root) for x in written):
+        if any(may_change(op, map(root_of, written_by(op)), root) for op in last.walk()):
             return
     e = Emitter.after(cut)
     copy = e.allocate(_dense(cut.result), []).value
@@ -90,6 +92,12 @@ def _only_reads(op: Operation, buffer: Value) -> bool:
 
 def _dense(buffer: Value) -> MemRefType:
     return MemRefType(buffer.shaped.shape, buffer.shaped.element)
+
+
+def may_change(op: Operation, written: Iterable[Value], root: Value) -> bool:
+    """`written` are the roots of the buffers that the op says it changes."""
+    is_apart = (are_apart(x, root) or (is_result(x) and x is not root) for x in written)
+    return op.name in OPAQUE or not all(is_apart)
 
 
 def is_result(buffer: Value) -> bool:
