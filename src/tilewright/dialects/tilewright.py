@@ -173,6 +173,14 @@ define(
     traits=Trait.PURE,
 )
 
+# In NVIDIA's kernels: a gpu.subgroup_broadcast among the lanes that have a bit in `members`.
+define(
+    "tilewright.broadcast_among",
+    "$src `,` $members (`,` $lane^)? attr-dict `:` type($result)",
+    operands="src=result members:i32 lane?:i32",
+    results="result",
+)
+
 # The same memory, from an element on.
 define(
     "tilewright.advance",

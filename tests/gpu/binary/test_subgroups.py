@@ -291,6 +291,61 @@ def test_values_move_among_lanes_in_whole_and_in_short_subgroups():
     np.testing.assert_array_equal(x, expected)
 
 
+BUSY = f"""func.func private @first(%v: i64 {{llvm.noundef}}) -> i64 {{
+  %r = gpu.subgroup_broadcast %v, first_active_lane : i64
+  return %r : i64
+}}
+func.func private @linger(%x: {WIDE}, %t: index) {{
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %one = arith.constant 1 : i64
+  %trips = memref.load %x[%c0, %t] : {WIDE}
+  %count = arith.index_cast %trips : i64 to index
+  scf.for %j = %c0 to %count step %c1 {{
+    %old = memref.atomic_rmw addi %one, %x[%c1, %t] : (i64, {WIDE}) -> i64
+  }}
+  return
+}}"""
+TRIP = f"""func.call @linger(%x, %t) : ({WIDE}, index) -> ()
+  %own = arith.index_cast %t : index to i64
+  %odd = arith.trunci %own : i64 to i1
+  %got = scf.if %odd -> i64 {{
+    func.call @linger(%x, %t) : ({WIDE}, index) -> ()
+    %a = func.call @first(%own) : (i64) -> i64
+    scf.yield %a : i64
+  }} else {{
+    %b = gpu.subgroup_broadcast %own, first_active_lane : i64
+    scf.yield %b : i64
+  }}
+  %row = arith.addi %i, %c3 : index
+  memref.store %got, %x[%row, %t] : {WIDE}"""
+MORE, NEXT = "%more = arith.cmpi ult, %k, %n : index", "%next = arith.addi %i, %c1 : index"
+LOOPS = {
+    "for": f"scf.for %i = %c0 to %n step %c1 {{ {TRIP} }}",
+    "while": f"""%end = scf.while (%k = %c0) : (index) -> index {{
+      {MORE} scf.condition(%more) %k : index
+    }} do {{ ^trip(%i: index): {TRIP} {NEXT} scf.yield %next : index }}""",
+    "blocks": f"""cf.br ^test(%c0 : index)
+    ^test(%k: index): {MORE} cf.cond_br %more, ^trip(%k : index), ^end
+    ^trip(%i: index): {TRIP} {NEXT} cf.br ^test(%next : index)
+    ^end:""",
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_broadcast_waits_for_the_lanes_that_took_the_same_way(loop):
+    """Row 0 says how long each thread lingers, and row 2 how many trips it makes."""
+    body = f"""%trips = memref.load %x[%c2, %t] : {WIDE}
+    %n = arith.index_cast %trips : i64 to index
+    {LOOPS[loop]}"""
+    t, x, rng = np.arange(44), np.full((7, 44), -1), np.random.default_rng(3)
+    x[0], x[2] = rng.integers(0, 40, 44), rng.integers(0, 5, 44)
+    Emulated(kernel(f"%x: {WIDE}", body, threads=44, more=BUSY))(x)
+    alike = (t[:, None] // 32 == t // 32) & (t[:, None] % 2 == t % 2)
+    expected = [np.where(x[2] > i, (alike & (x[2] > i)).argmax(axis=1), -1) for i in range(4)]
+    np.testing.assert_array_equal(x[3:], expected)
+
+
 def test_a_whole_subgroup_rotates_a_vector():
     row, type = "vector<3xf16>", memref("f16")
     body = f"""%v = vector.load %x[%t, %c0] : {type}, {row}

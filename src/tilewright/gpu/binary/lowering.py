@@ -11,6 +11,7 @@ from tilewright.dialects.gpu import device
 from tilewright.dialects.llvm import types as lt
 from tilewright.dialects.memref.atomics import ATOMIC_KINDS
 from tilewright.errors import UnsupportedError
+from tilewright.gpu.binary import convergence
 from tilewright.gpu.binary.matrices import lower_matrices
 from tilewright.ir import Block, Builder, Operation, Rewrites, Value, symbols
 from tilewright.ir import types as t
@@ -33,10 +34,14 @@ def lower(module: Operation, target: g.Target, is_guarded: bool = False) -> None
     """`is_guarded` says that the module has run-time checks, which its matrices then get too."""
     lift_branches(module)
     lower_matrices(module, target, is_guarded)
+    if target.name == g.NVVM:
+        convergence.lift_kernels(module)
     lower_dialects(module)
     _check_types(module)
     decompose(module)
     _REWRITES.apply(module, drop_dead=False)
+    if target.name == g.NVVM:
+        convergence.name_members(module)
     expand_narrow_floats(module, converts_f16=True)
     expand_maths(module)
 
@@ -115,6 +120,15 @@ def _atomic(b: Builder, op: Operation) -> list[Value] | None:
         b.op("memref.atomic_yield", [new])
     place = [op.group("memref"), op.group("indices")]
     return [b.op("memref.generic_atomic_rmw", place, [type], bodies=[body]).result]
+
+
+@_REWRITES.on("gpu.subgroup_broadcast")
+def _check_broadcast(_: Builder, op: Operation) -> None:
+    type = op.result.type
+    scalar = type.element if isinstance(type, t.VectorType) else type
+    if not isinstance(scalar, t.IntegerType | t.IndexType | t.FloatType):
+        message = f"of {type} is not supported, only of numbers and vectors of them"
+        raise op.error(message, UnsupportedError)
 
 
 # Reductions among threads

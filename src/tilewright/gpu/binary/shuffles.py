@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilewright.dialects.gpu import attributes as g
-from tilewright.dialects.gpu import modules
 from tilewright.errors import UnsupportedError
 from tilewright.gpu.binary.kernel_ops import lane, resize
 from tilewright.gpu.binary.writer import DeviceWriter, on_device
 from tilewright.ir import Operation, Value
-from tilewright.ir.types import FloatType, IndexType, IntegerType, VectorType, bit_width, element_of
+from tilewright.ir.types import VectorType, bit_width
 from tilewright.llvm.writer import Typed, llvm_type
 
 _NVIDIA_SHUFFLES = {"xor": "bfly", "up": "up", "down": "down", "idx": "idx"}
@@ -83,25 +82,16 @@ def _rotate(w: DeviceWriter, op: Operation) -> None:
     w[op.results[1]] = w.let(f"icmp ult i32 {own}, {width}")
 
 
-def _active_lanes(w: DeviceWriter, op: Operation) -> str:
-    """NVIDIA's lanes may drift apart, so where all are sure to come they are waited for."""
-    if op.block is w.function.body and modules.is_kernel(w.function):
-        return w.intrinsic("i32", "nvvm.vote.ballot.sync", "i32 -1", "i1 true")
-    return w.intrinsic("i32", "nvvm.activemask")
+@on_device("tilewright.broadcast_among")
+def _nvidia_broadcast(w: DeviceWriter, op: Operation) -> None:
+    members, chosen = w.values[op["members"]], op.optional("lane")
+    first = w.intrinsic("i32", "cttz", f"i32 {members}", "i1 true")
+    w[op.result] = _shfl(w, op["src"], "idx", members, w.values[chosen] if chosen else first)
 
 
 @on_device("gpu.subgroup_broadcast")
-def _broadcast(w: DeviceWriter, op: Operation) -> None:
+def _amd_broadcast(w: DeviceWriter, op: Operation) -> None:
     value, chosen = op["src"], op.optional("lane")
-    scalar = element_of(value.type) if isinstance(value.type, VectorType) else value.type
-    if not isinstance(scalar, IntegerType | IndexType | FloatType):
-        message = f"of {value.type} is not supported, only of numbers and vectors of them"
-        raise op.error(message, UnsupportedError)
-    if w.module.is_nvidia:
-        members = _active_lanes(w, op)
-        first = w.intrinsic("i32", "cttz", f"i32 {members}", "i1 true")
-        w[op.result] = _shfl(w, value, "idx", members, w.values[chosen] if chosen else first)
-        return
     name, rest = ("readlane", [w[chosen]]) if chosen else ("readfirstlane", [])
     w[op.result] = _by_words(
         w, value, lambda word: w.intrinsic("i32", f"amdgcn.{name}", f"i32 {word}", *rest)

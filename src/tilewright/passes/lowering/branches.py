@@ -19,7 +19,7 @@ from tilewright.dialects import func
 from tilewright.dialects.cf import Edge, case_values, edges
 from tilewright.dialects.common import types_of
 from tilewright.ir import Block, Operation, Value
-from tilewright.ir.types import INDEX, TensorType
+from tilewright.ir.types import INDEX, TensorType, Type
 from tilewright.passes.lowering.loops import case_number
 
 T = TypeVar("T")
@@ -53,6 +53,11 @@ def lift(holder: Operation) -> None:
         types, end = tuple(types_of(holder.results)), f"{holder.name.split('.')[0]}.yield"
     else:
         return
+    lift_region(holder, types, end)
+
+
+def lift_region(holder: Operation, types: Sequence[Type], end: str) -> None:
+    """`end` names the terminator, which takes values of these types."""
     region, body = holder.regions[0], Block()
     entry, old = region.blocks[0], region.blocks
     for argument in entry.arguments:
