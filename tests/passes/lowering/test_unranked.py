@@ -78,3 +78,29 @@ def test_a_rank_that_is_chosen_at_run_time_needs_the_interpreter():
     with pytest.raises(UnsupportedError, match="rank 0 and rank 2") as raised:
         _function("tensor", "cpu", *lines)
     assert raised.value.place.line == 5
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_reshape_keeps_the_offset_and_needs_a_row_major_source(target):
+    view, open = (
+        "memref<?x?xf32, strided<[4, 1], offset: 4>>",
+        "memref<?xf32, strided<[?], offset: ?>>",
+    )
+    text = f"""func.func @f(%x: memref<3x4xf32>, %m: index, %n: index, %y: memref<?xf32>) {{
+      %v = memref.subview %x[1, 0] [%m, %n] [1, 1] : memref<3x4xf32> to {view}
+      %u = memref.cast %v : {view} to memref<*xf32>
+      %zero = arith.constant 0 : index
+      %count = arith.muli %m, %n : index
+      %shape = memref.alloca() : memref<1xindex>
+      memref.store %count, %shape[%zero] : memref<1xindex>
+      %r = memref.reshape %u(%shape) : (memref<*xf32>, memref<1xindex>) -> memref<*xf32>
+      %row = memref.cast %r : memref<*xf32> to {open}
+      memref.copy %row, %y : {open} to memref<?xf32>
+      return
+    }}"""
+    f, x = tilewright.compile(text, target=target)["f"], np.arange(12, dtype="f4").reshape(3, 4)
+    for m, n in [(2, 4), (1, 3), (2, 0)]:
+        f(x, m, n, y := np.zeros(m * n, "f4"))
+        assert y.tolist() == x[1 : 1 + m, :n].ravel().tolist()
+    with pytest.raises(RunError, match=r":8:\d+: .*not row-major"):
+        f(x, 2, 3, np.zeros(6, "f4"))

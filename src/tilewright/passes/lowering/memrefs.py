@@ -36,7 +36,7 @@ def subview(e: Emitter, whole: Value, slice: views.Slice, shape: Shape) -> Value
     return e.op("memref.subview", [whole, *groups], [result], attributes).result
 
 
-def _reinterpret(
+def reinterpreted(
     e: Emitter, source: Value, type: Type, offset: Index, *shape: Sequence[Index]
 ) -> Value:
     """`shape` is the sizes and the strides. What `type` says is static must be so here too."""
@@ -61,7 +61,7 @@ def new_buffer(e: Emitter, op: Operation, type: MemRefType, sizes: Sequence[Inde
         reach = maximum(reach, times(size, strides[0]))
     count = offset + dot([maximum(size - 1, 0) for size in sizes], strides) + 1
     flat = e.allocate(replace(type, shape=(None,), layout=None), [count])
-    return _reinterpret(e, flat.value, type, offset, sizes, strides)
+    return reinterpreted(e, flat.value, type, offset, sizes, strides)
 
 
 def _new_result(e: Emitter, op: Operation, sizes: Sequence[Index]) -> Value:
@@ -102,7 +102,7 @@ def _transpose(e: Emitter, op: Operation) -> Sequence[Value]:
     source, permute = Strided.of(e, op["in"]), op.attributes["permutation"].evaluate
     strides = _known(memref.layout_of(op, op.result.shaped).strides, permute(source.strides))
     return [
-        _reinterpret(e, op["in"], op.result.type, source.offset, permute(source.sizes), strides)
+        reinterpreted(e, op["in"], op.result.type, source.offset, permute(source.sizes), strides)
     ]
 
 
@@ -119,7 +119,7 @@ def _reshape(e: Emitter, op: Operation) -> Sequence[Value] | None:
             e.require(size.eq(wanted), message, size)
     have, want = product(e.sizes(source)), product(sizes)
     e.require(equal(have, want), "the source has {} elements, but the shape has {}", have, want)
-    return [_reinterpret(e, source, type, 0, sizes, Strided.row_major(sizes))]
+    return [reinterpreted(e, source, type, 0, sizes, Strided.row_major(sizes))]
 
 
 @on("memref.realloc")

@@ -10,12 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.build.emitter import Emitter
+from tilewright.build.strided import Strided
+from tilewright.build.values import either, equal, every, product
 from tilewright.dialects import func, runner
 from tilewright.dialects.common import constant_integer
 from tilewright.errors import UnsupportedError
 from tilewright.ir import Operation, Trait, Value
 from tilewright.ir import types as t
 from tilewright.ir.symbols import is_public
+from tilewright.passes.lowering.memrefs import reinterpreted
 from tilewright.passes.support import MAX_RANK
 
 _CASTS = ("tensor.cast", "memref.cast")
@@ -154,11 +157,26 @@ def _mend(e: Emitter, op: Operation) -> None:
 
 def _mend_reshape(e: Emitter, op: Operation) -> None:
     """A ranked one has a shape of static length, and takes and gives only dense memrefs."""
-    cast, type = f"{op.name.partition('.')[0]}.cast", op.result.shaped
-    source = e.value(cast, [op["source"]], _dense(op["source"].shaped))
+    cast, type, source = f"{op.name.partition('.')[0]}.cast", op.result.shaped, op["source"]
     shape = e.value(cast, [op["shape"]], op["shape"].shaped.with_shape([type.rank]))
-    op.replace_with([e.value(cast, [e.value(op.name, [source, shape], _dense(type))], type)])
-
-
-def _dense(type: t.ShapedType) -> t.ShapedType:
-    return replace(type, layout=None) if isinstance(type, t.MemRefType) else type
+    if not isinstance(type, t.MemRefType):
+        op.replace_with([e.value(op.name, [source, shape], type)])
+        return
+    view = Strided.of(e, source)
+    strides = Strided.row_major(view.sizes)
+    pairs = zip(view.sizes, view.strides, strides)
+    is_dense = every(*(either(size <= 1, equal(a, b)) for size, a, b in pairs))
+    e.require(either(is_dense, equal(product(view.sizes), 0)), "the source is not row-major")
+    dense = reinterpreted(
+        e,
+        source,
+        t.MemRefType(source.shaped.shape, type.element, None, type.memory_space),
+        0,
+        view.sizes,
+        strides,
+    )
+    result = e.value(op.name, [dense, shape], replace(type, layout=None))
+    sizes, open = e.sizes(result), (None,) * type.rank
+    placed = replace(type, layout=t.StridedLayout(open, None))
+    result = reinterpreted(e, result, placed, view.offset, sizes, Strided.row_major(sizes))
+    op.replace_with([e.value(cast, [result], type)])

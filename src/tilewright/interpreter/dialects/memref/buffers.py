@@ -40,6 +40,9 @@ def _reshape(frame: Frame, op: Operation) -> MemRef:
     shapes.require_result_shape(op, shape)
     if (have := math.prod(source.shape)) != math.prod(shape):
         raise fault(op, f"the source has {have} elements, but the shape has {math.prod(shape)}")
+    steps = zip(source.shape, source.strides, memory.row_major(source.shape))
+    if have and any(size > 1 and found != wanted for size, found, wanted in steps):
+        raise fault(op, "the source is not row-major")
     return MemRef(source.buffer, source.offset, shape, memory.row_major(shape))
 
 
