@@ -15,6 +15,7 @@ from tilewright.backends.cuda.chips import chip_named
 from tilewright.backends.cuda.host import translation
 from tilewright.backends.cuda.host.embedding import Embedder, guard_kernels
 from tilewright.backends.cuda.host.sequence import sequence_gpu_ops
+from tilewright.backends.cuda.host.shared_globals import pass_globals
 from tilewright.backends.cuda.kernels.emit import emit_kernels
 from tilewright.backends.cuda.kernels.host_reads import avoid_host_reads
 from tilewright.backends.cuda.kernels.launch import runs_on_device
@@ -48,6 +49,7 @@ class CudaGenerator(Generator):
         """All but the first are for the program's own kernels."""
         return [
             ("mark-scatters", mark_scatters),
+            ("pass-globals", pass_globals),
             ("gpu-kernel-outlining", outline_kernels),
             ("sequence-gpu-ops", sequence_gpu_ops),
             ("guard-kernels", guard_kernels),

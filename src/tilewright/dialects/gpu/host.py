@@ -10,7 +10,16 @@ from tilewright.dialects.gpu import modules
 from tilewright.ir import Builder, Operation, Trait, Value, symbols
 from tilewright.ir.attributes import UNIT, SymbolRef
 from tilewright.ir.slots import CONSTRAINTS, Constraint
-from tilewright.ir.types import I32, I64, INDEX, Type, UnrankedType, element_of, shapes_agree
+from tilewright.ir.types import (
+    I32,
+    I64,
+    INDEX,
+    MemRefType,
+    Type,
+    UnrankedType,
+    element_of,
+    shapes_agree,
+)
 from tilewright.text import fields
 from tilewright.text.format import Syntax, define
 from tilewright.text.parser import Argument, OpState, Parser, Use
@@ -106,8 +115,28 @@ define(
     custom=_ASYNC,
     verify=_verify_memset,
 )
+
+
+def _parse_registered(p: Parser, state: OpState) -> None:
+    """Releases after LLVM 22 also take a ranked memref."""
+    state.types["value"] = [type := p.type()]
+    state.complete = _forget_rank if isinstance(type, MemRefType) else None
+
+
+def _forget_rank(op: Operation) -> None:
+    ranked = op["value"].type
+    assert isinstance(ranked, MemRefType)
+    unranked = UnrankedType("memref", ranked.element, ranked.memory_space)
+    op.set_operands([Builder.before(op).value("memref.cast", op.operands, unranked)])
+
+
 for _name in ("host_register", "host_unregister"):
-    define(f"gpu.{_name}", "$value attr-dict `:` type($value)", operands="value:unranked")
+    define(
+        f"gpu.{_name}",
+        "$value attr-dict `:` custom(type)",
+        operands="value:unranked",
+        custom={"type": Syntax(_parse_registered, lambda p, op: f" {p.type(op['value'].type)}")},
+    )
 define("gpu.set_default_device", "attr-dict $devIndex", operands="devIndex:i32")
 
 

@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.dialects import common
+from tilewright.dialects import common, func
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import device, host, modules
 from tilewright.gpu.binary.passes import option_attribute
 from tilewright.ir import Block, Builder, Operation, Region, Trait, Value, symbols
 from tilewright.ir.attributes import UNIT, SymbolRef, i32_array
 from tilewright.ir.types import INDEX, FunctionType
+from tilewright.text import print_ir
 
 
 def outline_kernels(root: Operation, *, data_layout_str: str = "") -> None:
@@ -134,13 +135,41 @@ def _references(root: Operation) -> Iterator[SymbolRef]:
 
 
 def _copy_symbols(kernel: Operation, module: Operation, launch: Operation) -> None:
-    """The functions and globals that the kernel uses, and those that they use, if it lacks them."""
-    pending, present = [kernel], set(symbols.symbol_table(module))
+    """The functions and globals that the kernel uses, and those that they use, if it lacks them.
+
+    A copy gets a new name where the module has something else under its own.
+    """
     holders = [op for op in launch.ancestors() if op.has(Trait.SYMBOL_TABLE)]
     outside = {k: op for each in holders[::-1] for k, op in symbols.symbol_table(each).items()}
+    present, names = symbols.symbol_table(module), dict[str, str]()
+    pending, users = [kernel], [kernel]
     while pending:
         for reference in _references(pending.pop()):
             name = (reference.name, *reference.nested)[-1]
-            if name in outside and name not in present:
-                present.add(name)
-                pending.append(module.body.insert(outside[name].clone({})))
+            if name not in outside or name in names:
+                continue
+            if name in present and (reference.nested or _is_same(name, outside, present)):
+                names[name] = name
+                continue
+            copy = outside[name].clone({})
+            names[name] = copy.attributes["sym_name"] = _fresh(name, module, itertools.count())
+            pending.append(module.body.insert(copy))
+            users.append(copy)
+    for op in (op for user in users for op in user.walk()):
+        for key, value in op.attributes.items():
+            if isinstance(value, SymbolRef) and not value.nested:
+                op.attributes[key] = SymbolRef(names.get(value.name, value.name))
+
+
+def _is_same(name: str, outside: dict[str, Operation], present: dict[str, Operation]) -> bool:
+    """Whether the module's symbol of that name, with all that it uses, is what the launch meant."""
+    reached = [name]
+    for each in reached:
+        wanted = outside[each]
+        if "function_type" in wanted.attributes and func.is_declaration(wanted):
+            continue
+        if each not in present or print_ir(wanted) != print_ir(present[each]):
+            return False
+        used = {reference.name for reference in _references(wanted)}
+        reached += (used & outside.keys()) - set(reached)
+    return True

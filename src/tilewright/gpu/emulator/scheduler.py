@@ -209,7 +209,8 @@ class Scheduler:
             if (near := other.lanes.where(block_of == block_of[thread])).count:
                 note = f"{self._name(near.threads[0])} waits here", line
                 return Fault(Kind.DEADLOCK, thread, "waits for ever", note)
-        return Fault(Kind.DEADLOCK, thread, "waits for ever")
+        why = "" if self.gated else ": no running thread ends its wait, and no later launch starts"
+        return Fault(Kind.DEADLOCK, thread, f"waits for ever{why}")
 
     def _name(self, thread: int) -> str:
         block, inner = divmod(int(thread), self.wave.geometry.width)

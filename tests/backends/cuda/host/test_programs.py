@@ -389,3 +389,82 @@ def test_async_tasks_run_in_order_and_hand_on_their_values():
     assert main(TASKS)(x) == 9 and x.tolist() == [4, 9, 16, 25]
     with pytest.raises(UnsupportedError, match="execute' op needs the target"):
         tilewright.compile(TASKS)["main"]
+
+
+def launch(body, words=""):
+    """Of one thread, in a function that has `%one`."""
+    blocks = "blocks(%bx, %by, %bz) in (%gx = %one, %gy = %one, %gz = %one)"
+    threads = "threads(%tx, %ty, %tz) in (%sx = %one, %sy = %one, %sz = %one)"
+    return f"gpu.launch {blocks} {threads} {words} {{\n{body}\ngpu.terminator }}\n"
+
+
+def program(outside, *lines):
+    """`@main` gives what the lines leave in `%cell`, which starts as 0."""
+    return f"""{outside}
+    func.func @main() -> i32 {{
+      %one = arith.constant 1 : index
+      %zero = arith.constant 0 : i32
+      %cell = memref.alloc() : memref<i32>
+      memref.store %zero, %cell[] : memref<i32>
+      {"".join(lines)}
+      %result = memref.load %cell[] : memref<i32>
+      return %result : i32
+    }}"""
+
+
+DOUBLE = """%g = memref.get_global @g : memref<i32>
+  %old = memref.load %g[] : memref<i32>
+  %new = arith.addi %old, %old : i32
+  memref.store %new, %g[] : memref<i32>
+"""
+DOUBLES = program(
+    f"""memref.global "private" @g : memref<i32> = dense<3>
+    func.func private @double() {{ {DOUBLE} return }}""",
+    "call @double() : () -> ()\n",
+    launch(DOUBLE),
+    launch("func.call @double() : () -> ()"),
+    "%h = memref.get_global @g : memref<i32>\nmemref.copy %h, %cell : memref<i32> to memref<i32>",
+)
+
+
+def test_launches_and_the_host_share_a_global():
+    doubles = main(DOUBLES)
+    assert [doubles(), doubles()] == [24, 192]
+    with pytest.raises(UnsupportedError, match=r":2:\d+: .*pass the memref as an argument"):
+        main(DOUBLES.replace("@double() {", "@double() attributes {no_inline} {"))
+
+
+@pytest.mark.parametrize("words", ["module(@m)", "function(@outer)"])
+def test_a_launch_calls_the_hosts_function_where_its_module_has_another_of_that_name(words):
+    functions = """func.func private @inner() -> i32 { %n = arith.constant N : i32 return %n : i32 }
+    func.func private @outer() -> i32 { %n = call @inner() : () -> i32 return %n : i32 }"""
+    outside = f"gpu.module @m {{ {functions.replace('N', '1')} }} {functions.replace('N', '2')}"
+    body = "%n = func.call @outer() : () -> i32\nmemref.store %n, %cell[] : memref<i32>"
+    assert main(program(outside, launch(body, words)))() == 2
+
+
+def test_a_kernel_that_waits_for_a_later_launch_is_an_error_at_its_launch():
+    meet = """%up = arith.constant 1 : i32
+    %before = memref.atomic_rmw addi %up, %cell[] : (i32, memref<i32>) -> i32
+    scf.while : () -> () {
+      %now = memref.atomic_rmw addi %zero, %cell[] : (i32, memref<i32>) -> i32
+      %is_alone = arith.cmpi eq, %now, %up : i32
+      scf.condition(%is_alone)
+    } do { scf.yield }"""
+    both = (f"%{name} = {launch(meet).replace('launch', 'launch async')}" for name in "ab")
+    with pytest.raises(RunError, match=r"deadlock.*no later launch starts") as caught:
+        main(program("", *both, "gpu.wait [%a, %b]"))()
+    assert caught.value.notes[-1].place.line == 7
+
+
+def test_a_ranked_memref_is_registered_through_a_cast():
+    ops = (f"gpu.host_{name} %cell : memref<i32>\n" for name in ("register", "unregister"))
+    text = program("", *ops)
+    assert main(text)() == 0
+    assert upstream.mlir_opt(tilewright_opt(text)).count("memref<i32> to memref<*xi32>") == 2
+
+
+def test_a_kernel_cannot_call_mlir_runners_functions():
+    text = program("func.func private @printComma()", launch("func.call @printComma() : () -> ()"))
+    with pytest.raises(UnsupportedError, match=r":8:1: .*only the host has it"):
+        main(text)

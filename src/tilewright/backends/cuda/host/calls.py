@@ -43,7 +43,10 @@ class Code:
         if raised or frame[Word.STATUS]:
             error = raised[0] if raised else self._refusal(frame)
             if frame[Word.SITE] and isinstance(error, RunError):
-                error.place = error.place or self.interface.launches[frame[Word.SITE] - 1].place
+                launch = self.interface.launches[frame[Word.SITE] - 1].place
+                if error.place:  # in the PTX, on the emulator
+                    error.notes += (Note("the kernel was launched here", launch),)
+                error.place = error.place or launch
             return error
         shown = frame[Slot.SHOWN : Slot.SHOWN + MAX_SHOWN]
         return _error(self.interface.faults[frame[Slot.FAULT] - 1], shown)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tilewright.backends.base import Cached
 from tilewright.backends.cuda.host.sequence import host_ops
+from tilewright.dialects import func, runner
 from tilewright.dialects.gpu import attributes as g
 from tilewright.dialects.gpu import modules
 from tilewright.dialects.llvm.functions import signature
@@ -35,9 +36,17 @@ def guard_kernels(module: Operation) -> None:
     """Give the program's own kernels the run-time checks that its host code gets."""
     for op in module.body:
         if op.name == "gpu.module":
+            _refuse_host_calls(op)
             lower_dialects(op)
             decompose(op)
             insert_guards(op)
+
+
+def _refuse_host_calls(module: Operation) -> None:
+    for op in module.walk():
+        if op.name in func.CALLS and (function := runner.library_function(op)):
+            message = f"calls @{function.name} in a kernel, but only the host has it"
+            raise op.error(f"{message}; a kernel prints with gpu.printf", UnsupportedError)
 
 
 @dataclass
