@@ -80,6 +80,19 @@ def test_arguments_that_the_caller_overlaps():
             target(array[:-1], array[2:])
 
 
+def test_a_copy_reads_its_whole_source_before_it_spreads_it():
+    near, far = "memref<3xi32, strided<[1]>>", "memref<3xi32, strided<[2]>>"
+    text = f"""func.func @f(%a: memref<5xi32>) {{
+      %near = memref.subview %a[0] [3] [1] : memref<5xi32> to {near}
+      %far = memref.subview %a[0] [3] [2] : memref<5xi32> to {far}
+      memref.copy %near, %far : {near} to {far}
+      return
+    }}"""
+    for target in both_targets(text):
+        target(array := np.arange(5, dtype=np.int32))
+        assert array.tolist() == [0, 1, 1, 3, 2]
+
+
 STORES = [
     "memref.store %x, %m[%c0] : memref<2xi32>",
     "linalg.fill ins(%x : i32) outs(%m : memref<2xi32>)",

@@ -94,7 +94,8 @@ def _copy(frame: Frame, op: Operation) -> None:
     source, target = frame.all(op.operands)
     if source.shape != target.shape:
         raise fault(op, f"copies shape {list(source.shape)} to shape {list(target.shape)}")
-    target.elements(op, writing=True)[...] = source.elements(op)
+    # NumPy overwrites what it has yet to read where two rows overlap with different strides.
+    target.elements(op, writing=True)[...] = source.elements(op).copy()
 
 
 @meaning("memref.cast")
