@@ -28,7 +28,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="names or patterns; default all")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chip", help="what Tilewright compiles for, such as sm_80 on an H100")
-    parser.add_argument("--json", action="store_true", help="print every sample as JSON")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print every sample as JSON")
+    form.add_argument("--json-lines", action="store_true", help="the same, as each row ends")
     parser.add_argument(
         "--rehearse",
         action="store_true",
@@ -135,7 +137,10 @@ def main() -> int:
         summary["rows"].append(result := measure(row, setting, arguments.rounds))
         cells = (f"{engine} {gpu_tables.cell(result, engine)}" for engine in result["engines"])
         print(f"{row.name}: {', '.join(cells)}", file=sys.stderr)
-    print(json.dumps(summary, indent=2) if arguments.json else markdown(summary))
+        if arguments.json_lines:
+            print(json.dumps({"machine": summary["machine"], "row": result}), flush=True)
+    if not arguments.json_lines:
+        print(json.dumps(summary, indent=2) if arguments.json else markdown(summary))
     return int(bool(gpu_tables.failures(summary["rows"], ours=True)))
 
 

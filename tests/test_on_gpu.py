@@ -1,8 +1,11 @@
 """How tools/on_gpu.py meets failures. `make gpu-rehearsal` runs its real stages."""
 
 import json
+import signal
 import sys
+import time
 import zipfile
+from dataclasses import replace
 
 import pytest
 from support.outside import ROOT
@@ -12,6 +15,7 @@ sys.path += [str(ROOT / "tools"), str(ROOT / "benchmarks")]
 import gpu_tables
 from gpu_visit import jobs, packages
 from gpu_visit.record import Record
+from gpu_visit.stages import STAGES, Visit
 
 
 def job(name, script):
@@ -43,6 +47,35 @@ def test_a_crash_or_a_hang_stops_no_other_job_and_loses_no_other_stage(tmp_path)
     ]
 
 
+def test_a_job_that_waits_in_native_code_says_where_and_keeps_its_rows(tmp_path, monkeypatch):
+    row = {"name": "first", "unit": "GB/s", "engines": {"Tilewright": {"failure": "wrong"}}}
+    script = f"""if True:
+        import faulthandler, signal, time
+        faulthandler.enable()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        print({json.dumps({"machine": "a GPU", "row": row})!r})
+        def stuck(): time.sleep(400)
+        stuck()"""
+    (rows,) = STAGES["streaming"].jobs(Visit(tmp_path, tmp_path, False))
+    rows = replace(rows, command=job("", script).command)
+    monkeypatch.setattr(jobs, "_STOPS", {signal.SIGINT: 0, signal.SIGABRT: 400})
+    running, noted = jobs._Running(rows, 400, 400, {}), []
+    while running.state()["result"] is None and running.process.poll() is None:
+        time.sleep(0.01)
+    running.end(lambda state, _: noted.append(state))
+    wrong, stopped = noted[0]["failures"]
+    assert noted[0]["result"]["rows"] == [row] and wrong == "Tilewright on first: wrong"
+    assert stopped.startswith("stopped after") and 'File "<string>", line' in stopped
+
+
+def test_a_crash_is_told_by_its_innermost_call_even_after_other_failures(tmp_path):
+    calls = "Current thread 0x1\n  in culprit\n" + "  in caller\n" * 900
+    report = f"Fatal Python error: Bus error\n\n{'Thread 0x2 ' * 900}\n{calls}\nExtension modules: "
+    crash = job("crash", f"print({report + 'x, ' * 900!r}); raise SystemExit(9)")
+    earlier, last = stage(tmp_path, "s", 400, replace(crash, read=lambda _: (1, ["earlier"])))
+    assert earlier == "crash: earlier" and "Bus error\nCurrent thread 0x1\n  in culprit" in last
+
+
 def test_a_file_that_is_not_its_own_is_kept(tmp_path):
     (tmp_path / "gpu.json").write_text("[1]")
     with pytest.raises(SystemExit, match="name another with -o"):
@@ -51,9 +84,10 @@ def test_a_file_that_is_not_its_own_is_kept(tmp_path):
 
 
 def test_only_wheels_that_are_missing_or_too_old_are_taken(tmp_path, monkeypatch):
-    wheels = {"click": "py3-none", "filelock": "py3-none", "webencodings": "py3-none"}
-    for name, tags in (wheels | {"highspy": "cp27-cp27m"}).items():
-        with zipfile.ZipFile(tmp_path / f"{name}-99.0-{tags}-any.whl", "w") as wheel:
+    wheels = dict.fromkeys(["click", "filelock", "webencodings"], "py3-none-any")
+    wheels |= {"highspy": "cp27-cp27m-any", "safetensors": "cp310-abi3-manylinux2014_s390x"}
+    for name, tags in wheels.items():
+        with zipfile.ZipFile(tmp_path / f"{name}-99.0-{tags}.whl", "w") as wheel:
             wheel.writestr(f"{name}.py", "")
     monkeypatch.setattr(packages, "WHEELS", tmp_path)
     monkeypatch.setattr(packages, "_installed", lambda: {"click": "8.10", "filelock": "3.9.1"})

@@ -7,6 +7,7 @@ own part of those.
 """
 
 import argparse
+import resource
 import signal
 import sys
 import tempfile
@@ -34,6 +35,12 @@ def parse_arguments() -> argparse.Namespace:
         const="{}.{}".format(*sys.version_info),
         metavar="PYTHON",
         help="only download wheels to .wheels, for that version of Python or else for this one",
+    )
+    parser.add_argument(
+        "--processor",
+        choices=("x86_64", "aarch64"),
+        default="x86_64",
+        help="for --prepare: that of the GPU's machine; default x86_64",
     )
     parser.add_argument(
         "--rehearse",
@@ -64,8 +71,11 @@ def run(names: list[str], visit: Visit, record: Record, seconds: float | None) -
 def main() -> int:
     arguments = parse_arguments()
     if arguments.prepare:
-        return packages.download(arguments.prepare)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return packages.download(arguments.prepare, arguments.processor)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # or the jobs would go on using the GPU
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a job that crashes would dump gigabytes
     names = list(dict.fromkeys(arguments.stages or STAGES))
     folder = arguments.output or ROOT / "build" / ("rehearsal" if arguments.rehearse else "gpu")
     with tempfile.TemporaryDirectory() as scratch:

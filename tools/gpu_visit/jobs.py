@@ -18,7 +18,10 @@ Reading = tuple[Any, list[str]]
 
 _SLACK = 2.5  # times its share of the stage, after which a job is taken to hang
 _LEAST = 120  # seconds, before which none is: the first must load libraries from a cold disk
-_GRACE = 4  # seconds in which one that is interrupted may still print its report
+# Seconds to wait after each. An interrupt lets a job print its report. One that waits in native
+# code, as for a kernel that hangs, ignores that, and an abort has Python print where it is.
+_STOPS = {signal.SIGINT: 3, signal.SIGABRT: 1}
+_DYING = 2  # seconds; a process that the driver holds can outlast being killed
 _NOTE_SECONDS = 5
 _TAIL = 2000  # characters
 
@@ -66,19 +69,33 @@ class _Running:
     def end(self, note: Note) -> None:
         """With all that it has started."""
         status = self.process.poll()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.send_signal(signal.SIGINT)
-            self.process.wait(_GRACE)
+        for number, seconds in _STOPS.items():
+            with suppress(subprocess.TimeoutExpired):
+                self.process.send_signal(number)
+                self.process.wait(seconds)
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        ending = -signal.SIGKILL
+        with suppress(subprocess.TimeoutExpired):
+            ending = self.process.wait(_DYING)
         with self.out, self.err:
             state, printed = self.state(), _text(self.out) + _text(self.err)
+        is_explained = status in (0, 1) and state["failures"]
         if status is None:
-            state["failures"].append(f"stopped after {self.seconds:.0f} s\n{printed[-_TAIL:]}")
-        elif (status or state["result"] is None) and not state["failures"]:
-            state["failures"].append(f"ended with status {status}\n{printed[-_TAIL:]}")
-        note({**state, "status": self.process.returncode}, printed)
+            state["failures"].append(f"stopped after {self.seconds:.0f} s\n{_last_words(printed)}")
+        elif (status or state["result"] is None) and not is_explained:
+            state["failures"].append(f"ended with status {status}\n{_last_words(printed)}")
+        note({**state, "status": ending}, printed)
+
+
+def _last_words(printed: str) -> str:
+    """Python's report of a crash has the innermost call first, and a list of modules last."""
+    before, crash, after = printed.rpartition("Fatal Python error")
+    if not crash:
+        return printed[-_TAIL:]
+    other_threads, current, calls = after.partition("Current thread")
+    report = other_threads.partition("\n")[0] + f"\n{current}{calls}" if current else after
+    return before[-_TAIL // 2 :] + crash + report.partition("\nExtension modules")[0][:_TAIL]
 
 
 def _text(stream: IO[bytes]) -> str:

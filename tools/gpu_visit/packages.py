@@ -1,5 +1,6 @@
 """Brings the small packages that a machine with no network may lack, and installs none of them."""
 
+import platform
 import re
 import shutil
 import subprocess
@@ -45,10 +46,12 @@ def versions() -> dict[str, str]:
     return {"python": sys.version.split()[0]} | {x: installed.get(x, "missing") for x in REPORTED}
 
 
-def download(python: str) -> int:
-    """Gives pip's status. The wheels that were there stay if it fails."""
+def download(python: str, processor: str) -> int:
+    """For Linux, from any machine. Gives pip's status; the old wheels stay if it fails."""
+    systems = ["manylinux2014", *(f"manylinux_2_{glibc}" for glibc in range(17, 29))]
     with tempfile.TemporaryDirectory() as folder:
         options = ["-q", "--only-binary=:all:", f"--python-version={python}", f"--dest={folder}"]
+        options += [f"--platform={system}_{processor}" for system in systems]
         wanted = [f"{name}>={least}" for name, least in _wanted().items()]
         if status := subprocess.call([sys.executable, "-m", "pip", "download", *options, *wanted]):
             return status
@@ -59,7 +62,8 @@ def download(python: str) -> int:
             if not wheel.name.startswith(LARGE):
                 shutil.move(wheel, WHEELS)
     sizes = [wheel.stat().st_size for wheel in WHEELS.glob("*.whl")]
-    print(f"{len(sizes)} wheels for Python {python} are in {WHEELS}: {sum(sizes) / 1e6:.0f} MB")
+    what = f"{len(sizes)} wheels for Python {python} on {processor}"
+    print(f"{what} are in {WHEELS}: {sum(sizes) / 1e6:.0f} MB")
     return 0
 
 
@@ -72,15 +76,17 @@ def supply(site: Path) -> dict[str, str]:
         return name not in installed or _numbers(installed[name]) < _numbers(wanted.get(name, "0"))
 
     for wheel in sorted(WHEELS.glob("*.whl")):
-        name, version, *_, abi, _ = wheel.stem.split("-")
-        if lacks(name := _canonical(name)) and abi in ("none", "abi3", here):
+        name, version, *_, abi, system = wheel.stem.split("-")
+        fits = abi in ("none", "abi3", here) and system.endswith(("any", platform.machine()))
+        if lacks(name := _canonical(name)) and fits:
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(site)
             taken[name] = f"{version}, from its wheel"
     for name in (name for name in wanted if lacks(name) and name not in taken):
         taken[name] = "missing or too old"
-        advice = "--prepare {}.{} where there is a network".format(*sys.version_info)
-        print(f"warning: {name} is missing or too old; run {advice}", file=sys.stderr)
+        options = "--prepare {}.{} --processor {}".format(*sys.version_info[:2], platform.machine())
+        advice = f"run {options} where there is a network"
+        print(f"warning: {name} is missing or too old; {advice}", file=sys.stderr)
     if "tilewright" not in installed:
         _declare_ourselves(site)
     return taken

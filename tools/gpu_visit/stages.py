@@ -156,7 +156,8 @@ def _tune(visit: Visit, program: Matmul | Attention, *options: str) -> Job:
 
 def plans(visit: Visit) -> list[Job]:
     """Every candidate, proven or not: against float64, and each in turn against the default."""
-    capability = subprocess.getoutput("nvidia-smi --query-gpu=compute_cap --format=csv,noheader")
+    query = "timeout -s KILL 10 nvidia-smi --query-gpu=compute_cap --format=csv,noheader"
+    capability = subprocess.getoutput(query)  # which hangs where a GPU does
     chip = "sm_90a" if capability.startswith("9.0") else "sm_80"
     every = [CUDA_TESTS / "kernels/test_every_plan.py", "-k", f"only_a_gpu and {chip}"]
     sweep = _pytest(visit, "against float64", *every, weight=3, TILEWRIGHT_TEST_SWEEP="1")
@@ -174,12 +175,13 @@ def _benchmark(*groups: Sequence[str]) -> Callable[[Visit], list[Job]]:
     """Each group of rows has a process, so that a fault in one spoils no other."""
 
     def read(output: str) -> Reading:
-        found = json.loads(output[output.index('{\n  "machine"') :])
+        lines = [json.loads(x) for x in re.findall(r'(?m)^(\{"machine".*)\n', output)]
+        found = {"machine": lines[0]["machine"], "rows": [line["row"] for line in lines]}
         return found, gpu_tables.failures(found["rows"], ours=True)
 
     def job(visit: Visit, rows: Sequence[str]) -> Job:
         options = ["--rehearse", "--rounds=1"] if visit.is_rehearsal else []
-        command = [PYTHON, "benchmarks/gpu.py", "--json", *options, *visit.some(rows)]
+        command = [PYTHON, "benchmarks/gpu.py", "--json-lines", *options, *visit.some(rows)]
         return Job(" ".join(rows), lambda _: command, read)
 
     return lambda visit: [job(visit, rows) for rows in visit.some(groups)]
