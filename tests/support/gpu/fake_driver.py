@@ -37,7 +37,7 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, long flags,
   return 0;
 }
 """
-INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, INVALID_PTX = 1, 2, 201, 218
+INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT, INVALID_PTX = 1, 2, 3, 201, 218
 INVALID_HANDLE, NOT_FOUND, NOT_READY, ILLEGAL_ADDRESS, UNKNOWN = 400, 500, 600, 700, 999
 UNCAPTURABLE, ISOLATION = 900, 905
 CONTEXT, LEGACY, MEMORY = 0xC0, 1, 1 << 28
@@ -120,6 +120,7 @@ class FakeDriver:
         self.identities = {}  # of streams
         self.is_prompt = False  # whether work is done at once, for a library that never waits
         self.callbacks = []
+        self.process = None  # that has called cuInit; its forks are refused
         self.lock = threading.RLock()  # the real driver may be called from any threads at once
 
     def lookup(self, name):
@@ -129,6 +130,8 @@ class FakeDriver:
 
         def call(*arguments):
             self.calls[name] += 1
+            if self.process not in (None, os.getpid()):
+                return NOT_INITIALIZED
             if not name.startswith(NEED_NO_CONTEXT) and not self.contexts[threading.get_ident()]:
                 return INVALID_CONTEXT
             try:
@@ -196,11 +199,12 @@ class FakeDriver:
             raise Refused(UNCAPTURABLE)
 
     def cuInit(self, flags: c_uint):
-        pass
+        self.process = os.getpid()
 
     def cuGetProcAddress(self, name, function, version: c_int, flags, status):
         put(function, c_uint64, self.lookup(ctypes.string_at(name)))
-        put(status, c_int, 0)
+        if status:  # it is optional, and the runtime in PyTorch's CUDA builds gives none
+            put(status, c_int, 0)
 
     def cuDriverGetVersion(self, version):
         put(version, c_int, 12090)

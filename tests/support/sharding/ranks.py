@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from contextlib import contextmanager
 from unittest import mock
 
@@ -106,16 +107,17 @@ def messages_of_at_most(count):
 
 def needs_mpi():
     outside.module("mpi4py")
+    outside.tool(os.path.join(sysconfig.get_path("scripts"), "mpiexec"), "mpiexec")
 
 
 def mpiexec(ranks, *arguments, timeout=90, **options):
     """Python with these arguments on each rank, with the tests' modules in reach."""
     needs_mpi()
     command, environment = launcher.mpiexec(ranks)
+    folders = [outside.ROOT / "tests", outside.ROOT / "src", environment.get("PYTHONPATH")]
     return subprocess.run(
         [*command, sys.executable, *map(str, arguments)],
-        env=environment
-        | {"PYTHONPATH": os.pathsep.join(str(outside.ROOT / f) for f in ("tests", "src"))},
+        env=environment | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, folders)))},
         capture_output=True,
         text=True,
         timeout=timeout,
