@@ -168,6 +168,17 @@ def test_candidates_open_into_their_steps_and_shared_code_is_linked(page, tmp_pa
     expect(page.locator(".chip", has_text="multiply-adds: 2")).to_be_in_viewport()
 
 
+def test_unproven_plans_are_mentioned_while_they_are_folded_away(page, tmp_path, expect):
+    path = outside.ROOT / "benchmarks/workloads/matmul.mlir"
+    options = "--function matmul_bf16 --target cuda-emulator --chip sm_90a"
+    url, report = explained(tmp_path, path, *options.split())
+    plans = report["kernels"][0]["choices"][0]["options"]
+    ratios = [plan["ratio"] for plan in plans if plan["verdict"] == "unproven"]
+    page.goto(f"{url}#kernels/0")
+    words = rf"The last {len(ratios)} plans are unproven.* ratio of {min(ratios):.2f}"
+    expect(page.locator("p.unproven")).to_have_text(re.compile(words))
+
+
 def test_a_models_plan_is_folded_and_its_other_tensors_are_found(page, tmp_path, expect):
     (path := tmp_path / "model.mlir").write_text(layered(5).replace('"layers.', '"<u>.'))
     url, report = explained(tmp_path, path, "--ranks", 2, "--latency", "10us")

@@ -66,6 +66,7 @@ function ranking({ options, tuned }) {
     );
   };
   const rows = options.map(candidate);
+  const unproven = options.filter(({ verdict }) => verdict === "unproven");
   const more = element("button", { onclick: () => showAll(rows.at(-1).hidden) });
   function showAll(all) {
     rows.forEach((row, at) => (row.hidden = !all && at >= FIRST_CANDIDATES));
@@ -86,6 +87,7 @@ function ranking({ options, tuned }) {
     tuned && byTuning(tuned),
     element("div", { class: "ranking" }, head, rows),
     rows.length > FIRST_CANDIDATES && element("div", {}, more),
+    unproven.length > 0 && leftToTuning(unproven),
     note(caveats(), " The overview has ", link("overview/1", "the chip’s rates"), "."),
   );
 }
@@ -98,6 +100,16 @@ const byTuning = ({ seconds, default_seconds: usual, shapes }) =>
     ` chose the first plan. By itself it took ${duration(seconds)}, and the default ${duration(usual)}.`,
     shapes.length > 0 &&
       ` This kernel runs only on arrays of ${[...new Set(shapes.map(shape))].join(", ")}; the default follows it in the list of kernels.`,
+  );
+
+/** They are ranked last, and so are out of sight even where they cost least. */
+const leftToTuning = (options) =>
+  element(
+    "p",
+    { class: "unproven" },
+    `The last ${options.length > 1 ? `${options.length} plans are` : "plan is"} unproven, so only `,
+    code("tilewright tune"),
+    ` can choose ${options.length > 1 ? "them. The cheapest" : "it. It"} has a ratio of ${times(Math.min(...options.map((each) => each.ratio)))}.`,
   );
 
 const times = (ratio) => `${ratio < 10 ? ratio.toFixed(2) : rounded(ratio)}×`;
