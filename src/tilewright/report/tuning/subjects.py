@@ -15,6 +15,7 @@ from tilewright.compiler.passes import run_passes
 from tilewright.dialects.groups import PADDED
 from tilewright.dialects.structured import is_array
 from tilewright.dialects.tilewright import SourceOp, source_ops
+from tilewright.errors import RunError
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.dtypes import Array
 from tilewright.ir.types import FloatType, IndexType, IntegerType, MemRefType, Shape
@@ -68,7 +69,9 @@ def identities(module: Operation) -> set[str]:
 
 def subjects_of(module: Operation, arguments: Sequence[Array], backend: Backend) -> list[Subject]:
     """The weightiest first. Kernels that these arguments do not reach are left out."""
-    sizes = Sizes(argument_sizes(entry_function(module), arguments), backend.threads)
+    function = entry_function(module)
+    sizes = Sizes(argument_sizes(function, arguments), backend.threads)
+    _check_guards(function.body, sizes)
     found: dict[Hashable, Subject] = {}
     generator = backend.generator()
     for op in list(groups_of(module)):
@@ -79,6 +82,19 @@ def subjects_of(module: Operation, arguments: Sequence[Array], backend: Backend)
             found[key] = _subject(op, identity(key[0]), shapes, sizes, generator)
         found[key].uses.append(tuple(source_ops(*(view.op for view in Group.of(op).views))))
     return sorted((x for x in found.values() if x.others), key=lambda each: -each.weight)
+
+
+def _check_guards(block: Block, sizes: Sizes) -> None:
+    """Raises what a call would, as far as sizes decide that. A trial has no guards of its own."""
+    for op in block:
+        if op.name == "scf.if" and (holds := sizes.number(op["condition"])) is not None:
+            for taken in op.regions[0 if holds else 1].blocks:
+                _check_guards(taken, sizes)
+        elif op.name == "tilewright.require" and sizes.number(op["condition"]) == 0:
+            message = op.attributes["message"]
+            for number in map(sizes.number, op.group("values")):
+                message = message.replace("{}", "?" if number is None else str(number), 1)
+            raise RunError(message, op.location.place, op.location.notes)
 
 
 def _shape(array: Value, sizes: Sizes) -> Shape:

@@ -20,7 +20,7 @@ def kernel_json(outcome: Outcome) -> dict[str, Any]:
     lines = (op.model_line for use in subject.uses for op in use[:1])
     return {
         "name": first.name,
-        "place": place_json(first.place),
+        "place": place_json(next((op.place for op in subject.uses[0] if op.place), None)),
         "layers": list(dict.fromkeys(line.layer for line in lines if line and line.layer)),
         "uses": len(subject.uses),
         "operands": [
