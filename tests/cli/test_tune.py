@@ -18,6 +18,7 @@ from tilewright.backends.base import Options
 from tilewright.backends.function import profile
 from tilewright.compiler import cache, pipeline
 from tilewright.compiler.tunings import Tunings
+from tilewright.errors import RunError
 from tilewright.report.tuning import search, trials, whole
 
 # ruff: noqa: F811
@@ -70,7 +71,7 @@ def test_a_winner_is_followed_by_any_program_even_from_the_cache(tune, file, mon
 
 def test_reports_and_exports_follow_it_in_any_process(tune, file, tmp_path):
     text = tune(file, as_json=False)
-    assert "1 s     500 ms  2.00x       1/1  linalg.matmul(8x8xf32," in text and "2 times" in text
+    assert "1 s      500 ms   2.00x       1/1  linalg.matmul(8x8xf32," in text and "2 times" in text
     report = json.loads(commands.start("explain", file, "--json").communicate()[0])
     (choice, *_), plan = report["kernels"][0]["choices"], report["kernels"][0]["plan"]
     assert choice["tuned"] == {"seconds": 0.5, "default_seconds": 1, "shapes": []}
@@ -124,6 +125,20 @@ def test_winners_that_slow_the_whole_function_are_dropped(tune, file, monkeypatc
     report = tune(file)
     assert report["whole"] == {"seconds": 3, "default_seconds": 1, "is_withdrawn": True}
     assert plans(file) == [report["kernels"][0]["default_plan"]] * 2
+
+
+@pytest.mark.parametrize("only_with_winners", [True, False])
+def test_winners_that_make_the_function_fail_are_dropped(
+    tune, file, monkeypatch, only_with_winners
+):
+    def seconds(function, arguments):
+        if only_with_winners and "tuned" not in profile(function, arguments)[0].plan:
+            return 1
+        raise RunError("a fault")
+
+    monkeypatch.setattr(whole, "kernel_seconds", seconds)
+    assert tune(file)["whole"] == {"failure": "a fault", "is_withdrawn": only_with_winners}
+    assert ("(tuned)" in plans(file)[0]) != only_with_winners
 
 
 def test_a_plan_that_is_wrong_or_does_not_compile_is_reported_and_never_kept(

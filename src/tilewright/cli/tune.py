@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +14,6 @@ from tilewright.backends import backend_class, backend_for
 from tilewright.backends.base import Backend, Options
 from tilewright.cli import running, trials, tune_text
 from tilewright.compiler.program import Program
-from tilewright.errors import Error
 from tilewright.report import progress
 from tilewright.report.forms import counted
 
@@ -143,13 +143,9 @@ def _tune(
         with closing(runners.RunnerApart(options)) as runner:
             search.Search(backend, runner, tunings).run(outcomes, seconds)
         if tunings and any(each.winner for each in outcomes):
-            tuned, default = (running.compiled(each, entry.name) for each in programs)
-            try:
-                report["whole"] = asdict(
-                    whole.confirmed(tuned, default, arguments, outcomes, tunings)
-                )
-            except Error as error:  # as where a random index is out of bounds
-                report["whole"] = {"failure": error.message}
+            tuned = partial(running.compiled, programs[0], entry.name)
+            default = running.compiled(programs[1], entry.name)
+            report["whole"] = asdict(whole.confirmed(tuned, default, arguments, outcomes, tunings))
     except KeyboardInterrupt:
         report["is_interrupted"] = True
     return {**report, "kernels": list(map(summary.kernel_json, outcomes))}

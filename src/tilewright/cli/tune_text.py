@@ -27,7 +27,7 @@ def text(report: dict[str, Any]) -> str:
 
 
 def _numbers(*cells: str) -> str:
-    widths = (10, 10, 6, 9)[-len(cells) :]
+    widths = (11, 11, 7, 9)[-len(cells) :]
     return " ".join(cell.rjust(width) for cell, width in zip(cells, widths))
 
 
@@ -75,7 +75,9 @@ def _ending(report: dict[str, Any]) -> Iterator[str]:
     else:
         right = counted(len(candidates) - left - failed, "plan")
         yield f"{right} gave the default's result. Nothing was timed or kept."
-    if "failure" in whole:
+    if "failure" in whole and whole["is_withdrawn"]:
+        yield f"With the winners the function failed, so none is kept: {whole['failure']}"
+    elif "failure" in whole:
         yield f"The whole function could not be timed: {whole['failure']}"
     elif whole:
         times = (

@@ -5,13 +5,14 @@ A kernel that is repeated by itself finds its operands in the caches, and they a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
 from tilewright.backends.function import Function, profile
 from tilewright.compiler.tunings import Tunings
+from tilewright.errors import Error
 from tilewright.ir.dtypes import Array
 from tilewright.report.tuning import contests
 from tilewright.report.tuning.search import Outcome
@@ -28,6 +29,12 @@ class Whole:
     is_withdrawn: bool
 
 
+@dataclass(frozen=True)
+class Failed:
+    failure: str
+    is_withdrawn: bool
+
+
 def kernel_seconds(function: Function, arguments: Sequence[Array]) -> float:
     calls: list[float] = []
     while sum(calls) < _SAMPLE and len(calls) < _MOST_CALLS:
@@ -36,19 +43,38 @@ def kernel_seconds(function: Function, arguments: Sequence[Array]) -> float:
 
 
 def confirmed(
-    tuned: Function,
+    tuned: Callable[[], Function],
     default: Function,
     arguments: Sequence[Array],
     outcomes: Sequence[Outcome],
     tunings: Tunings,
-) -> Whole:
-    """If the function is slower by more than the noise, its kernels go back to their defaults."""
-    timers = [partial(kernel_seconds, each, arguments) for each in (default, tuned)]
-    for timer in timers:
-        timer()  # starts the threads, and touches the memory that later calls reuse
-    duel = contests.duel(*timers)
-    for outcome in outcomes if duel.is_won else ():
+) -> Whole | Failed:
+    """`tuned` compiles the function. Its kernels go back to their defaults if it is slower by more
+    than the noise, or if it fails and `default` does not."""
+    verdict = _verdict(tuned, default, arguments)
+    for outcome in outcomes if verdict.is_withdrawn else ():
         if (finding := outcome.finding) and finding.winner:
             outcome.finding = finding._replace(winner=None, seconds=finding.default_seconds)
             tunings.keep(outcome.subject.identity, outcome.finding)
+    return verdict
+
+
+def _verdict(
+    tuned: Callable[[], Function], default: Function, arguments: Sequence[Array]
+) -> Whole | Failed:
+    """A first timing of each starts the threads, and touches the memory that later calls reuse."""
+    usual = partial(kernel_seconds, default, arguments)
+    try:
+        usual()
+    except Error as error:  # as where a random index is out of bounds
+        return Failed(error.message, is_withdrawn=False)
+    try:
+        ours = partial(kernel_seconds, tuned(), arguments)
+        ours()
+    except Error as error:
+        return Failed(error.message, is_withdrawn=True)
+    try:
+        duel = contests.duel(usual, ours)
+    except Error as error:  # as where each call fills more of a cache
+        return Failed(error.message, is_withdrawn=False)
     return Whole(duel.holder, duel.challenger, duel.is_won)
