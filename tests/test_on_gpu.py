@@ -76,6 +76,29 @@ def test_a_crash_is_told_by_its_innermost_call_even_after_other_failures(tmp_pat
     assert earlier == "crash: earlier" and "Bus error\nCurrent thread 0x1\n  in culprit" in last
 
 
+def test_a_second_signal_does_not_keep_a_job_from_being_ended(tmp_path, monkeypatch):
+    script = """if True:
+        import os, signal, sys, time
+        def again(*_):
+            os.kill(os.getppid(), signal.SIGTERM)
+            sys.exit("error: last words")
+        signal.signal(signal.SIGINT, again)
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(400)"""
+    monkeypatch.setattr(jobs, "_interrupts", [])
+    monkeypatch.setattr(jobs, "_STOPS", {signal.SIGINT: 400})
+    handlers = {x: signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    jobs.defer_interrupts()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            stage(tmp_path, "s", 400, job("slow", script))
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    summary = Record(tmp_path, False, {}).summary(["s"])
+    assert "not finished" in summary and " s: error: last words" in summary
+
+
 def test_a_file_that_is_not_its_own_is_kept(tmp_path):
     (tmp_path / "gpu.json").write_text("[1]")
     with pytest.raises(SystemExit, match="name another with -o"):

@@ -8,7 +8,6 @@ own part of those.
 
 import argparse
 import resource
-import signal
 import sys
 import tempfile
 import time
@@ -72,9 +71,7 @@ def main() -> int:
     arguments = parse_arguments()
     if arguments.prepare:
         return packages.download(arguments.prepare, arguments.processor)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # or the jobs would go on using the GPU
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+    jobs.defer_interrupts()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a job that crashes would dump gigabytes
     names = list(dict.fromkeys(arguments.stages or STAGES))
     folder = arguments.output or ROOT / "build" / ("rehearsal" if arguments.rehearse else "gpu")

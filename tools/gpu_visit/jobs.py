@@ -25,6 +25,8 @@ _DYING = 2  # seconds; a process that the driver holds can outlast being killed
 _NOTE_SECONDS = 5
 _TAIL = 2000  # characters
 
+_interrupts: list[int] = []
+
 
 @dataclass(frozen=True)
 class Job:
@@ -104,6 +106,14 @@ def _text(stream: IO[bytes]) -> str:
     return os.pread(stream.fileno(), size, 0).decode(errors="replace")
 
 
+def defer_interrupts() -> None:
+    """They then end `run` between its steps. One that came while a job is being ended, as the
+    second from `timeout` does, would leave that job on the GPU and out of the record."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: _interrupts.append(number))
+
+
 def run(
     jobs: Sequence[Job], seconds: float, width: int, environment: Mapping[str, str], note: Note
 ) -> None:
@@ -116,6 +126,8 @@ def run(
 
     try:
         while running or waiting:
+            if _interrupts:
+                raise KeyboardInterrupt
             while waiting and len(running) < width:
                 left, weights = end - time.monotonic(), sum(each.weight for each in waiting)
                 job = waiting.pop(0)

@@ -1,6 +1,7 @@
 """The files of figures and failures, which are whole at any moment."""
 
 import json
+import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,13 @@ from gpu_visit.jobs import Note
 from tilewright import files
 
 _SHOWN = 5  # failures of each stage, in the summary
+
+
+def _gist(failure: str) -> str:
+    """Its first line, and the last of the others that names an error."""
+    first, *others = failure.splitlines()
+    errors = [line.strip() for line in others if re.search(r"(?i)error:", line)]
+    return ": ".join([first, *errors[-1:]])
 
 
 class Record:
@@ -67,5 +75,5 @@ class Record:
                 f"{name}: {page.verdict(stage)}",
                 *(f"{x}\n" for x in page.tables(name, stage)),
             ]
-            lines += [f"  {x.splitlines()[0][:200]}" for x in self.failures(name)[:_SHOWN]]
+            lines += [f"  {_gist(x)[:300]}" for x in self.failures(name)[:_SHOWN]]
         return "\n".join([*lines, f"All of it is in {self._folder / 'gpu.md'}."])
