@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from support import outside
 from support.gpu import fake_driver
+from support.sharding.ranks import needs_mpi
 
 from tilewright.gpu.device import DeviceArray, DeviceError
 from tilewright.gpu.device_dlpack import borrow
@@ -45,6 +46,7 @@ def test_without_a_driver_or_a_gpu_the_error_points_to_the_emulator():
 def test_the_gpu_s_tests_pass_on_a_stand_in_for_the_driver():
     outside.module("cuda.bindings")
     outside.tool("gcc")
+    needs_mpi()
     files = [HERE / "test_device.py", __file__, outside.ROOT / "tests/backends/cuda/host"]
     files += [outside.ROOT / "tests/torch_backend/test_torch_gpu.py"] if find_spec("torch") else []
     options = ["-q", "-m", "gpu", "-k", "not pytorch", "-p", "support.gpu.fake_driver"]
