@@ -113,6 +113,8 @@ def test_sizes_vary_and_a_cache_is_filled_in_place(place):
         )
         torch.testing.assert_close(run(ours, *given, count), step(theirs, *given, count))
         assert torch.equal(ours, theirs)
+        kernels = [report.kernel for report in emulator("sm_80").reports]
+        assert not options or any(name.startswith("scatter") for name in kernels)
     with pytest.raises(RunError, match="out of bounds"):
         run(ours, given[0] + 1, given[1], 4)
 

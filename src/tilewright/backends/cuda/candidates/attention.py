@@ -44,7 +44,7 @@ class _Tile:
     keys: int
     warps: int
     stages: int = 2
-    together: int = 1  # left to itself, ptxas spills a few registers to fit another block
+    together: int = 1
     light: int = _WIDE
     heavy: int = _WIDE
 
@@ -109,7 +109,7 @@ def _with_fmas(op: Attention, x: Extents, chip: Chip) -> Flash:
     is_wide = op.compute_type == F32 and isinstance(x.values, int)
     shape = 64, _value_tile(x.values) if is_wide else _NARROW
     keys = 64 if chip.shared_bytes > 48 * 1024 else 32
-    return Flash(FMA.name, op.compute_type, Tiling(shape, keys, (4, 1), 2, together=1))
+    return Flash(FMA.name, op.compute_type, Tiling(shape, keys, (4, 1), 2))
 
 
 def _ways(

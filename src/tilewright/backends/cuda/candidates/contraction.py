@@ -98,10 +98,12 @@ def _ways(
                 continue
             if _shared_bytes(tiling, element, sums) > chip.shared_bytes:
                 continue
+            if instruction is FMA and tiling.sums > _ROOMY_SUMS and _has_windows_across(p):
+                continue
             if _is_lean(p) and not is_wide:
                 yield tiling
             elif instruction.is_asynchronous or tiling.sums <= _ROOMY_SUMS:
-                yield replace(tiling, together=min(tiling.together, 1))
+                yield replace(tiling, together=1)
 
     def careful(tiling: Tiling) -> Tiling:
         return replace(tiling, segment=instruction.segment)
@@ -132,6 +134,11 @@ def _is_lean(p: Problem) -> bool:
     divisors = (loop.size for axis in p.axes[1:] for loop in axis.loops[1:])
     is_direct = all(len(factor.arrays) == 1 for factor in p.factors)
     return is_direct and all(isinstance(size, int) for size in divisors)
+
+
+def _has_windows_across(p: Problem) -> bool:
+    """Whether both the columns and the depth divide, which the most sums leave no room for."""
+    return not (p.columns.is_plain or p.depth.is_plain)
 
 
 def _split(tiling: Tiling, x: Extents, blocks: int) -> Tiling:

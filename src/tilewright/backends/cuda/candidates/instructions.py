@@ -33,11 +33,10 @@ class Instruction:
 
 def with_producer(shape: tuple[int, int], depth: int, stages: int) -> Tiling:
     """Each warp has 16 rows. Registers can change hands only if ptxas knows of just one block."""
-    return Tiling(shape, depth, (shape[0] // 16, 1), stages, together=1, has_producer=True)
+    return Tiling(shape, depth, (shape[0] // 16, 1), stages, has_producer=True)
 
 
 def _with_fmas(shape: tuple[int, int], together: int, depth: int = fma.DEPTH) -> Tiling:
-    """Unless it is told how many blocks will do, ptxas spills a few registers to fit another."""
     return Tiling(shape, depth, (2, 2), fma.STAGES, together=together)
 
 
@@ -74,7 +73,7 @@ MMA = Instruction(
     "mma.sync",
     "mma.sync multiply-adds",
     (
-        Tiling((64, 64), 32, (2, 2), 4),
+        Tiling((64, 64), 32, (2, 2), 4, together=3),
         Tiling((128, 64), 32, (2, 2), 4),
         Tiling((128, 128), 32, (2, 2), 4),
     ),

@@ -21,7 +21,9 @@ class Tiling:
     warps: tuple[int, int]
     stages: int
     segment: int | None = None  # of the depth that is summed at a time, and then added to totals
-    together: int = 0  # blocks for which ptxas must leave a multiprocessor the registers, if any
+    # Blocks for which ptxas must leave a multiprocessor the registers. If it is told no number,
+    # it spills a few registers to fit another block.
+    together: int = 1
     has_producer: bool = False  # a warp that feeds `warps` by bulk copies
     spread: int = 0  # blocks that a contraction with fewer tiles makes, by splitting its depth
 
