@@ -80,3 +80,32 @@ def test_no_read_or_check_moves_across_a_write(writer):
     with pytest.raises(tilewright.Error, match="refused"):
         checked(a, np.array(False))
     assert a.ravel().tolist() == [0, 1, 2, 3]
+
+
+INNER_LOOPS = {
+    "sort": f"""iree_linalg_ext.sort dimension(1) outs(%a : {ARRAY}) {{
+      ^bb0(%x: f32, %y: f32):
+        %keeps = arith.cmpf ogt, %x, %y : f32
+        iree_linalg_ext.yield %keeps : i1
+    }}""",
+    "body": f"""%own = memref.alloc() : memref<2xf32>
+    linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}}
+        outs(%own : memref<2xf32>) {{
+      ^bb0(%old: f32):
+        scf.for %place = %c0 to %c4 step %c1 {{
+          memref.store %seven, %a[%c0, %place, %c0] : {ARRAY}
+        }}
+        linalg.yield %seven : f32
+    }}""",
+}
+
+
+@pytest.mark.parametrize("holder", INNER_LOOPS)
+def test_a_failed_check_stops_loops_inside_other_kernels(holder):
+    a = np.arange(4, dtype=np.float32).reshape(1, 4, 1)
+    function = Emulated(CHECKED.replace("WRITER", INNER_LOOPS[holder]))
+    with pytest.raises(tilewright.Error, match="refused"):
+        function(a, np.array(False))
+    assert a.ravel().tolist() == [0, 1, 2, 3]
+    function(a, np.array(True))
+    assert a.ravel().tolist() == ([3, 2, 1, 0] if holder == "sort" else [7] * 4)

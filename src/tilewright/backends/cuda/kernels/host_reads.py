@@ -22,6 +22,7 @@ from tilewright.backends.cuda.kernels.moving_slices import (
 from tilewright.backends.cuda.kernels.serial import can_run_in_one_thread, origin
 from tilewright.build.emitter import Emitter
 from tilewright.dialects import func
+from tilewright.dialects.structured import VIEWS
 from tilewright.ir import Operation, Value, symbols
 from tilewright.ir.types import MemRefType
 from tilewright.passes.aliasing import root_of, written_by
@@ -43,7 +44,7 @@ def _after_last_change(function: Operation) -> set[Operation]:
     """The function's own ops after which only loops change what the caller can see later."""
 
     def changes(op: Operation) -> bool:
-        if can_run_in_one_thread(op):
+        if can_run_in_one_thread(op) and not any(map(_makes_a_kernel, op.ancestors())):
             return False
         is_own = all(is_result(x) or x.made_by("memref.alloc") for x in _roots(op, op))
         return op.name in OPAQUE or not is_own or any(map(changes, op.children()))
@@ -54,6 +55,11 @@ def _after_last_change(function: Operation) -> set[Operation]:
             break
         found.add(op)
     return found
+
+
+def _makes_a_kernel(op: Operation) -> bool:
+    """Such a kernel runs its loops whether or not a check has failed."""
+    return op.name in VIEWS or op.name == "tilewright.parallel"
 
 
 def _roots(op: Operation, outermost: Operation) -> Iterator[Value]:
