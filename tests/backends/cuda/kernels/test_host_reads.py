@@ -109,3 +109,28 @@ def test_a_failed_check_stops_loops_inside_other_kernels(holder):
     assert a.ravel().tolist() == [0, 1, 2, 3]
     function(a, np.array(True))
     assert a.ravel().tolist() == ([3, 2, 1, 0] if holder == "sort" else [7] * 4)
+
+
+LOOKUP = """util.global private mutable @total = dense<0.0> : tensor<4xf32>
+func.func @f(%at: tensor<4xindex>, %table: tensor<4xf32>, %sums: memref<4xf32>) -> tensor<4xf32> {
+  %found = tensor.generate {
+    ^bb0(%i: index):
+      %place = tensor.extract %at[%i] : tensor<4xindex>
+      %x = tensor.extract %table[%place] : tensor<4xf32>
+      tensor.yield %x : f32
+  } : tensor<4xf32>
+  %own = bufferization.to_buffer %found read_only : tensor<4xf32> to memref<4xf32>
+  linalg.add ins(%own, %sums : memref<4xf32>, memref<4xf32>) outs(%sums : memref<4xf32>)
+  %old = util.global.load @total : tensor<4xf32>
+  %new = arith.addf %old, %found : tensor<4xf32>
+  util.global.store %new, @total : tensor<4xf32>
+  return %new : tensor<4xf32>
+}"""
+
+
+def test_kernels_after_a_fault_leave_memrefs_and_globals_as_they_were():
+    function, table, sums = Emulated(LOOKUP), np.float32([1, 2, 3, 4]), np.zeros(4, np.float32)
+    with pytest.raises(tilewright.Error, match="index 9 is out of bounds"):
+        function(np.array([0, 1, 9, 2]), table, sums)
+    total = function(np.arange(4), table, sums)
+    assert total.tolist() == sums.tolist() == [1, 2, 3, 4]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from tilewright.backends.cuda.kernels.attention import AttentionKernel
 from tilewright.backends.cuda.kernels.contraction import ContractionKernel
 from tilewright.backends.cuda.kernels.elements import Elements
 from tilewright.backends.cuda.kernels.held_rows import emit_held_rows, lengths
+from tilewright.backends.cuda.kernels.host_reads import is_state
 from tilewright.backends.cuda.kernels.launch import KernelModule, Kernels, runs_on_device
 from tilewright.backends.cuda.kernels.picks import emit_pick
 from tilewright.backends.cuda.kernels.reductions import ReductionKernel
@@ -40,17 +41,21 @@ from tilewright.kernels.groups import Group, Member
 from tilewright.kernels.nest import Nest
 from tilewright.kernels.planning import follow_plans
 from tilewright.kernels.plans import Plan
+from tilewright.passes.aliasing import root_of, written_by
 
 
 def emit_kernels(module: Operation, chip: Chip) -> None:
     """Replace groups and loops over memory by launches.
 
-    Each outlined function gets a `gpu.module` of its own. All other kernels share one.
+    Each outlined function gets a `gpu.module` of its own. All other kernels share one. After a
+    fault, later kernels would read what was never written, so those that change state do nothing.
     """
     functions = func.functions(module)
     outlined = {name: op for name, op in functions.items() if ORIGINS in op.attributes}
+    guarded = _changing_state(module, outlined)
     for name, function in outlined.items():
-        follow_plans(function, partial(_emit, KernelModule(module, chip, name)))
+        unit = KernelModule(module, chip, f"guarded_{name}" if name in guarded else name)
+        follow_plans(function, partial(_emit, unit, name in guarded))
     for op in list(module.walk()):
         if op.name in func.CALLS and ORIGINS in op.attributes:
             _inline(op, outlined[op.attributes["callee"].name])
@@ -60,10 +65,27 @@ def emit_kernels(module: Operation, chip: Chip) -> None:
         function.erase()
     others = KernelModule(module, chip)
     for function in func.functions(module).values():
-        follow_plans(function, partial(_emit, others))
+        follow_plans(function, partial(_emit_in_place, others))
         _launch_loops(others, list(function.children()))
         for op in [op for op in function.walk() if op.name == "memref.alloc"]:
             _drop_if_unused(op)
+
+
+def _written(op: Operation) -> set[Value]:
+    return {root_of(buffer) for inner in op.walk() for buffer in written_by(inner)}
+
+
+def _changing_state(module: Operation, outlined: Mapping[str, Operation]) -> set[str]:
+    """The outlined functions that do so in any of their calls."""
+    written = {name: _written(function) for name, function in outlined.items()}
+    found = set()
+    for op in module.walk():
+        if op.name in func.CALLS and ORIGINS in op.attributes:
+            name = op.attributes["callee"].name
+            pairs = zip(outlined[name].body.arguments, op.operands)
+            if any(own in written[name] and is_state(root_of(given)) for own, given in pairs):
+                found.add(name)
+    return found
 
 
 def _drop_if_unused(alloc: Operation) -> None:
@@ -105,16 +127,23 @@ def _inline(call: Operation, function: Operation) -> None:
     call.erase()
 
 
-def _emit(module: KernelModule, e: Emitter, group: Group, plan: Plan | None) -> None:
+def _emit_in_place(module: KernelModule, e: Emitter, group: Group, plan: Plan | None) -> None:
+    written = (root for member in group.members for root in _written(member.op))
+    _emit(module, any(map(is_state, written)), e, group, plan)
+
+
+def _emit(
+    module: KernelModule, unless_failed: bool, e: Emitter, group: Group, plan: Plan | None
+) -> None:
     assert plan is not None
-    kernels = Kernels(module, e, group.first.op.name)
+    kernels = Kernels(module, e, group.first.op.name, unless_failed)
     match plan:
         case AttentionPlan():
             AttentionKernel(kernels, group.first.view, plan).emit()
         case ContractionPlan():
             ContractionKernel(kernels, group, plan).emit()
         case StreamingPlan():
-            otherwise = partial(_emit, module, e, group, plan.otherwise)
+            otherwise = partial(_emit, module, unless_failed, e, group, plan.otherwise)
             StreamingKernel(kernels, group, plan, otherwise).emit()
         case RowsPlan():
             _rows(kernels, group, plan)
@@ -168,7 +197,7 @@ def _loops(kernels: Kernels, member: Member, plan: Plan) -> None:
 
 def _launch_loops(module: KernelModule, ops: Sequence[Operation]) -> None:
     for op in ops:
-        kernels = Kernels(module, Emitter.before(op), op.name)
+        kernels = Kernels(module, Emitter.before(op), op.name, unless_failed=True)
         if op.name == "tilewright.parallel" and all(map(runs_on_device, op.body)):
             serial.run_tasks(kernels, op)
         elif op.name == "tilewright.parallel":

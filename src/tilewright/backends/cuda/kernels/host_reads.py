@@ -22,7 +22,6 @@ from tilewright.backends.cuda.kernels.moving_slices import (
 from tilewright.backends.cuda.kernels.serial import can_run_in_one_thread, origin
 from tilewright.build.emitter import Emitter
 from tilewright.dialects import func
-from tilewright.dialects.structured import VIEWS
 from tilewright.ir import Operation, Value, symbols
 from tilewright.ir.types import MemRefType
 from tilewright.passes.aliasing import root_of, written_by
@@ -44,9 +43,9 @@ def _after_last_change(function: Operation) -> set[Operation]:
     """The function's own ops after which only loops change what the caller can see later."""
 
     def changes(op: Operation) -> bool:
-        if can_run_in_one_thread(op) and not any(map(_makes_a_kernel, op.ancestors())):
+        if can_run_in_one_thread(op):
             return False
-        is_own = all(is_result(x) or x.made_by("memref.alloc") for x in _roots(op, op))
+        is_own = not any(map(is_state, _roots(op, op)))
         return op.name in OPAQUE or not is_own or any(map(changes, op.children()))
 
     found: set[Operation] = set()
@@ -57,9 +56,9 @@ def _after_last_change(function: Operation) -> set[Operation]:
     return found
 
 
-def _makes_a_kernel(op: Operation) -> bool:
-    """Such a kernel runs its loops whether or not a check has failed."""
-    return op.name in VIEWS or op.name == "tilewright.parallel"
+def is_state(root: Value) -> bool:
+    """Whether the caller may still see this buffer after a call that has failed."""
+    return not (is_result(root) or root.made_by("memref.alloc"))
 
 
 def _roots(op: Operation, outermost: Operation) -> Iterator[Value]:

@@ -109,6 +109,7 @@ class Kernels:
     module: KernelModule
     e: Emitter
     op: str
+    unless_failed: bool = False  # whether they do nothing once a kernel of the call has failed
 
     @property
     def chip(self) -> Chip:
@@ -122,6 +123,8 @@ class Kernels:
         e, body = self.e, Block()
         with e.inside(body):
             k = Kernel(e, threads, self.chip.warp)
+            if self.unless_failed:
+                e.op("tilewright.unless_failed")
             yield k
             e.op("gpu.return")
         assert k.shared_bytes <= self.chip.shared_bytes

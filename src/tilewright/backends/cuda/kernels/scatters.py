@@ -8,7 +8,7 @@ counts along an axis of the place, as over a scatter's window, a thread takes on
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.backends.cuda.kernels import serial
@@ -70,7 +70,7 @@ def run_loop(kernels: Kernels, op: Operation) -> None:
             _launch(kernels, op, scatter)
         else:
             copy = e.insert(op.clone({}))
-            serial.run_in_one_thread(Kernels(kernels.module, Emitter.before(copy), op.name), copy)
+            serial.run_in_one_thread(replace(kernels, e=Emitter.before(copy)), copy)
     op.replace_with([x for result in op.results if (x := serial.origin(result, op))])
 
 
@@ -172,7 +172,6 @@ def _launch(kernels: Kernels, loop: Operation, scatter: _Scatter) -> None:
     parts = _power_below(maximum(minimum(minimum(room, trips), product(sizes)), 1))
     summary = "each place has one thread, which makes its updates in order"
     for number in kernels.each("scatter", summary, parts * product(extents)):
-        e.op(serial.UNLESS_FAILED)
         own, part = {}, number
         for axis, extent in reversed(list(zip(axes, extents))):
             own[axis], part = part % extent, part // extent

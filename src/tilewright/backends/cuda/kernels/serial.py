@@ -16,9 +16,6 @@ _TAKEN = (
 )
 
 
-UNLESS_FAILED = "tilewright.unless_failed"
-
-
 def can_run_in_one_thread(op: Operation) -> bool:
     """Whether this op works through memory, and the host can learn its results afterwards."""
     if op.name not in _TAKEN or not runs_on_device(op):
@@ -35,7 +32,6 @@ def run_in_one_thread(kernels: Kernels, op: Operation) -> None:
         if not _is_buffer(result)
     }
     with kernels.launch("serial", "one thread runs it", 1, 1):
-        e.op(UNLESS_FAILED)
         copy = e.insert(op.clone({}))
         for result, box in boxes.items():
             e.store(e.val(copy.results[result.index]), box, 0)
