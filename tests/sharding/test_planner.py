@@ -122,6 +122,15 @@ def test_the_zeros_that_a_sum_starts_from_are_no_weights():
     assert predicted["weight_bytes"] == predicted["all_weight_bytes"] == 0
 
 
+@pytest.mark.parametrize(("value", "weights"), [("1.5", 0), ("[1.0, 2.0]", 8)])
+def test_a_result_that_comes_from_constants_takes_memory_of_its_own(value, weights):
+    text = f"""func.func @f() -> tensor<2xf32> {{
+      %x = arith.constant dense<{value}> : tensor<2xf32>
+      return %x : tensor<2xf32>
+    }}"""
+    assert support.report(text, 2, Cluster())["predicted"]["peak_bytes"] == weights + 8
+
+
 def test_identical_layers_get_one_all_reduce_each_and_keep_their_state_split():
     report = support.report(layered(40), 2, Cluster(memory_bandwidth=1e9))
     predicted = report["predicted"]

@@ -227,7 +227,9 @@ def _tables(e: LocalEmitter, function: Operation, guess: int | None) -> list[Arr
         *(op.result for op in ops if op.name in global_values.LOADS),
     }
     arguments, results = sizes.total(body.arguments), sizes.total(body.terminator.operands)
-    peak = arguments + weights + state + _peak(sizes, body, fixed)
+    made = _peak(sizes, body, fixed)
+    copies = sizes.total(v for v in tensors(body.terminator.operands) if v in fixed)
+    peak = arguments + weights + state + made + copies
     return list(np.broadcast_arrays(arguments, results, peak, weights, state))
 
 
