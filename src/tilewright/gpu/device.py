@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -60,8 +61,10 @@ class Allocation:
         """From now on, work on any stream may use it."""
         self._release = self._retire
 
-    def __del__(self) -> None:
-        self._release(self.address)
+    def __del__(self, is_ending: Callable[[], bool] = sys.is_finalizing) -> None:
+        """When Python ends, the modules that would release it may be gone."""
+        if not is_ending():
+            self._release(self.address)
 
 
 class Allocator(Protocol):

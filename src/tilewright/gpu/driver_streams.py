@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from ctypes import c_uint32, c_uint64, c_void_p
 from typing import Any
@@ -28,8 +29,9 @@ class Event:
     def __init__(self, handle: int, release: Callable[[int], None]):
         self.handle, self._release = handle, release
 
-    def __del__(self) -> None:
-        self._release(self.handle)
+    def __del__(self, is_ending: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_ending():
+            self._release(self.handle)
 
 
 class Streams:
