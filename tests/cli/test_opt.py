@@ -172,7 +172,7 @@ def test_timing_names_each_stage():
 
 def test_help_lists_every_pass():
     text = opt("-help").stdout
-    assert all(f"--{name} " in text for name in PASSES)
+    assert {f"--{name}" for name in PASSES} <= set(text.split())
 
 
 def test_it_is_a_subcommand_too():

@@ -26,7 +26,8 @@ def test_every_op_has_a_meaning():
     never_run |= {"tensor.parallel_insert_slice", "vector.yield"}  # read by the op around them
     in_cpu_kernels = ("advance", "dot", "fence", "lookup", "memory_at", "retype")
     never_run |= {f"tilewright.{name}" for name in in_cpu_kernels}
-    never_run.add("tilewright.tensor_map")  # of a GPU's host
+    for_gpus = ("broadcast_among", "tensor_map", "unless_failed")
+    never_run |= {f"tilewright.{name}" for name in for_gpus}
     never_run |= {
         name for name in REGISTRY if name.startswith(("async.", "gpu.", "llvm.", "nvvm.", "rocdl."))
     }
