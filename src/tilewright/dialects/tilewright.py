@@ -93,6 +93,15 @@ define(
     attributes={"message": fields.STRING},
 )
 
+
+def refusal(require: Operation, values: Iterable[int | None]) -> str:
+    """The message of a `tilewright.require`, with a `?` for each value that is unknown."""
+    message: str = require.attributes["message"]
+    for value in values:
+        message = message.replace("{}", "?" if value is None else str(value), 1)
+    return message
+
+
 # In a GPU's kernel: ends the thread if an earlier kernel of the call has failed a requirement.
 define("tilewright.unless_failed", "attr-dict")
 

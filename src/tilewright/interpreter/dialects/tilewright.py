@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects import groups
+from tilewright.dialects.tilewright import refusal
 from tilewright.interpreter.faults import fault
 from tilewright.interpreter.frame import Frame, Steps
 from tilewright.interpreter.meanings import meaning
@@ -18,10 +19,7 @@ from tilewright.ir.dtypes import Array
 @meaning("tilewright.require")
 def _require(frame: Frame, op: Operation) -> None:
     if not frame[op["condition"]]:
-        message = op.attributes["message"]
-        for value in frame.integers(op.group("values")):
-            message = message.replace("{}", str(value), 1)
-        raise fault(op, message)
+        raise fault(op, refusal(op, frame.integers(op.group("values"))))
 
 
 @meaning("tilewright.kernel")

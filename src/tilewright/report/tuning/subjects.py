@@ -14,7 +14,7 @@ from tilewright.compiler import pipeline
 from tilewright.compiler.passes import run_passes
 from tilewright.dialects.groups import PADDED
 from tilewright.dialects.structured import is_array
-from tilewright.dialects.tilewright import SourceOp, source_ops
+from tilewright.dialects.tilewright import SourceOp, refusal, source_ops
 from tilewright.errors import RunError
 from tilewright.ir import Block, Operation, Value
 from tilewright.ir.dtypes import Array
@@ -91,9 +91,7 @@ def _check_guards(block: Block, sizes: Sizes) -> None:
             for taken in op.regions[0 if holds else 1].blocks:
                 _check_guards(taken, sizes)
         elif op.name == "tilewright.require" and sizes.number(op["condition"]) == 0:
-            message = op.attributes["message"]
-            for number in map(sizes.number, op.group("values")):
-                message = message.replace("{}", "?" if number is None else str(number), 1)
+            message = refusal(op, map(sizes.number, op.group("values")))
             raise RunError(message, op.location.place, op.location.notes)
 
 
